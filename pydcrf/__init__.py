@@ -7,25 +7,86 @@ from pydcrf._runtime import build_info
 from pydcrf._version import __version__
 
 if TYPE_CHECKING:
-    pass
-
-# Public names whose modules load on first use, so that `import pydcrf` stays light.
-_LAZY_NAMES: dict[str, str] = {}
-_LAZY_MODULES = ("crfrnn", "io", "keras", "torch")
+    from pydcrf._alias import install_as_pydensecrf
+    from pydcrf.batch import refine_many
+    from pydcrf.densecrf import (
+        CONST_KERNEL,
+        DIAG_KERNEL,
+        FULL_KERNEL,
+        NO_NORMALIZATION,
+        NORMALIZE_AFTER,
+        NORMALIZE_BEFORE,
+        NORMALIZE_SYMMETRIC,
+        ConstUnary,
+        DenseCRF,
+        DenseCRF2D,
+        KernelType,
+        LogisticUnary,
+        NormalizationType,
+        Unary,
+    )
+    from pydcrf.evaluation import evaluate
+    from pydcrf.learning import fit, fit_model
+    from pydcrf.params import PRESETS, Params
+    from pydcrf.refinement import Refiner, refine
+    from pydcrf.tiled import refine_tiled
+    from pydcrf.tuning import tune
 
 __all__ = [
+    "CONST_KERNEL",
+    "DIAG_KERNEL",
+    "FULL_KERNEL",
+    "NORMALIZE_AFTER",
+    "NORMALIZE_BEFORE",
+    "NORMALIZE_SYMMETRIC",
+    "NO_NORMALIZATION",
+    "PRESETS",
+    "ConstUnary",
+    "DenseCRF",
+    "DenseCRF2D",
+    "KernelType",
+    "LogisticUnary",
+    "NormalizationType",
+    "Params",
+    "Refiner",
+    "Unary",
     "__version__",
     "build_info",
+    "evaluate",
+    "fit",
+    "fit_model",
+    "install_as_pydensecrf",
+    "refine",
+    "refine_many",
+    "refine_tiled",
+    "tune",
 ]
+
+# Modules load on first use, so that `import pydcrf` needs only NumPy and the extension.
+_SUBMODULES = ("crfrnn", "densecrf", "io", "keras", "torch", "utils")
+# The public names that are not listed here live in `densecrf`.
+_HOMES = {
+    "PRESETS": "params",
+    "Params": "params",
+    "Refiner": "refinement",
+    "evaluate": "evaluation",
+    "fit": "learning",
+    "fit_model": "learning",
+    "install_as_pydensecrf": "_alias",
+    "refine": "refinement",
+    "refine_many": "batch",
+    "refine_tiled": "tiled",
+    "tune": "tuning",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_MODULES:
+    if name in _SUBMODULES:
         return import_module(f"{__name__}.{name}")
-    if name in _LAZY_NAMES:
-        return getattr(import_module(_LAZY_NAMES[name]), name)
+    if name in __all__:
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'densecrf')}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY_NAMES})
+    return sorted({*globals(), *__all__})
