@@ -1,0 +1,1 @@
+"""One call from an image and a prediction to a refined segmentation."""
