@@ -80,13 +80,17 @@ class Params:
         learned = self.gaussian_compatibility or self.bilateral_compatibility
         return len(learned) if learned else None
 
-    def cost(self, term: Literal["gaussian", "bilateral"], num_labels: int) -> NDArray[np.float64]:
-        """A term's weight times its compatibility: a diagonal (L,) or a symmetric (L, L)."""
+    def check_labels(self, num_labels: int) -> None:
+        """Raise `ValueError` if the compatibilities are for another number of labels."""
         if self.num_labels not in (None, num_labels):
             raise ValueError(
                 f"params were learned for {self.num_labels} labels, but the prediction has "
                 f"{num_labels}; fit them on this data, or use params without compatibilities"
             )
+
+    def cost(self, term: Literal["gaussian", "bilateral"], num_labels: int) -> NDArray[np.float64]:
+        """A term's weight times its compatibility: a diagonal (L,) or a symmetric (L, L)."""
+        self.check_labels(num_labels)
         learned = getattr(self, f"{term}_compatibility")
         matrix = np.full(num_labels, -1.0) if learned is None else np.array(learned)
         return getattr(self, f"{term}_weight") * (matrix + matrix.T) / 2

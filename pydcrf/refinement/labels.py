@@ -1,0 +1,123 @@
+"""Hard labels and scribbles as a unary term."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._checks import first_place, real_array, whole_number
+from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size
+from pydcrf.refinement.axes import Shape, require_shape
+from pydcrf.refinement.summary import Kind
+from pydcrf.refinement.survey import Piece, Scan
+
+
+@dataclass(frozen=True, eq=False)
+class LabelReading:
+    """How to read hard labels. It is decided for the whole image, and shared by its blocks."""
+
+    class_ids: NDArray[Any]  # ascending; row i of the scores is the id class_ids[i]
+    ignore: int | None
+    confidence: float
+    unknown_share: float
+    score_shape: Shape
+    kind: Kind = "labels"
+    class_axis: None = None
+
+    @property
+    def num_labels(self) -> int:
+        return len(self.class_ids)
+
+    def positions(self, shape: Shape) -> None:
+        """Hard labels always lie on the image's own points."""
+
+    def scores(
+        self, grid: Grid, values: NDArray[Any], positions: object, threads: int | None, name: str
+    ) -> Scores:
+        starts, ids = _runs(values)
+        rows = np.where(ids == self.ignore, -1, np.searchsorted(self.class_ids, ids))
+        rows = np.repeat(rows.astype(np.int32), np.diff(starts, append=values.size))
+        return Scores.from_labels(grid, rows, self.num_labels, self.confidence, threads=threads)
+
+    def shaped(self, probs: NDArray[np.float32]) -> NDArray[np.float32]:
+        return probs
+
+
+def _runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """The start and id of each run of equal labels. There are far fewer runs than points."""
+    flat = labels.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    return starts, flat[starts]
+
+
+class _Census(NamedTuple):
+    ids: NDArray[Any]
+    points: int  # that take part
+    unknown: int  # of those
+
+
+def _census(ignore: int | None, piece: Piece) -> _Census:
+    labels = piece.values
+    ids = np.unique(_runs(labels)[1])
+    if labels.dtype.kind == "f" and not np.all(np.isfinite(ids) & (ids == np.rint(ids))):
+        place = first_place(~np.isfinite(labels) | (labels != np.rint(labels)))
+        raise ValueError(
+            f"{piece.name} holds {labels[place]} at index {place}; ids must be whole numbers, so "
+            "pass a soft mask as probs=, and mark unknown points with the id given as ignore="
+        )
+    check_size(1, np.count_nonzero(ids != ignore))
+    inside = labels if piece.mask is None else labels[piece.mask]
+    unknown = 0 if ignore is None else int(np.count_nonzero(inside == ignore))
+    return _Census(ids[ids != ignore], inside.size, unknown)
+
+
+def read_labels(
+    labels: Any,
+    shape: Shape,
+    mask: Any,
+    confidence: float,
+    ignore: int | None,
+    num_labels: int | None,
+    scan: Scan,
+) -> LabelReading:
+    """Find the classes of `labels`, for an image of the spatial `shape`."""
+    require_shape(labels.shape, shape, "labels")
+    if ignore is not None:
+        ignore = whole_number(ignore, "ignore", -(2**63), 2**64 - 1)
+    counts = scan(partial(_census, ignore), labels, "labels", None, mask)
+    ids = np.unique(np.concatenate([count.ids for count in counts]))
+    points, unknown = sum(c.points for c in counts), sum(c.unknown for c in counts)
+    if not ids.size or 0 < points == unknown:
+        where = "" if mask is None else " within mask"
+        raise ValueError(f"labels{where} are all ignore={ignore}; label at least one point")
+    if num_labels is not None:
+        ids = _every_id(ids, whole_number(num_labels, "num_labels", 1, MAX_LABELS))
+    check_size(1, len(ids))
+    confidence = _checked_confidence(confidence, len(ids))
+    return LabelReading(ids, ignore, confidence, unknown / max(points, 1), shape)
+
+
+def _every_id(present: NDArray[Any], count: int) -> NDArray[Any]:
+    """The ids 0..count-1, in the labels' dtype unless that cannot hold them."""
+    for end in (int(present[0]), int(present[-1])):
+        if not 0 <= end < count:
+            raise ValueError(
+                f"labels holds the id {end}, but num_labels or the learned params allow only 0 to "
+                f"{count - 1}; pass ignore={end} if it means unknown"
+            )
+    ids = np.arange(count, dtype=np.min_scalar_type(count - 1))
+    own = ids.astype(present.dtype)
+    return own if np.array_equal(own, ids) else ids
+
+
+def _checked_confidence(confidence: float, num_labels: int) -> float:
+    value = real_array(confidence, "confidence")
+    least = 1 / num_labels if num_labels > 1 else 0  # A lone class has no rival to lose to.
+    if value.ndim or not least < value <= 1:
+        raise ValueError(
+            f"confidence must be above {least:.4g}, which is chance among {num_labels} labels, "
+            f"and at most 1, not {confidence!r}"
+        )
+    return float(value)

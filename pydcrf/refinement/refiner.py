@@ -1,0 +1,255 @@
+"""`refine`, and the `Refiner` that keeps an image's lattices between calls."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, NDArray
+
+from pydcrf._checks import one_of, real_array
+from pydcrf._engine import Grid, Kernel, Term, check_size
+from pydcrf._runtime import thread_count
+from pydcrf.params import Params, as_params
+from pydcrf.refinement import axes
+from pydcrf.refinement.axes import ChannelAxis, Shape
+from pydcrf.refinement.image import PreparedImage, TermName, as_mask, read_image
+from pydcrf.refinement.prediction import Prediction, only_prediction, read_prediction
+from pydcrf.refinement.solve import Output, solve
+
+_IMAGE_KEYS = ("image", "channel_axis", "value_range", "spacing", "mask")
+_PREDICTION_KEYS = (
+    *("probs", "logits", "labels"),
+    *("class_axis", "align_corners", "confidence", "ignore", "num_labels"),
+)
+
+
+def refine(
+    image: ArrayLike,
+    *,
+    probs: ArrayLike | None = None,
+    logits: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    params: Params | str | None = None,
+    output: Output = "labels",
+    class_axis: int | None = None,
+    channel_axis: ChannelAxis = "auto",
+    align_corners: bool = False,
+    confidence: float = 0.7,
+    ignore: int | None = None,
+    num_labels: int | None = None,
+    value_range: ArrayLike | None = None,
+    spacing: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    threads: int | None = None,
+) -> NDArray[Any]:
+    """Make a segmentation follow the edges of its image.
+
+    Parameters
+    ----------
+    image : (H, W), (H, W, C), (D, H, W) or (D, H, W, C)
+        Grey, colour or any number of bands, of any real dtype.
+    probs, logits : (L, h, w) or (L, d, h, w)
+        Class scores at any resolution, which are upsampled linearly. A map with no class axis,
+        or with one class, is the foreground of two classes.
+    labels : (H, W) or (D, H, W)
+        Class ids, or scribbles together with `ignore`. Give one of `probs`, `logits`, `labels`.
+    params
+        A `Params` or a name in `PRESETS`. None picks values that suit the input.
+    output
+        "labels" or "probs".
+    class_axis
+        Of the scores. Left out it is 0, and scores that look class-last get an error.
+    channel_axis
+        Of the image; None if it has none. By default a last axis of at most 4 holds channels,
+        and otherwise the prediction's shape decides.
+    align_corners
+        The upsampling convention, as in PyTorch.
+    confidence, ignore, num_labels
+        For hard labels: the probability of the given label, the id that means unknown, and the
+        number of classes if they are to be 0..num_labels-1 rather than the ids present.
+    value_range : (low, high)
+        The image values that map to 0..255, the scale of `bilateral_srgb`. By default 0..1 or
+        0..255 if the image fits them, and otherwise its 0.1 and 99.9 percentiles.
+    spacing
+        The size of a voxel along each axis, in array order. Spatial widths are in its units.
+    mask : (H, W) or (D, H, W)
+        Only its true points take part; the others come back as they went in.
+    threads
+        By default the cores that this process may use.
+
+    Returns
+    -------
+    numpy.ndarray
+        Labels of the image's spatial shape, in the smallest unsigned dtype that fits; hard
+        labels keep their ids and dtype. Or float32 probabilities at the image's resolution, with
+        the class axis as in the input.
+
+    Examples
+    --------
+    >>> image = np.repeat([[0, 0, 0, 0, 255, 255, 255, 255]], 8, axis=0)
+    >>> refine(image, probs=[[0.1, 0.6, 0.9]])[0]
+    array([0, 0, 0, 0, 1, 1, 1, 1], dtype=uint8)
+    """
+    refiner = _BorrowingRefiner(
+        image,
+        params,
+        channel_axis=channel_axis,
+        value_range=value_range,
+        spacing=spacing,
+        mask=mask,
+        threads=threads,
+    )
+    return refiner.refine(
+        probs=probs,
+        logits=logits,
+        labels=labels,
+        output=output,
+        class_axis=class_axis,
+        align_corners=align_corners,
+        confidence=confidence,
+        ignore=ignore,
+        num_labels=num_labels,
+    )
+
+
+class Refiner:
+    """Refines any number of predictions for one image, and builds its lattices only once.
+
+    The arguments are those of `refine`. It keeps a copy of the image, and the four lattices
+    that it used last. Threads may share it. It pickles, without the lattices.
+    """
+
+    _copies_image = True
+
+    def __init__(
+        self,
+        image: ArrayLike,
+        params: Params | str | None = None,
+        *,
+        channel_axis: ChannelAxis = "auto",
+        value_range: ArrayLike | None = None,
+        spacing: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.params = as_params(params)
+        self.threads = None if threads is None else thread_count(threads)
+        self._pixels = real_array(image, "image")
+        self._channel_axis = channel_axis
+        self._value_range = value_range
+        self._spacing = spacing
+        self._mask = None if mask is None else as_mask(real_array(mask, "mask"))
+        self._image: PreparedImage | None = None
+        if self._copies_image:
+            self._pixels = self._pixels.copy()
+        if not axes.needs_prediction(self._pixels.shape, channel_axis):
+            self._prepared([])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_image": None}
+
+    def _prepared(self, grids: list[Shape]) -> PreparedImage:
+        """The image. If its axes are open, the `grids` of the first prediction settle them."""
+        if self._image is None:
+            pixels, mask = self._pixels, self._mask
+            grids = grids if mask is None else [mask.shape]
+            axis = axes.find_channel_axis(pixels.shape, self._channel_axis, grids)
+            check_size(pixels.size // (1 if axis is None else pixels.shape[axis]))
+            reading = read_image(pixels, axis, self._value_range, self._spacing, mask)
+            self._image = PreparedImage(pixels, reading, mask, self.threads)
+            self._channel_axis = axis
+        return self._image
+
+    def refine(
+        self, *, output: Output = "labels", params: Params | str | None = None, **prediction: Any
+    ) -> NDArray[Any]:
+        """Refine one prediction, given by the arguments of `pydcrf.refine` (see `prepare`).
+
+        `params` replaces this refiner's own for one call. Other weights, compatibilities or
+        iterations need no new lattice; other widths do.
+        """
+        for key in prediction:
+            if key not in _PREDICTION_KEYS:
+                valid = ", ".join([*_PREDICTION_KEYS, "output", "params"])
+                raise TypeError(f"Refiner.refine takes {valid}, not {key!r}")
+        return self.run(self.prepare(params=params, **prediction), params, output)
+
+    def prepare(
+        self,
+        *,
+        probs: ArrayLike | None = None,
+        logits: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        class_axis: int | None = None,
+        align_corners: bool = False,
+        confidence: float = 0.7,
+        ignore: int | None = None,
+        num_labels: int | None = None,
+        params: Params | str | None = None,
+    ) -> Prediction:
+        """Check and convert a prediction once, to `run` it under many parameters.
+
+        The result borrows the array, which must not change while it is in use.
+        """
+        kind, values = only_prediction(probs, logits, labels, real_array)
+        image = self._prepared(axes.possible_grids(kind, values.shape, class_axis))
+        reading = read_prediction(
+            kind,
+            values,
+            image.reading,
+            image.mask,
+            as_params(params) or self.params,
+            class_axis=class_axis,
+            align_corners=align_corners,
+            confidence=confidence,
+            ignore=ignore,
+            num_labels=num_labels,
+        )
+        return Prediction(image, reading, values, reading.positions(image.reading.shape), kind)
+
+    def run(
+        self, prediction: Prediction, params: Params | str | None = None, output: Output = "labels"
+    ) -> NDArray[Any]:
+        """Refine a prediction that this refiner's `prepare` returned."""
+        if prediction.scores.grid is not self.grid:
+            raise ValueError("prediction was prepared by another Refiner; prepare it with this one")
+        return solve(self._prepared([]), prediction, as_params(params) or self.params, output)
+
+    @classmethod
+    def from_sample(
+        cls,
+        sample: Mapping[str, Any],
+        params: Params | str | None = None,
+        threads: int | None = None,
+    ) -> tuple[Self, Prediction]:
+        """The refiner and prepared prediction for a dict of `refine`'s input arguments."""
+        for key in sample:
+            one_of(key, (*_IMAGE_KEYS, *_PREDICTION_KEYS, "truth"), "each key of a sample")
+        if "image" not in sample:
+            raise ValueError(f"a sample needs an 'image', but has only {', '.join(sample)}")
+        described = {key: sample[key] for key in _IMAGE_KEYS if key in sample}
+        refiner = cls(params=params, threads=threads, **described)
+        return refiner, refiner.prepare(**{k: sample[k] for k in _PREDICTION_KEYS if k in sample})
+
+    @property
+    def grid(self) -> Grid:
+        """The image's points, as the engine knows them."""
+        return self._prepared([]).grid
+
+    @property
+    def shape(self) -> Shape:
+        """The image's spatial shape."""
+        return self.grid.shape
+
+    def kernel(self, term: TermName, params: Params) -> Kernel:
+        """The lattice of the "gaussian" or "bilateral" term under `params`."""
+        return self._prepared([]).kernel(term, params)
+
+    def terms(self, params: Params, num_labels: int) -> list[Term]:
+        """The pairwise terms that have an effect under `params`."""
+        return self._prepared([]).terms(params, num_labels)
+
+
+class _BorrowingRefiner(Refiner):
+    """Lives for one call, during which the image cannot change, so it reads it in place."""
+
+    _copies_image = False
