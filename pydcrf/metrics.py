@@ -56,9 +56,18 @@ class Counts:
     invented: Counter[int] = field(default_factory=Counter)
     boundary_points: Counter[int] = field(default_factory=Counter)
     boundary_missed: Counter[int] = field(default_factory=Counter)
+    void: Counter[int] = field(default_factory=Counter)
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
+
+    def check_void(self) -> None:
+        """Refuse a whole set of 0/255 masks whose foreground was taken for void."""
+        if set(self.points) == {0} and self.void[255]:
+            raise ValueError(
+                "truth holds only 0 and 255, and 255 counts as void; if 255 is the foreground, "
+                "pass void=None"
+            )
 
     def metrics(self) -> Metrics:
         if not self.points:
@@ -91,7 +100,8 @@ class Truth:
         self._ids = ids.ravel()
         self._valid = valid.ravel()
         self._boundary = (_over_window(np.maximum, ids) != _over_window(np.minimum, ids)).ravel()
-        self.points = _tally(self._ids[self._valid])
+        self._points = _tally(self._ids[self._valid])
+        self._void = _tally(self._ids[~self._valid])
         self._boundary_points = _tally(self._ids[self._valid & self._boundary])
 
     def count(self, labels: NDArray[Any]) -> Counts:
@@ -100,11 +110,12 @@ class Truth:
         wrong = np.flatnonzero((labels != self._ids) & self._valid)
         missed = self._ids[wrong]
         return Counts(
-            self.points,
+            self._points,
             _tally(missed),
             _tally(labels[wrong]),
             self._boundary_points,
             _tally(missed[self._boundary[wrong]]),
+            self._void,
         )
 
 
