@@ -269,15 +269,20 @@ class DenseCRF:
             raise ValueError(f"Q spans {low:g} to {high:g}, but must hold probabilities")
         return as_float32(marginals)
 
+    def _per_point(self, array: NDArray[Any], name: str) -> NDArray[Any]:
+        """`array` as (N,). A `DenseCRF` does not know its points' shape, so it takes any."""
+        shaped = len(self._shape) > 1 and array.ndim > 1
+        if array.size != self._grid.size or (shaped and array.shape != self._shape):
+            raise ValueError(
+                f"{name} has shape {array.shape}, but the model needs {self._shape}"
+                + (_SWAPPED if array.shape == self._shape[::-1] else "")
+            )
+        return array.ravel()
+
     def _places(self, labels: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The index that picks each point's label from an (L, N) array."""
-        rows, points = label_array(labels, self._num_labels - 1), self._grid.size
-        if rows.shape not in ((points,), self._shape):
-            raise ValueError(
-                f"labels has shape {rows.shape}, but the model needs {self._shape}"
-                + (_SWAPPED if rows.shape == self._shape[::-1] else "")
-            )
-        return rows.ravel(), np.arange(points)
+        rows = self._per_point(label_array(labels, self._num_labels - 1), "labels")
+        return rows, np.arange(len(rows))
 
 
 class DenseCRF2D(DenseCRF):

@@ -111,16 +111,16 @@ def unary_from_labels(
     return unary
 
 
-def label_array(labels: ArrayLike, highest: int) -> NDArray[np.intp]:
+def label_array(labels: ArrayLike, highest: int, name: str = "labels") -> NDArray[np.intp]:
     """`labels` as indices, which must be whole numbers from 0 to `highest`."""
-    array = real_array(labels, "labels")
+    array = real_array(labels, name)
     with np.errstate(invalid="ignore"):
         indices = array.astype(np.intp, copy=False)
     bad = (indices < 0) | (indices > highest) | (indices != array)
     if bad.any():
         place = first_place(bad)
         raise ValueError(
-            f"labels holds {array[place]} at index {place}, but each must be a whole number from "
+            f"{name} holds {array[place]} at index {place}, but each must be a whole number from "
             f"0 to {highest}; map other ids into that range first"
         )
     return indices

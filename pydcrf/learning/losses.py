@@ -1,0 +1,121 @@
+"""Losses on the final marginals of a set of images, taken one image at a time."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._engine import Floats
+
+Reals = NDArray[np.float64]
+
+# Added to a likelihood, so that a true label that the unary rules out costs a finite amount.
+_LEAST_LIKELIHOOD = 1e-10
+
+
+class Target(NamedTuple):
+    """One image's truth. The set's C classes need not all have a row in each image."""
+
+    rows: NDArray[np.signedinteger[Any]]  # (N,): each point's true row of Q, or -1 for void
+    classes: NDArray[np.intp]  # (L,): the class that each row stands for
+
+    def tally(self, num_classes: int) -> NDArray[np.intp]:
+        """The number of points in each class (C,)."""
+        return np.bincount(self.classes[self.rows[self.rows >= 0]], minlength=num_classes)
+
+
+class Share(NamedTuple):
+    """One image's part of a loss, and the slopes that make up the gradient for its Q."""
+
+    value: float
+    true_slopes: Reals  # per labelled point, for the Q of its true label
+    class_slopes: Reals | None = None  # (C,), for a class's Q at every labelled point
+
+
+class Outcome:
+    """One image's marginals Q (L, N) beside its truth. It takes `marginals` over as scratch."""
+
+    def __init__(self, marginals: Floats, target: Target) -> None:
+        labelled = target.rows >= 0
+        points = np.flatnonzero(labelled)
+        marginals *= labelled.astype(np.float32)
+        self._marginals = marginals
+        self._row_classes = target.classes
+        self._places = target.rows[points].astype(np.intp), points
+        self.true_classes = target.classes[self._places[0]]
+        self.true_marginals = marginals[self._places].astype(np.float64)
+
+    def hits(self, num_classes: int) -> Reals:
+        """Each class's Q (C,), summed over the points that truly belong to it."""
+        return np.bincount(self.true_classes, self.true_marginals, num_classes).astype(np.float64)
+
+    def mass(self, num_classes: int) -> Reals:
+        """Each class's Q (C,), summed over all labelled points."""
+        sums = self._marginals.sum(axis=1)
+        return np.bincount(self._row_classes, sums, num_classes).astype(np.float64)
+
+    def logit_gradient(self, share: Share) -> Floats:
+        """Carry the slopes g through the softmax, as Q * (g - sum(Q * g)). This uses Q up."""
+        gradient = self._marginals
+        slopes = np.zeros(len(gradient), np.float32)
+        if share.class_slopes is not None:
+            slopes[:] = share.class_slopes[self._row_classes]
+        true_part = (share.true_slopes * self.true_marginals).astype(np.float32)
+        expected = np.einsum("l,ln->n", slopes, gradient)
+        expected[self._places[1]] += true_part
+        for row, slope in zip(gradient, slopes, strict=True):
+            row *= slope - expected
+        gradient[self._places] += true_part
+        return gradient
+
+
+Loss = Callable[[Outcome], Share]
+
+
+def likelihood(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
+    """The mean of -log Q of the true label."""
+    total = counts.sum()
+
+    def share(outcome: Outcome) -> Share:
+        marginals = outcome.true_marginals + _LEAST_LIKELIHOOD
+        return Share(-np.log(marginals).sum() / total, -1 / (total * marginals))
+
+    return share
+
+
+def hamming(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
+    """The expected share of wrong points in a class, averaged over the classes in the truth."""
+    class_weights = 1 / (np.count_nonzero(counts) * np.maximum(counts, 1))
+
+    def share(outcome: Outcome) -> Share:
+        weights = class_weights[outcome.true_classes]
+        return Share(np.sum(weights * (1 - outcome.true_marginals)), -weights)
+
+    return share
+
+
+def iou(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
+    """One less the mean soft intersection over union of the classes in the truth.
+
+    Both sums run over the whole set, so this loss alone reads `outcomes`, in a pass of its own.
+    """
+    hits, mass = np.zeros((2, len(counts)))
+    for outcome in outcomes:
+        hits += outcome.hits(len(counts))
+        mass += outcome.mass(len(counts))
+        del outcome  # Or it would outlive the next image's inference.
+    unions = np.maximum(counts + mass - hits, 1)
+    weights = (counts > 0) / (np.count_nonzero(counts) * unions)
+    union_slopes = weights * hits / unions
+    value_per_point = (1 - weights @ hits) / counts.sum()
+
+    def share(outcome: Outcome) -> Share:
+        true_slopes = -(weights + union_slopes)[outcome.true_classes]
+        return Share(value_per_point * len(true_slopes), true_slopes, union_slopes)
+
+    return share
+
+
+# Each takes the number of points per class (C,), and the whole set's outcomes, made on demand.
+LOSSES = {"iou": iou, "likelihood": likelihood, "hamming": hamming}

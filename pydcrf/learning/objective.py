@@ -1,0 +1,88 @@
+"""A loss over labelled images as a function of some arrays, with its gradient."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._checks import one_of
+from pydcrf._engine import Floats, Gradients, Scores, Term, backward, infer
+from pydcrf.learning.losses import LOSSES, Loss, Outcome, Reals, Target
+
+Values = Sequence[Reals]
+
+
+class Example(Protocol):
+    """A labelled image whose CRF depends on the arrays that are being learned."""
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether `pull_back` reads the gradient of each iteration."""
+
+    def crf(self, values: Values) -> tuple[Scores, Sequence[Term]]: ...
+
+    def pull_back(
+        self, values: Values, terms: Sequence[Term], history: Floats, gradients: Gradients
+    ) -> Values:
+        """The gradient for each of `values`, from the engine's."""
+
+
+def compat_gradient(compat: NDArray[Any], cost_gradient: Reals) -> Reals:
+    """The gradient for a number, vector or matrix `compat`, from that for its mu (L, L)."""
+    if compat.ndim == 0:
+        return np.array(-cost_gradient.trace())
+    return cost_gradient.diagonal() if compat.ndim == 1 else (cost_gradient + cost_gradient.T) / 2
+
+
+class Objective:
+    """Calling it gives the loss and its gradients. It holds one image's iterations at a time."""
+
+    def __init__(
+        self, examples: Sequence[Example], loss: str, iterations: int, threads: int | None
+    ) -> None:
+        self._examples = examples
+        self._loss = LOSSES[one_of(loss, LOSSES, "loss")]
+        self._iterations = iterations
+        self._threads = threads
+        num_classes = 1 + max(int(example.target.classes.max()) for example in examples)
+        self.counts = np.sum([example.target.tally(num_classes) for example in examples], axis=0)
+        if not self.counts.any():
+            raise ValueError(
+                "every point of the truth is void, masked or of a class that is never predicted; "
+                "give truth with labelled points"
+            )
+
+    def __call__(self, values: Values) -> tuple[float, Values]:
+        outcomes = (self._outcome(example, values) for example in self._examples)
+        loss = self._loss(self.counts, outcomes)
+        total, gradients = 0.0, [np.zeros_like(value) for value in values]
+        for example in self._examples:
+            share, parts = self._share(example, values, loss)
+            total += share
+            for gradient, part in zip(gradients, parts, strict=True):
+                gradient += part
+        return total, gradients
+
+    def _outcome(self, example: Example, values: Values) -> Outcome:
+        result = infer(*example.crf(values), self._iterations, exact=True, threads=self._threads)
+        return Outcome(result.values, example.target)
+
+    def _share(self, example: Example, values: Values, loss: Loss) -> tuple[float, Values]:
+        scores, terms = example.crf(values)
+        result = infer(scores, terms, self._iterations, history=True, threads=self._threads)
+        assert result.history is not None
+        outcome = Outcome(result.values, example.target)
+        share = loss(outcome)
+        gradients = backward(
+            scores.grid,
+            terms,
+            result.history,
+            outcome.logit_gradient(share),
+            steps=example.needs_steps,
+            threads=self._threads,
+        )
+        return float(share.value), example.pull_back(values, terms, result.history, gradients)
