@@ -1,0 +1,84 @@
+"""What the command says when something goes wrong: one line, and never a traceback."""
+
+import logging
+import os
+import re
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError, BrokenExecutor)
+_INTERRUPTED = 130
+_GRACE_SECONDS = 0.7
+# The library's messages name its arguments; here they are flags.
+_FLAGS = [
+    (r"\bpass ((?:it|a soft mask) as )(probs|logits)=", r"read \1\2 with --kind \2"),
+    (r"\b(probs|logits|labels)=(?![\w\"'(])", r"--kind \1"),
+    (r"\b(class|channel)_axis=", r"--\1-axis "),
+    (r"\bvalue_range=?", r"--value-range"),
+    (r"\bignore=", r"--ignore "),
+    (r"\bpydcrf\.refine_tiled\b", r"--tile 1024"),
+]
+
+
+def describe(error: BaseException) -> str:
+    """An error as one line, in the command's terms."""
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename2 or error.filename}: {error.strerror}"
+    text = str(error) or ("out of memory; try --tile" if isinstance(error, MemoryError) else "")
+    for pattern, flag in _FLAGS:
+        text = re.sub(pattern, flag, text)
+    return " ".join(text.splitlines()) or type(error).__name__
+
+
+def say(line: str, *, problem: bool = False) -> None:
+    """Print a line, with any bytes of a file name that are not text replaced."""
+    click.echo(click.format_filename(line), err=problem)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn mistakes, warnings and interruptions into single lines."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.showwarning = _show_warning
+        logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It raises what matters.
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, previous)
+        try:
+            yield
+        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+            raise
+        except click.UsageError as error:
+            raise click.UsageError(error.format_message()) from None  # Without the usage lines.
+        except _USER_ERRORS as error:
+            raise click.ClickException(click.format_filename(describe(error))) from error
+        except KeyboardInterrupt:
+            say("Interrupted. The outputs that were written are whole.", problem=True)
+            _leave()
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    say(f"Warning: {' '.join(str(message).splitlines())}", problem=True)
+
+
+def _leave() -> None:
+    """Exit soon: Python alone would wait for every worker to finish its image."""
+    from pydcrf.batch import THREAD_PREFIX
+
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for thread in threading.enumerate():
+        if thread.name.startswith(THREAD_PREFIX):
+            thread.join(max(deadline - time.monotonic(), 0))
+            if thread.is_alive():
+                os._exit(_INTERRUPTED)
+    sys.exit(_INTERRUPTED)

@@ -1,0 +1,173 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pydcrf.params import PRESETS, Params
+
+Command = Callable[..., Any]
+
+INPUT = click.Path(exists=True, path_type=Path)
+
+jobs_option = click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="How many cores to use.  [default: all]",
+)
+
+
+class _Widths(click.ParamType):
+    name = "width"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
+        return tuple(click.FLOAT.convert(part, param, ctx) for part in str(value).split(","))
+
+
+# The type, unit and meaning of each field of Params that is a number.
+_FIELDS: dict[str, tuple[Any, str, str]] = {
+    "iterations": (int, "N", "Rounds in which pixels pass their labels on. More reach further."),
+    "gaussian_sxy": (
+        _Widths(),
+        "PIXELS",
+        "Reach of the smoothing that removes specks, in pixels; in a volume, in the header's "
+        "unit, usually mm. X,Y or X,Y,Z gives each axis its own.",
+    ),
+    "gaussian_weight": (float, "W", "Strength of that smoothing, in logits. 0 turns it off."),
+    "bilateral_sxy": (
+        _Widths(),
+        "PIXELS",
+        "Reach over which pixels of similar colour share a label, in the same unit.",
+    ),
+    "bilateral_srgb": (
+        _Widths(),
+        "LEVELS",
+        "How far two colours may differ and still be similar, in levels of 0..255. Smaller "
+        "values follow fainter edges.",
+    ),
+    "bilateral_weight": (float, "W", "Strength of that sharing, in logits. 0 turns it off."),
+}
+
+_PARAMETER_OPTIONS = [
+    click.option(
+        "--preset",
+        type=click.Choice(list(PRESETS)),
+        metavar="NAME",
+        help=f"A well-known setting: {', '.join(PRESETS)}. With no preset, file or flag, the "
+        "values are picked to suit the input.",
+    ),
+    click.option(
+        "--params",
+        "params_file",
+        type=click.Path(exists=True, dir_okay=False),
+        metavar="FILE",
+        help="A setting that `pydcrf tune` or `pydcrf fit` wrote. The six flags below change one "
+        "value of the preset, of this file, or else of the setting shown in brackets.",
+    ),
+    *(
+        click.option(
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            metavar=unit,
+            help=f"{meaning}  [{getattr(Params(), name):g}]",
+        )
+        for name, (kind, unit, meaning) in _FIELDS.items()
+    ),
+]
+
+_PREDICTION_OPTIONS = [
+    click.option(
+        "--kind",
+        type=click.Choice(["probs", "logits", "labels"]),
+        help="What the prediction holds: probabilities, a network's raw scores, or class ids or "
+        "colours.  [default: judged by its values]",
+    ),
+    click.option(
+        "--ignore",
+        default="auto",
+        metavar="ID|COLOUR|none",
+        help="The label that means unknown, and gets filled in. A colour is a name, #rrggbb, r,g,b "
+        "or transparent.  [default: 255 if it looks like VOC's void]",
+    ),
+    click.option(
+        "--confidence",
+        type=click.FloatRange(0, 1, min_open=True),
+        metavar="P",
+        help="The probability that a hard label is right. Lower values let more pixels change.  "
+        "[default: 0.7]",
+    ),
+    click.option(
+        "--class-axis",
+        type=int,
+        metavar="N",
+        help="The scores' axis of classes: 0 is first, -1 last.  [default: judged by the shape]",
+    ),
+    click.option(
+        "--channel-axis",
+        default="auto",
+        metavar="N|none",
+        help="The image's axis of channels; none for a grey volume.  [default: judged by the file]",
+    ),
+    click.option(
+        "--value-range",
+        type=(float, float),
+        metavar="LO HI",
+        help="The image values that count as black and white, such as a CT window.  "
+        "[default: 0..1, 0..255 or the image's own range]",
+    ),
+    click.option(
+        "--align-corners",
+        is_flag=True,
+        help="Upsample coarse scores as PyTorch does with align_corners=True.",
+    ),
+]
+
+
+def _with_options(command: Command, options: list[Any]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def parameter_options(command: Command) -> Command:
+    """Add the flags of the CRF's parameters. `command` gets `params`, None for the default."""
+
+    @wraps(command)
+    def with_params(*, preset: str | None, params_file: str | None, **arguments: Any) -> Any:
+        if preset and params_file:
+            raise click.UsageError("--preset and --params both give a whole setting; keep one")
+        params = Params.load(params_file) if params_file else PRESETS.get(preset or "")
+        changes = {name: value for name in _FIELDS if (value := arguments.pop(name)) is not None}
+        if changes:
+            params = replace(params or Params(), **changes)
+        return command(params=params, **arguments)
+
+    return _with_options(with_params, _PARAMETER_OPTIONS)
+
+
+def prediction_options(command: Command) -> Command:
+    """Add the flags that say how to read the files. `command` gets `options`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> Any:
+        from pydcrf.io import Options
+
+        given = {field.name: arguments.pop(field.name) for field in fields(Options)}
+        given["channel_axis"] = _channel_axis(given["channel_axis"])
+        return command(options=Options(**given), **arguments)
+
+    return _with_options(with_options, _PREDICTION_OPTIONS)
+
+
+def _channel_axis(text: str) -> int | str | None:
+    if text.lower() in ("auto", "none"):
+        return None if text.lower() == "none" else "auto"
+    if not text.removeprefix("-").isdecimal():
+        raise click.UsageError(f"--channel-axis must be a whole number or none, not {text!r}")
+    return int(text)

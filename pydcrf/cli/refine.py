@@ -1,0 +1,60 @@
+"""`pydcrf refine`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pydcrf.cli.options import INPUT, jobs_option, parameter_options, prediction_options
+
+
+@click.command(
+    short_help="Refine one prediction, or a folder of them.",
+    epilog="""\b
+Examples:
+  pydcrf refine photo.jpg logits.npy -o labels.png --preview preview.png
+  pydcrf refine photo.jpg scribbles.png -o labels.png --ignore black
+  pydcrf refine images/ masks/ -o refined/ --resume""",
+)
+@click.argument("image", type=INPUT)
+@click.argument("prediction", type=INPUT)
+@click.option(
+    "--out",
+    "-o",
+    required=True,
+    metavar="OUT",
+    help="The file or folder to write. Labels keep the prediction's palette, colours, ids and "
+    "header. Scores give a palette PNG, or probabilities if OUT ends in .npy.",
+)
+@parameter_options
+@prediction_options
+@click.option(
+    "--preview",
+    type=click.Path(path_type=Path),
+    metavar="PNG",
+    help="Also draw the image, before, after and what changed. For folders, a PNG shows the first "
+    "pair, and a folder gets a picture of each.",
+)
+@click.option("--resume", is_flag=True, help="Skip outputs that already exist.")
+@jobs_option
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run on a Dask cluster, such as tcp://head:8786. Its workers must see the same paths.",
+)
+@click.option(
+    "--tile",
+    type=click.IntRange(1),
+    metavar="PIXELS",
+    help="Work on blocks with this side, for .npy, TIFF or Zarr files too large for memory.",
+)
+def refine(**arguments: Any) -> None:
+    """Make PREDICTION follow the edges of IMAGE: two files, or two folders paired by name.
+
+    IMAGE is a photograph, a TIFF or NIfTI volume, or a NumPy array. PREDICTION is a label image,
+    scribbles, a soft mask, or a network's scores at any resolution (.npy, .npz, float TIFF).
+    """
+    from pydcrf.cli.refine_job import RefineJob
+
+    if not RefineJob(**arguments).run():
+        raise SystemExit(1)

@@ -1,0 +1,148 @@
+"""What one prediction file's values say about how it is meant."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf.io.colours import distinct, grey_plane, has_colour_channels, pack, unpack
+from pydcrf.io.formats.raster import Raster
+from pydcrf.refinement.summary import Kind
+
+# Cubic resizing pushes probabilities this far past 0 and 1.
+_PROBABILITY_RANGE = (-0.25, 1.25)
+_MANY_VALUES = 64
+_MAX_STEPS = 100_000
+
+_BLENDED = (
+    "its {count:,} {values} blend into each other, as when labels are resized with smoothing or "
+    "saved as JPEG; make it again with nearest-neighbour resizing, as PNG"
+)
+
+
+class Evidence(NamedTuple):
+    """A prediction in a few facts, which those of a whole folder are decided from."""
+
+    kinds: tuple[Kind, ...]  # what it may hold, the likeliest first
+    ids: frozenset[int] = frozenset()  # its values up to 255, and its greatest
+    picture: bool = False  # its values are grey levels, of which the greatest means certain
+    coloured: bool = False
+    lossy: bool = False
+    doubt: str = ""  # why no reading of it is safe to assume
+
+
+class _Steps(NamedTuple):
+    """Of the steps in value between neighbouring points, the shares that are of each sort."""
+
+    sharp: float  # both sides are flat, as at the border of two classes
+    jumps: float  # sharp, and by more than one level, so not part of a slow gradient
+    ramps: float  # the next step goes on in the same direction, as through a blend
+
+
+def examine(raster: Raster) -> Evidence:
+    """The evidence of one file. Colours that no reading can rescue raise `ValueError`."""
+    pixels = raster.pixels
+    if pixels.dtype.kind == "f":
+        return _examine_floats(pixels)
+    if raster.bare or pixels.dtype not in (np.uint8, np.uint16):
+        return Evidence(("labels",), _ids(distinct(pixels)))
+    greys = grey_plane(raster)
+    if raster.palette is not None:  # PNG optimizers store soft masks with a grey palette.
+        shown = Evidence(("labels",)) if greys is None else _examine_greys(greys, lossy=False)
+        is_soft = "labels" not in shown.kinds
+        return shown if is_soft else shown._replace(ids=_ids(distinct(pixels)))
+    if greys is None and has_colour_channels(raster):
+        return _examine_colours(raster)
+    assert greys is not None
+    return _examine_greys(greys, raster.lossy)
+
+
+def _ids(values: NDArray[Any]) -> frozenset[int]:
+    return frozenset(map(int, [*values[(values >= 0) & (values < 256)], values[-1]]))
+
+
+def _examine_floats(values: NDArray[Any]) -> Evidence:
+    if values.itemsize == 2:
+        values = values.astype(np.float32)  # NumPy is slow at float16.
+    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    in_range = _PROBABILITY_RANGE[0] <= low and high <= _PROBABILITY_RANGE[1]
+    if in_range and _sums_to_one(values):
+        return Evidence(("probs",))
+    scores: tuple[Kind, ...] = ("probs", "logits") if in_range else ("logits",)
+    if low >= 0 and high < 2**24 and np.array_equal(values, np.rint(values)):
+        return Evidence(("labels", *scores), _ids(distinct(values)))  # Usual in NIfTI.
+    return Evidence(scores)
+
+
+def _sums_to_one(values: NDArray[Any]) -> bool:
+    axes = [axis for axis in (0, 1, -1) if values.ndim > 2 and values.shape[axis] > 1]
+    return any(np.abs(values.sum(axis) - 1).max() < 0.01 for axis in axes)
+
+
+def _examine_greys(greys: NDArray[Any], lossy: bool) -> Evidence:
+    values = distinct(greys)
+    white = np.iinfo(greys.dtype).max
+    found = Evidence(("labels",), _ids(values), picture=True, lossy=lossy)
+    if not lossy and set(values[:3].tolist()) <= {0, white}:
+        return found._replace(kinds=("labels", "probs"))
+    steps = _measure_steps(greys, packed=False)
+    is_smooth = len(values) > 3 and steps.jumps < 0.3
+    has_blends = len(values) > 4 and values[-1] == white and values[-2] > white // 2
+    is_resized_mask = has_blends and steps.ramps > 0.4 and np.isin(greys, (0, white)).mean() > 0.5
+    if not (lossy or is_resized_mask or (is_smooth and len(values) > _MANY_VALUES)):
+        return found._replace(kinds=("labels", "probs")) if is_smooth else found
+    levels = _flat_levels(greys) if len(values) > _MANY_VALUES else []
+    if len(levels) > 2 or (len(levels) == 2 and levels[-1] < 128):
+        blended = _BLENDED.format(count=len(values), values="grey levels")
+        found = found._replace(doubt=f"{blended}, or give --kind probs if it is a soft mask")
+    return found._replace(kinds=("probs",))
+
+
+def _flat_levels(greys: NDArray[Any]) -> list[int]:
+    """The grey levels, of 255, that fill whole regions. A soft mask has at most a low and a high."""
+    counts = np.bincount((greys >> 8 * (greys.itemsize - 1)).ravel(), minlength=256)
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9)
+    is_peak = (around.argmax(axis=1) == 4) & (counts > 10 * np.maximum(around[:, 0], around[:, 8]))
+    return np.flatnonzero(is_peak & (counts > 0.02 * greys.size)).tolist()
+
+
+def _examine_colours(raster: Raster) -> Evidence:
+    if raster.lossy:
+        raise ValueError(
+            "it is a colour JPEG, whose compression turns each class's colour into thousands; "
+            "save the labels again from their source, as PNG"
+        )
+    ids = pack(raster)
+    count, steps = len(distinct(ids)), _measure_steps(ids, packed=True)
+    found = Evidence(("labels",), coloured=True)
+    blended = _BLENDED.format(count=count, values="colours")
+    if count > _MANY_VALUES and (steps.sharp < 0.3 or steps.ramps > 0.2):
+        raise ValueError(blended)
+    if count > 3 and steps.ramps > 0.2:
+        return found._replace(doubt=f"{blended}, or give --kind labels if each is a class")
+    return found
+
+
+def _measure_steps(plane: NDArray[Any], packed: bool) -> _Steps:
+    """Sort the steps along the two longest axes, by the four values around each."""
+    windows = []
+    for axis in np.argsort(plane.shape)[-2:]:
+        lines = np.moveaxis(plane, axis, -1)
+        lines = np.pad(lines.reshape(-1, lines.shape[-1]), ((0, 0), (1, 1)), "edge")
+        places = np.flatnonzero(lines[:, 1:-2] != lines[:, 2:-1])
+        rows, columns = np.divmod(places[:: len(places) // _MAX_STEPS + 1], lines.shape[1] - 3 or 1)
+        windows.append(lines[rows, columns + np.arange(4)[:, None]])
+    window = np.concatenate(windows, axis=1)
+    if not window.size:
+        return _Steps(0.0, 0.0, 0.0)
+    channels = unpack(window) if packed else window[..., None]
+    before, step, after = np.diff(channels.astype(np.int64), axis=0)
+    sharp = ~before.any(axis=1) & ~after.any(axis=1)
+    jumps = sharp & (np.abs(step).max(axis=1) > 1)
+    ramps = _are_aligned(before, step) | _are_aligned(step, after)
+    return _Steps(sharp.mean(), jumps.mean(), ramps.mean())
+
+
+def _are_aligned(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return (first * second).sum(axis=1) > 0.9 * lengths

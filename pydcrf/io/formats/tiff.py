@@ -1,0 +1,122 @@
+"""TIFF images, volumes and score stacks, through tifffile."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from pydcrf.io.formats import pictures
+from pydcrf.io.formats.raster import Raster, full_palette
+
+# GeoTIFF's pixel scale, tie points, transformation and projection keys.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+# White is zero, CMYK, YCbCr and CIELAB: the stored values are not the displayed ones.
+_DISPLAY_PHOTOMETRICS = (0, 5, 6, 8)
+
+
+class TiffHeader(NamedTuple):
+    """The tags that a result keeps."""
+
+    geometry: dict[str, Any]  # arguments of `imwrite`
+    description: str  # ImageJ's or OME's; true only of an array of this shape and dtype
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def read(path: Path) -> Raster:
+    """The file's first series, or all its pages if each was saved as its own series."""
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.pages.first
+        is_turned = page.tags.valueof("Orientation", 1) != 1
+        if len(file.pages) == 1 and (page.photometric in _DISPLAY_PHOTOMETRICS or is_turned):
+            return pictures.read(path)
+        parts = file.series if all(s.shape == page.shape for s in file.series) else [series]
+        shape = series.shape if len(parts) == 1 else (len(parts), *series.shape)
+        axes = series.axes.rjust(len(shape), "Z")
+        if _needs_opencv(page):
+            pixels = _read_with_opencv(path, page).reshape(shape)
+        else:
+            pixels = series.asarray() if len(parts) == 1 else np.stack([s.asarray() for s in parts])
+        channel_axis = next((axes.index(name) for name in "SC" if name in axes), None)
+        is_volume = len(shape) - (channel_axis is not None) == 3
+        description = page.description if file.is_imagej or file.is_ome else ""
+        raster = Raster(
+            pixels,
+            channel_axis,
+            lossy=page.compression == tifffile.COMPRESSION.JPEG,
+            spacing=_spacing(file) if is_volume else None,
+            header=TiffHeader(_geometry(page), description, pixels.shape, pixels.dtype),
+        )
+        if page.photometric != tifffile.PHOTOMETRIC.PALETTE or pixels.dtype != np.uint8:
+            return raster
+        colours = page.colormap.T[:256]
+        return replace(raster, palette=full_palette(colours >> (8 if colours.max() > 255 else 0)))
+
+
+def _needs_opencv(page: Any) -> bool:
+    """tifffile leaves LZW, the commonest compression, to a large package that we don't require."""
+    codecs = tifffile.TIFF
+    decodes = page.compression in codecs.DECOMPRESSORS and page.predictor in codecs.UNPREDICTORS
+    return not decodes and page.samplesperpixel in (1, 3, 4) and page.axes != "SYX"
+
+
+def _read_with_opencv(path: Path, page: Any) -> NDArray[Any]:
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE or page.dtype == bool:
+        return pictures.read(path).pixels  # OpenCV would give the colours, not the ids.
+    import cv2
+
+    decoded, frames = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if not decoded:
+        raise ValueError("it is damaged, or its compression needs `pip install imagecodecs`")
+    return np.stack([pictures.swap_red_and_blue(f) for f in frames if f.shape == page.shape])
+
+
+def _spacing(file: Any) -> tuple[float, ...] | None:
+    """A voxel's size along z, y and x. Plain TIFF has none: its resolution is for printing."""
+    if file.is_ome:
+        image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
+        sizes = (image[0] if isinstance(image, list) else image)["Pixels"]
+        names = [f"PhysicalSize{axis}" for axis in "ZYX"]
+        return tuple(float(sizes[n]) for n in names) if all(n in sizes for n in names) else None
+    if file.is_imagej and {"spacing", "unit"} & set(file.imagej_metadata):
+        per_x, per_y = file.pages.first.resolution
+        return (abs(float(file.imagej_metadata.get("spacing", 1))), 1 / per_y, 1 / per_x)
+    return None
+
+
+def _geometry(page: Any) -> dict[str, Any]:
+    tags = [page.tags[code] for code in _GEO_TAGS if code in page.tags]
+    return {
+        "resolution": page.resolution,
+        "resolutionunit": page.resolutionunit,
+        "extratags": [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags],
+    }
+
+
+def write(path: Path, raster: Raster) -> None:
+    """Save labels with the header's geometry, deflated."""
+    pixels, header = raster.pixels, raster.header
+    options: dict[str, Any] = {"photometric": "minisblack"}
+    if raster.channel_axis is not None:
+        pixels = np.moveaxis(pixels, raster.channel_axis, -1)
+        options["photometric"] = "rgb" if pixels.shape[-1] > 2 else "minisblack"
+        options["planarconfig"] = "contig"
+    elif raster.palette is not None:
+        colormap = raster.palette[:, :3].T.astype(np.uint16) * 257
+        options.update(photometric="palette", colormap=colormap)
+    if isinstance(header, TiffHeader):
+        options.update(header.geometry)
+        if header.description and (header.shape, header.dtype) == (pixels.shape, pixels.dtype):
+            options.update(description=header.description.encode(), metadata=None)
+    can_describe = "description" not in options and raster.channel_axis is None
+    if raster.spacing and can_describe and pixels.dtype in (np.uint8, np.uint16):
+        z, y, x = raster.spacing
+        options.update(
+            imagej=True, resolution=(1 / x, 1 / y), metadata={"axes": "ZYX", "spacing": z}
+        )
+    tifffile.imwrite(
+        path, pixels, compression="zlib", compressionargs={"level": 1}, maxworkers=1, **options
+    )

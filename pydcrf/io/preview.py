@@ -1,0 +1,162 @@
+"""A picture of what refining did: the image, before, after and what changed, with a legend."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from skimage.color import hsv2rgb
+from skimage.segmentation import find_boundaries
+
+from pydcrf._atomic import atomic_path
+from pydcrf.io.formats import FilePath
+from pydcrf.io.pair import Pair
+
+_PANEL_SIDE = 512
+_GAP, _TITLE_HEIGHT, _LEGEND_ROW = 16, 44, 32
+_MOST_LEGEND_ENTRIES = 24
+_PAPER, _INK, _FAINT_INK = (250, 250, 250), (30, 34, 42), (110, 116, 128)
+_BACKGROUND, _UNKNOWN = (16, 22, 44), (150, 150, 150)
+_TINT = 0.55
+
+
+class _Class(NamedTuple):
+    name: str
+    colour: Sequence[int]
+
+
+def draw_pair(
+    pair: Pair, before: NDArray[Any], after: NDArray[Any], names: Sequence[str] = ()
+) -> Image.Image:
+    """The preview of a pair of files. Of a volume, it shows the slice that changed most."""
+    image, axis = pair.sample["image"], pair.layout.channel_axis
+    image = image[..., None] if axis is None else np.moveaxis(image, axis, -1)
+    title, aspect = "Image", 1.0
+    if before.ndim == 3:
+        spacing = list(pair.sample["spacing"] or (1, 1, 1))
+        across = max(range(3), key=lambda axis: (spacing[axis], -before.shape[axis]))
+        index = int(np.moveaxis(before != after, across, 0).sum(axis=(1, 2)).argmax())
+        image, before, after = (array.take(index, across) for array in (image, before, after))
+        del spacing[across]
+        title, aspect = f"Image, slice {index} of axis {across}", spacing[1] / spacing[0]
+    ids = np.union1d(before, after)
+    classes = _describe(pair, ids, names)
+    return _draw(
+        image, np.searchsorted(ids, before), np.searchsorted(ids, after), classes, title, aspect
+    )
+
+
+def _describe(pair: Pair, ids: NDArray[Any], names: Sequence[str]) -> list[_Class]:
+    """Each id's name and colour. Colours are the file's own, if it has any."""
+    labels = pair.labels
+    # Steps of the golden ratio keep any run of hues far apart.
+    hues = (ids.astype(np.float64) * 0.618034 + 0.8) % 1
+    colours = hsv2rgb(np.stack([hues, 0 * hues + 0.85, 0 * hues + 1], axis=-1)) * 255
+    colours[ids == 0] = _BACKGROUND
+    if labels is not None and labels.has_colours:
+        own = labels.colours(ids)
+        colours = own[:, :3] >> 8 * (own.itemsize - 1)
+    classes = []
+    for value, colour in zip(ids.astype(np.int64).tolist(), colours.astype(np.uint8), strict=True):
+        if labels is not None and value == labels.unknown:
+            classes.append(_Class("unknown", _UNKNOWN))
+        elif labels is not None and labels.packed:
+            classes.append(_Class(f"#{colour.tobytes().hex()}", colour.tolist()))
+        else:
+            classes.append(_Class(names[value] if names else f"class {value}", colour.tolist()))
+    return classes
+
+
+def _draw(
+    image: NDArray[Any],
+    before: NDArray[np.intp],
+    after: NDArray[np.intp],
+    classes: list[_Class],
+    title: str,
+    aspect: float,
+) -> Image.Image:
+    height, width = before.shape[0], before.shape[1] * aspect
+    scale = _PANEL_SIDE / max(height, width)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    photo = cv2.resize(_displayable(image), size, interpolation=cv2.INTER_AREA)
+    colours = np.array([entry.colour for entry in classes])
+    old, new = (
+        cv2.resize(rows.astype(np.int32), size, interpolation=cv2.INTER_NEAREST_EXACT)
+        for rows in (before, after)
+    )
+    faded = 170 + photo.mean(axis=-1, keepdims=True) / 3
+    panels = {
+        title: photo,
+        "Before": _overlay(photo, old, colours),
+        "After": _overlay(photo, new, colours),
+        f"Changed: {np.mean(before != after):.1%}": np.where(
+            (old != new)[..., None], colours[new], faded
+        ),
+    }
+    shares = [
+        np.bincount(rows.ravel(), minlength=len(classes)) / rows.size for rows in (before, after)
+    ]
+    return _compose(panels, _legend(classes, *shares))
+
+
+def _displayable(image: NDArray[Any]) -> NDArray[np.uint8]:
+    """The first three channels, or the first alone, as 8-bit RGB."""
+    image = image[..., [0, 1, 2] if image.shape[-1] >= 3 else [0, 0, 0]]
+    if image.dtype != np.uint8:
+        image = image.astype(np.float32)
+        low, high = np.percentile(image, (0.1, 99.9))
+        image = np.clip((image - low) * (255 / (high - low or 1)), 0, 255)
+    return np.ascontiguousarray(image, np.uint8)
+
+
+def _overlay(photo: NDArray[Any], rows: NDArray[Any], colours: NDArray[Any]) -> NDArray[Any]:
+    shown = (1 - _TINT) * photo + _TINT * colours[rows]
+    outline = find_boundaries(rows, mode="thick")
+    shown[outline] = 0.25 * shown[outline] + 0.75 * 255
+    return shown
+
+
+def _legend(
+    classes: list[_Class], before: NDArray[Any], after: NDArray[Any]
+) -> list[tuple[Sequence[int], str, str]]:
+    """The colour, name and shares of the largest classes."""
+    order = np.argsort(-np.maximum(before, after), kind="stable")
+    entries = [
+        (classes[row].colour, classes[row].name, f"{before[row]:.1%} to {after[row]:.1%}")
+        for row in order[:_MOST_LEGEND_ENTRIES]
+    ]
+    left_out = len(classes) - len(entries)
+    return [*entries, (_PAPER, f"and {left_out} more", "")] if left_out else entries
+
+
+def _compose(
+    panels: Mapping[str, NDArray[Any]], legend: list[tuple[Sequence[int], str, str]]
+) -> Image.Image:
+    height, width = next(iter(panels.values())).shape[:2]
+    step = max(width, _PANEL_SIDE // 2) + _GAP
+    large, small = ImageFont.load_default(22), ImageFont.load_default(18)
+    places, x, y = [], _GAP, _TITLE_HEIGHT + height + _GAP
+    for _, name, shares in legend:
+        length = 30 + int(small.getlength(f"{name}  {shares}")) + 2 * _GAP
+        if x + length > len(panels) * step + 2 * _GAP:
+            x, y = _GAP, y + _LEGEND_ROW
+        places.append((x, y))
+        x += length
+    picture = Image.new("RGB", (len(panels) * step + _GAP, y + _LEGEND_ROW + 4), _PAPER)
+    pen = ImageDraw.Draw(picture)
+    for column, (title, pixels) in enumerate(panels.items()):
+        left = _GAP + column * step
+        pen.text((left, _TITLE_HEIGHT // 2 + 2), title, _INK, large, "lm")
+        picture.paste(Image.fromarray(pixels.astype(np.uint8)), (left, _TITLE_HEIGHT))
+    for (x, y), (colour, name, shares) in zip(places, legend, strict=True):
+        pen.rounded_rectangle((x, y, x + 21, y + 21), 4, tuple(colour))
+        pen.text((x + 30, y + 11), name, _INK, small, "lm")
+        pen.text((x + 30 + small.getlength(f"{name}  "), y + 11), shares, _FAINT_INK, small, "lm")
+    return picture
+
+
+def save_picture(path: FilePath, picture: Image.Image) -> None:
+    with atomic_path(path) as temporary:
+        picture.save(temporary, compress_level=3, quality=90)
