@@ -68,9 +68,12 @@ class Evaluation:
         *others, last = (f"{METRIC_TITLES[name]} by {abs(self.gain(name)):.3g}" for name in metrics)
         return f"{', '.join(others)} and {last} points" if others else f"{last} points"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, class_names: Mapping[int, str] | None = None) -> dict[str, Any]:
         """Everything as plain values for `json.dump`; an undefined figure is None."""
         figures = asdict(self, dict_factory=_without_nan)
+        for side in figures["before"], figures["after"]:
+            rows = side["per_class"].items()
+            side["per_class"] = {_name(label, class_names): row for label, row in rows}
         return {**figures, "worse": self.worse, "verdict": self.verdict}
 
     def table(self, class_names: Mapping[int, str] | None = None) -> str:
@@ -80,13 +83,17 @@ class Evaluation:
         ]
         rows.append(["class", *["before", "after", "change"] * 3])
         for label, before in self.before.per_class.items():
-            name = (class_names or {}).get(label, str(label))
-            rows.append([name, *_cells(before, self.after.per_class[label], "iou")])
+            cells = _cells(before, self.after.per_class[label], "iou")
+            rows.append([_name(label, class_names), *cells])
         rows.append(["all (mIoU)", *_cells(self.before, self.after, "miou")])
         return f"{aligned(rows)}\n\nImages: {self.num_samples}. {self.verdict}"
 
     def __str__(self) -> str:
         return self.table()
+
+
+def _name(label: int, class_names: Mapping[int, str] | None) -> str:
+    return (class_names or {}).get(label, str(label))
 
 
 def _without_nan(items: list[tuple[str, Any]]) -> dict[str, Any]:

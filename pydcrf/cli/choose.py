@@ -1,0 +1,187 @@
+"""`pydcrf evaluate`, `tune` and `fit`: measure and choose parameters on labelled images."""
+
+import json
+import re
+import tempfile
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pydcrf.cli.messages import say
+from pydcrf.cli.options import INPUT, Command, jobs_option, parameter_options, prediction_options
+from pydcrf.metrics import METRIC_TITLES
+from pydcrf.params import Params
+
+if TYPE_CHECKING:
+    from pydcrf.cli.samples import Samples
+    from pydcrf.evaluation import Evaluation
+
+_FILES = """IMAGES, PREDICTIONS and TRUTH are three files, or three folders paired by name. TRUTH \
+holds class ids or colours; its void label, 255 or the one given by --ignore, is not scored."""
+
+
+def _labelled_files(command: Command) -> Command:
+    """Add the three inputs and the flags for reading them. `command` gets `samples`, `threads`."""
+
+    @wraps(command)
+    def with_samples(*, jobs: int | None, options: Any, **arguments: Any) -> None:
+        from pydcrf.cli.samples import load_samples
+
+        images, predictions, truth = map(arguments.pop, ("images", "predictions", "truth"))
+        samples, problems = load_samples(images, predictions, truth, options)
+        try:
+            command(samples=samples, threads=jobs, **arguments)
+        except (TypeError, ValueError) as error:
+            raise ValueError(_with_file_name(str(error), samples.names)) from error
+        if problems:
+            raise SystemExit(1)
+
+    decorated = prediction_options(jobs_option(with_samples))
+    for name in ("truth", "predictions", "images"):
+        decorated = click.argument(name, type=INPUT)(decorated)
+    return decorated
+
+
+def _with_file_name(message: str, names: list[str]) -> str:
+    """The library numbers its samples, but here they have names."""
+    found = re.match(r"sample (\d+): ", message)
+    if not found:
+        return message
+    prefix = f"{names[int(found[1])]}: "
+    return prefix + message[found.end() :].removeprefix(prefix)
+
+
+_out_option = click.option(
+    "--out",
+    "-o",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="The JSON file to write, for --params.",
+)
+_time_budget_option = click.option(
+    "--time-budget",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Stop early after about this long, with the best so far.",
+)
+
+
+def _check_writable(out: Path) -> None:
+    """Refuse before the long part, rather than lose its result or replace an input."""
+    if out.exists() and out.suffix.lower() != ".json":
+        raise click.UsageError(f"{out} exists and is not a .json file; give another name to -o")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out.parent).close()
+
+
+def _evaluation(samples: "Samples", params: Params | None, threads: int | None) -> "Evaluation":
+    from tqdm import tqdm
+
+    from pydcrf import evaluation
+
+    with tqdm(samples, "Scoring", unit="image", leave=False, disable=None) as counted:
+        return evaluation.evaluate(counted, params, threads=threads)
+
+
+@click.command(short_help="Score predictions before and after the CRF.", epilog=_FILES)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
+@parameter_options
+@_labelled_files
+def evaluate(samples: "Samples", params: Params | None, as_json: bool, threads: int | None) -> None:
+    """Print mIoU, accuracy and boundary accuracy before and after the CRF, for each class."""
+    report = _evaluation(samples, params, threads)
+    names = {label: samples.class_name(label) for label in report.before.per_class}
+    say(json.dumps(report.to_dict(names), indent=2) if as_json else report.table(names))
+
+
+@click.command(short_help="Search for the best widths, weights and iterations.", epilog=_FILES)
+@_out_option
+@click.option(
+    "--metric",
+    type=click.Choice(list(METRIC_TITLES)),
+    help="The figure to raise.  [default: miou]",
+)
+@click.option(
+    "--trials",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many settings to try.  [default: 120]",
+)
+@_time_budget_option
+@click.option(
+    "--held-out",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="SHARE",
+    help="The share of the images to keep from the search, for the report.  [default: 0.25]",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Decides the split and the settings that are tried.  [default: 0]",
+)
+@_labelled_files
+def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
+    """Search for the widths, weights and iterations that score best on labelled images.
+
+    The result is never worse than the default on these images. The report compares it with the
+    default and with no CRF, on images that the search never saw.
+    """
+    from pydcrf import tuning
+
+    _check_writable(out)
+    tuning.tune(samples, **_given(arguments)).save(out)
+    say(f"Wrote {out}.")
+
+
+@click.command(short_help="Learn which labels attract or repel each other.", epilog=_FILES)
+@_out_option
+@click.option(
+    "--compat",
+    type=click.Choice(["potts", "diagonal", "matrix"]),
+    help="What to learn for each term: one weight, one per label, or one per pair of labels.  "
+    "[default: matrix]",
+)
+@click.option(
+    "--loss",
+    type=click.Choice(["iou", "likelihood", "hamming"]),
+    help="What to optimise: soft mIoU, log-likelihood, or accuracy with every class weighted "
+    "equally.  [default: iou]",
+)
+@click.option(
+    "--regularization",
+    type=click.FloatRange(0),
+    metavar="R",
+    help="How strongly to stay near the starting values. Raise it if the gain is lost on other "
+    "images.  [default: as in pydcrf.fit]",
+)
+@click.option(
+    "--passes",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most times to go over all the images.  [default: as in pydcrf.fit]",
+)
+@_time_budget_option
+@parameter_options
+@_labelled_files
+def fit(samples: "Samples", out: Path, **arguments: Any) -> None:
+    """Learn how much each pair of labels attracts or repels, by gradient, on labelled images.
+
+    It starts from the default, or from the setting given, and keeps its widths and iterations.
+    """
+    from pydcrf import learning
+
+    _check_writable(out)
+    params = learning.fit(samples, **_given(arguments))
+    params.save(out)
+    say(f"Wrote {out}.")
+    say(f"On the images learned from: {_evaluation(samples, params, arguments['threads']).verdict}")
+    say("That is optimistic; run `pydcrf evaluate --params` on other images.")
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given. The library has the defaults of the others."""
+    return {name: value for name, value in arguments.items() if value is not None}
