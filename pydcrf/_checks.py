@@ -41,7 +41,9 @@ def finite_range(array: NDArray[Any], name: str) -> tuple[float, float]:
     low, high = float(array.min()), float(array.max())
     if not (math.isfinite(low) and math.isfinite(high)):
         place = first_place(~np.isfinite(array))
-        raise ValueError(f"{name} holds {array[place]} at index {place}; every value must be finite")
+        raise ValueError(
+            f"{name} holds {array[place]} at index {place}; every value must be finite"
+        )
     return low, high
 
 

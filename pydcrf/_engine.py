@@ -136,6 +136,7 @@ class Kernel:
         if len(channels):
             ranges += [finite_range(channels, name)] * len(channels)
         feature_widths = [*axis_widths[::-1], *channel_widths]
+        bounds = _feature_bounds(ranges, feature_widths, channels, name)
         if channels.dtype != np.uint8 and not (channels.dtype == "f4" and channels.flags.aligned):
             channels = as_float32(channels)
         self._native = core.Lattice(
@@ -144,7 +145,7 @@ class Kernel:
             _lift(origin, 0),
             channels,
             feature_widths,
-            _feature_bounds(ranges, feature_widths, channels, name),
+            bounds,
             int(normalization),
             thread_count(threads),
         )
@@ -189,7 +190,10 @@ class Kernel:
 
 
 def _feature_bounds(
-    ranges: Sequence[tuple[float, float]], widths: Sequence[float], channels: NDArray[Any], name: str
+    ranges: Sequence[tuple[float, float]],
+    widths: Sequence[float],
+    channels: NDArray[Any],
+    name: str,
 ) -> list[tuple[float, float]]:
     """Each scaled feature's least and greatest value, which float32 must be able to resolve."""
     bounds = []
@@ -262,7 +266,9 @@ class Scores:
         except FloatingPointError:
             _check_scores(floats, kind, name)
             impossible = np.all(floats == (np.inf if kind == "energy" else -np.inf), axis=0)
-            place = f"point {first_place(impossible)}" if impossible.any() else "a point between two"
+            place = (
+                f"point {first_place(impossible)}" if impossible.any() else "a point between two"
+            )
             raise ValueError(
                 f"{name} makes every label impossible at {place}; leave one label finite there"
             ) from None
@@ -364,7 +370,7 @@ def infer(
         values if output == "logits" else None,
         values if output == "labels" else None,
         confidences,
-        past,
+        None if past is None else past.reshape(-1, grid.size),
         thread_count(threads),
     )
     return Inference(values, confidences, past, filtered_labels)
@@ -399,11 +405,11 @@ def backward(
     core.backward(
         grid._native,
         _native_terms(terms, num_labels),
-        as_float32(history),
+        as_float32(history).reshape(-1, grid.size),
         as_float32(grad_logits),
         grad_scores,
         grad_compatibilities,
-        grad_steps,
+        None if grad_steps is None else grad_steps.reshape(-1, grid.size),
         thread_count(threads),
     )
     return Gradients(grad_scores, list(grad_compatibilities), grad_steps)

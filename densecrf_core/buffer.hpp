@@ -1,0 +1,71 @@
+// Owned, aligned, uninitialised storage, and a view of it as rows.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+
+namespace dcrf {
+
+using std::size_t;
+
+struct ReleaseBlock {
+  size_t alignment = 0;
+  void operator()(void* block) const;
+};
+using Block = std::unique_ptr<void, ReleaseBlock>;
+
+// Throws std::bad_alloc if the system refuses, or could grant the request only by overcommitting.
+Block allocate(size_t bytes);
+
+template <class T>
+class Buffer {
+  static_assert(std::is_trivially_destructible_v<T>);
+
+ public:
+  Buffer() = default;
+  explicit Buffer(size_t size) : block_(allocate(size * sizeof(T))), size_(size) {}
+
+  T* data() const { return static_cast<T*>(block_.get()); }
+  size_t size() const { return size_; }
+  T& operator[](size_t index) const { return data()[index]; }
+  T* begin() const { return data(); }
+  T* end() const { return data() + size_; }
+
+ private:
+  Block block_;
+  size_t size_ = 0;
+};
+
+// One row of floats per label or feature, with the points along each row.
+template <class T>
+struct PlanesOf {
+  T* data = nullptr;
+  size_t stride = 0;
+
+  T* operator[](size_t row) const { return data + row * stride; }
+  PlanesOf from_point(size_t point) const { return {data + point, stride}; }
+  PlanesOf from_row(size_t row) const { return {data + row * stride, stride}; }
+  explicit operator bool() const { return data != nullptr; }
+  operator PlanesOf<const T>() const { return {data, stride}; }
+};
+using Planes = PlanesOf<float>;
+using ConstPlanes = PlanesOf<const float>;
+
+// Scratch planes for each worker of a team.
+class WorkerPlanes {
+ public:
+  // The spare cache line keeps rows of 2^n points from sharing cache sets.
+  WorkerPlanes(int workers, size_t rows, size_t points)
+      : rows_(rows), stride_(points + 16), values_(workers * rows_ * stride_) {}
+
+  Planes operator[](int worker) const {
+    return {values_.data() + worker * rows_ * stride_, stride_};
+  }
+
+ private:
+  size_t rows_, stride_;
+  Buffer<float> values_;
+};
+
+}  // namespace dcrf

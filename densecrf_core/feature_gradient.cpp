@@ -1,0 +1,108 @@
+// Within a simplex the weights are linear in the features (Kraehenbuehl and Koltun 2013). They
+// enter left . filter(right) through the slice, through the splat, and through the normalization.
+#include "filter_bank.hpp"
+#include "mean_field.hpp"
+#include "simplex.hpp"
+
+namespace dcrf {
+namespace {
+
+class WeightGradient {
+ public:
+  WeightGradient(const Lattice& lattice, Team& team)
+      : lattice_(lattice),
+        tiles_(lattice.tiling.tiles()),
+        team_(team),
+        gradient_(lattice.weights.size()),
+        total_gradient_(lattice.tiling.array_size(), 0.0f) {
+    std::fill(gradient_.begin(), gradient_.end(), 0.0f);
+  }
+
+  // Adds the gradient of left . filter(right) at a fixed normalization. The splat's share is the
+  // slice's share of the transposed product.
+  void add_product(ConstPlanes left, ConstPlanes right, int rows, Scaling scaling) {
+    const bool normalized = scaling == Scaling::kNormalized;
+    const float power = lattice_.normalization == Normalization::kSymmetric ? 0.5f : 1.0f;
+    add_slice(left, right, rows, Direction::kForward, scaling,
+              normalized && lattice_.scales_after() ? power : 0);
+    add_slice(right, left, rows, Direction::kTransposed, scaling,
+              normalized && lattice_.scales_before() ? power : 0);
+  }
+
+  // The totals are n = K1, so their share is one more product.
+  void add_normalization() {
+    if (lattice_.normalization == Normalization::kNone) return;
+    const std::vector<float> ones(total_gradient_.size(), 1.0f);
+    add_product({total_gradient_.data(), 0}, {ones.data(), 0}, 1, Scaling::kRaw);
+  }
+
+  void write_feature_gradient(Planes out) const {
+    const int d = lattice_.features.count();
+    const WorkerPlanes scratch(team_.size(), d, lattice_.tiling.largest_tile());
+    team_.run(tiles_.size(), [&](size_t t, int worker) {
+      Simplices simplices(d);
+      lattice_.features.read(tiles_[t], scratch[worker]);
+      for (int p = 0; p < tiles_[t].padded_size; p += kChunk) {
+        const Planes chunk = scratch[worker].from_point(p);
+        simplices.locate(chunk);
+        simplices.pull_back(chunk_gradient(tiles_[t].offset + p), chunk);
+      }
+      tiles_[t].scatter(scratch[worker], d, out);
+    });
+  }
+
+ private:
+  Planes chunk_gradient(size_t point) const {
+    return {&gradient_[point * lattice_.corners], kChunk};
+  }
+
+  // The slice divides by n to this `power`.
+  void add_slice(ConstPlanes sliced, ConstPlanes splatted, int rows, Direction direction,
+                 Scaling scaling, float power) {
+    FilterBank bank({&lattice_}, rows, direction, scaling);
+    const WorkerPlanes scratch(team_.size(), 2 * rows + 1, lattice_.tiling.largest_tile());
+    team_.run(tiles_.size(), [&](size_t t, int worker) {
+      tiles_[t].gather(splatted, rows, scratch[worker]);
+      bank.splat(t, scratch[worker]);
+    });
+    bank.blur(team_);
+    team_.run(tiles_.size(), [&](size_t t, int worker) {
+      const Tile& tile = tiles_[t];
+      const Planes factors = scratch[worker], filtered = factors.from_row(rows);
+      tile.gather(sliced, rows, factors);
+      for (int p = 0; p < tile.padded_size; p += kChunk) {
+        bank.differentiate_slice(tile.offset + p, factors.from_point(p),
+                                 chunk_gradient(tile.offset + p));
+      }
+      if (power == 0) return;
+      float* total = filtered[rows];
+      tile.gather(total_gradient_.data(), total);
+      bank.slice_tile(t, 0, filtered);
+      for (int p = 0; p < tile.size; ++p) {
+        const float scale = lattice_.scale[tile.offset + p];
+        const float per_total = power == 1 ? scale : scale * scale;
+        for (int r = 0; r < rows; ++r) total[p] -= power * per_total * factors[r][p] * filtered[r][p];
+      }
+      tile.scatter(total, total_gradient_.data());
+    });
+  }
+
+  const Lattice& lattice_;
+  const std::vector<Tile>& tiles_;
+  Team& team_;
+  Buffer<float> gradient_;             // Laid out like the weights.
+  std::vector<float> total_gradient_;  // For n, in array order.
+};
+
+}  // namespace
+
+void feature_gradient(const Lattice& lattice, ConstPlanes left, ConstPlanes right, int rows,
+                      Planes gradient, Runtime runtime) {
+  Team team(runtime, lattice.tiling.padded_size());
+  WeightGradient weights(lattice, team);
+  weights.add_product(left, right, rows, Scaling::kNormalized);
+  weights.add_normalization();
+  weights.write_feature_gradient(gradient);
+}
+
+}  // namespace dcrf

@@ -1,0 +1,66 @@
+// Splat, blur and slice: filters the same columns of values through several lattices.
+//
+// A tile's rows are its own, so it may slice the old values and then splat new ones over them
+// while other tiles do the same. One array per lattice serves a whole inference.
+#pragma once
+
+#include <vector>
+
+#include "lattice.hpp"
+
+namespace dcrf {
+
+enum class Direction { kForward, kTransposed };
+enum class Scaling { kNormalized, kRaw };
+
+// One lattice of a bank, and a factor for each of its columns (ones if null).
+struct Tap {
+  int lattice;
+  const float* gains;
+};
+
+class FilterBank {
+ public:
+  FilterBank(std::vector<const Lattice*> lattices, int columns,
+             Direction direction = Direction::kForward, Scaling scaling = Scaling::kNormalized);
+
+  // The floats that a row takes. Two counts of columns with the same width cost the same.
+  static int width_for(int columns);
+
+  // Replaces the tile's share of every lattice with `values`, which are in tile order.
+  void splat(size_t tile, ConstPlanes values);
+
+  void blur(Team& team);
+
+  // Adds the taps' results to `out`, for the chunk that starts at `point` in tile order.
+  void slice(size_t point, const std::vector<Tap>& taps, Planes out) const;
+
+  // Sets `out` to one lattice's result for a whole tile.
+  void slice_tile(size_t tile, int lattice, Planes out) const;
+
+  // For each corner of the chunk at `point`, adds to `out` the derivative of the first lattice's
+  // result, summed over the columns with the factors `values`, by that corner's sliced weight.
+  void differentiate_slice(size_t point, ConstPlanes values, Planes out) const;
+
+ private:
+  // Up to 16 columns, stored side by side for each row of each lattice.
+  struct Pack {
+    int first, columns, width;
+    std::vector<float*> rows;  // Per lattice.
+  };
+
+  const float* scale(int lattice, size_t point, bool splatting) const;
+
+  std::vector<const Lattice*> lattices_;
+  int columns_;
+  Direction direction_;
+  Scaling scaling_;
+  std::vector<Pack> packs_;
+  Buffer<float> storage_;
+};
+
+// Filters `rows` arrays, in array order.
+void filter(const Lattice& lattice, ConstPlanes values, int rows, Direction direction, Planes out,
+            Runtime runtime);
+
+}  // namespace dcrf

@@ -1,0 +1,153 @@
+#include "score_sources.hpp"
+
+#include <cmath>
+
+#include "simd.hpp"
+
+namespace dcrf {
+namespace {
+
+constexpr float kLeastProbability = 1e-5f;
+
+void convert_to_logits(ScoreKind kind, float* plane, int count) {
+  Eigen::Map<Eigen::ArrayXf> values(plane, count);
+  if (kind == ScoreKind::kEnergies) values = -values;
+  if (kind == ScoreKind::kProbabilities) values = values.max(kLeastProbability).min(1.0f).log();
+}
+
+class FullArray : public ScoreSource {
+ public:
+  FullArray(ConstPlanes values, ScoreKind kind) : values_(values), kind_(kind) {}
+
+  void read(const Tile& tile, int label, float* plane) const override {
+    tile.gather(values_[label], plane);
+    convert_to_logits(kind_, plane, tile.padded_size);
+  }
+
+ private:
+  ConstPlanes values_;
+  ScoreKind kind_;
+};
+
+// Linear interpolation along one axis. Neither weight is ever zero, since a zero weight on an
+// impossible label's -infinity would make NaN: a point on a sample takes half of it twice.
+struct AxisSamples {
+  explicit AxisSamples(const std::vector<double>& positions, int size) {
+    for (double position : positions) {
+      position = std::min(std::max(0.0, position), size - 1.0);
+      const double nearest = std::round(position);
+      const bool on_sample = std::abs(position - nearest) < 1e-7;
+      lower.push_back(static_cast<int>(on_sample ? nearest : position));
+      upper.push_back(lower.back() + !on_sample);
+      upper_weight.push_back(on_sample ? 0.5f : static_cast<float>(position - lower.back()));
+    }
+  }
+
+  std::vector<int> lower, upper;
+  std::vector<float> upper_weight;
+};
+
+void blend(const float* lower, const float* upper, float upper_weight, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = (1 - upper_weight) * lower[i] + upper_weight * upper[i];
+}
+
+class ResampledArray : public ScoreSource {
+ public:
+  ResampledArray(const float* values, Shape shape, ScoreKind kind, const SamplePositions& positions)
+      : values_(values),
+        shape_(shape),
+        kind_(kind),
+        z_(positions[0], shape[0]),
+        y_(positions[1], shape[1]),
+        x_(positions[2], shape[2]) {}
+
+  void read(const Tile& tile, int label, float* plane) const override {
+    // Only the step along x needs a gather. Many runs share a source row, so widened rows are
+    // kept; the four around a run differ in the parity of z or y.
+    float widened[4][kTilePoints], far_slice[kTilePoints];
+    const float* held[4] = {};
+    const auto row = [&](int z, int y, const Run& run) {
+      const float* source =
+          values_ + ((size_t{1} * label * shape_[0] + z) * shape_[1] + y) * shape_[2];
+      const int slot = z % 2 * 2 + y % 2;
+      if (held[slot] != source) widen(held[slot] = source, tile, widened[slot]);
+      return widened[slot] + (run.x - tile.first_x);
+    };
+    const auto read_slice = [&](int z, const Run& run, float* out) {
+      blend(row(z, y_.lower[run.y], run), row(z, y_.upper[run.y], run), y_.upper_weight[run.y],
+            run.length, out);
+    };
+    float* out = plane;
+    for (const Run& run : tile.runs) {
+      read_slice(z_.lower[run.z], run, out);
+      if (z_.upper[run.z] != z_.lower[run.z]) {
+        read_slice(z_.upper[run.z], run, far_slice);
+        blend(out, far_slice, z_.upper_weight[run.z], run.length, out);
+      }
+      out += run.length;
+    }
+    tile.pad(plane);
+    convert_to_logits(kind_, plane, tile.padded_size);
+  }
+
+ private:
+  void widen(const float* source, const Tile& tile, float* __restrict out) const {
+    const int* lower = &x_.lower[tile.first_x];
+    const int* upper = &x_.upper[tile.first_x];
+    const float* weight = &x_.upper_weight[tile.first_x];
+    for (int i = 0, count = tile.last_x - tile.first_x + 1; i < count; ++i) {
+      out[i] = (1 - weight[i]) * source[lower[i]] + weight[i] * source[upper[i]];
+    }
+  }
+
+  const float* values_;
+  Shape shape_;
+  ScoreKind kind_;
+  AxisSamples z_, y_, x_;
+};
+
+class HardLabels : public ScoreSource {
+ public:
+  HardLabels(const std::int32_t* labels, int count, double confidence)
+      : labels_(labels),
+        count_(count),
+        given_(static_cast<float>(std::log(confidence))),
+        other_(static_cast<float>(std::log((1 - confidence) / std::max(count - 1, 1)))) {}
+
+  void read(const Tile& tile, int label, float* plane) const override {
+    const float given = given_, other = other_;
+    const std::uint32_t count = count_;
+    float* __restrict out = plane;
+    for (const Run& run : tile.runs) {
+      const std::int32_t* labels = labels_ + run.start;
+      for (int i = 0, length = run.length; i < length; ++i) {
+        const float known = labels[i] == label ? given : other;
+        // Zero, not log(1 / L): the faint messages that reach such points must not round away.
+        out[i] = static_cast<std::uint32_t>(labels[i]) < count ? known : 0.0f;
+      }
+      out += run.length;
+    }
+    tile.pad(plane);
+  }
+
+ private:
+  const std::int32_t* labels_;
+  int count_;
+  float given_, other_;
+};
+
+}  // namespace
+
+std::unique_ptr<ScoreSource> array_source(const float* values, Shape shape, ScoreKind kind,
+                                          const SamplePositions& positions) {
+  if (!positions[2].empty()) return std::make_unique<ResampledArray>(values, shape, kind, positions);
+  return std::make_unique<FullArray>(ConstPlanes{values, size_t{1} * shape[0] * shape[1] * shape[2]},
+                                     kind);
+}
+
+std::unique_ptr<ScoreSource> label_source(const std::int32_t* labels, int count,
+                                          double confidence) {
+  return std::make_unique<HardLabels>(labels, count, confidence);
+}
+
+}  // namespace dcrf

@@ -1,0 +1,48 @@
+// The unary term: a source of logits, and what one pass over its softmax has shown.
+#pragma once
+
+#include <stdexcept>
+
+#include "score_sources.hpp"
+#include "team.hpp"
+
+namespace dcrf {
+
+struct BadScores : std::domain_error {
+  BadScores() : std::domain_error("the scores have no softmax at some point") {}
+};
+
+class Scores {
+ public:
+  // With `copy` it keeps the logits and lets go of the source. `tiling` must outlive it.
+  Scores(const Tiling& tiling, int labels, std::unique_ptr<ScoreSource> source, bool copy,
+         Runtime runtime);
+
+  const Tiling& tiling() const { return tiling_; }
+  int labels() const { return static_cast<int>(peaks_.size()); }
+
+  // The logits in tile order, padded: in `scratch`, or else in the copy.
+  const float* read(const Tile& tile, int label, float* scratch) const {
+    if (!source_) return copy_of(tile, label);
+    source_->read(tile, label, scratch);
+    return scratch;
+  }
+
+  // Each label's largest probability.
+  const std::vector<float>& peaks() const { return peaks_; }
+  // A probability is exp(logit - shift) / total.
+  const float* shift(const Tile& tile) const { return &shift_[tile.offset]; }
+  const float* total(const Tile& tile) const { return &total_[tile.offset]; }
+
+ private:
+  float* copy_of(const Tile& tile, int label) const {
+    return &copy_[tile.offset * labels() + size_t{1} * label * tile.padded_size];
+  }
+
+  const Tiling& tiling_;
+  std::unique_ptr<ScoreSource> source_;
+  std::vector<float> peaks_;
+  Buffer<float> copy_, shift_, total_;
+};
+
+}  // namespace dcrf

@@ -1,0 +1,143 @@
+// Hash tables from a vertex's key to its row: one within a tile, and one across tiles.
+// `Wide` says whether keys have more than one word.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "simd.hpp"
+#include "simplex.hpp"
+
+namespace dcrf {
+
+constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+
+inline int bits_to_hold(double count) {
+  int bits = 1;
+  while (static_cast<double>(std::uint64_t{1} << bits) < count) ++bits;
+  return bits;
+}
+
+template <bool Wide>
+struct KeyWidth {
+  int stored_words;
+  size_t words() const { return Wide ? stored_words : 1; }
+  bool same(const std::uint64_t* a, const std::uint64_t* b) const {
+    return Wide ? std::equal(a, a + stored_words, b) : *a == *b;
+  }
+};
+
+// Numbers distinct keys from zero, in order of first appearance.
+template <bool Wide>
+class LocalVertices {
+ public:
+  static constexpr int kCapacity = 0xFFFF;
+
+  LocalVertices(int words, size_t most_keys)
+      : width_{words},
+        bits_(bits_to_hold(2.0 * std::min<size_t>(most_keys, kCapacity))),
+        slots_(size_t{1} << bits_),
+        keys_((std::min<size_t>(most_keys, kCapacity) + 1) * words) {
+    clear();
+  }
+
+  int size() const { return size_; }
+  const std::uint64_t* keys() const { return keys_.data(); }
+
+  void clear() {
+    std::fill(slots_.begin(), slots_.end(), kEmpty);
+    size_ = 0;
+  }
+
+  // `keys` is [word][corner][point] for one chunk, and `numbers` is [corner][point].
+  void number(const std::uint64_t* keys, int corners, std::uint16_t* __restrict numbers) {
+    const KeyWidth<Wide> width = width_;
+    const size_t words = width.words(), last_slot = slots_.size() - 1;
+    const int shift = 64 - bits_, count = corners * kChunk;
+    std::uint16_t* __restrict slots = slots_.data();
+    std::uint64_t* known = keys_.data();
+    unsigned size = size_;
+    for (int p = 0; p < kChunk; ++p) {
+      for (int i = p; i < count; i += kChunk) {
+        // Whether a key is new is too random to predict. So it is stored as if it were, and the
+        // only branch is for a collision.
+        std::uint64_t* key = known + size * words;
+        for (size_t word = 0; word < words; ++word) key[word] = keys[word * count + i];
+        size_t slot = keys[i] * kGoldenRatio >> shift;
+        unsigned number = std::min<unsigned>(slots[slot], size);
+        while (!width.same(known + number * words, key)) {
+          slot = (slot + 1) & last_slot;
+          number = std::min<unsigned>(slots[slot], size);
+        }
+        size += slots[slot] == kEmpty;
+        numbers[i] = slots[slot] = static_cast<std::uint16_t>(number);
+      }
+    }
+    size_ = size;
+  }
+
+ private:
+  static constexpr std::uint16_t kEmpty = 0xFFFF;
+
+  KeyWidth<Wide> width_;
+  int bits_, size_ = 0;
+  Buffer<std::uint16_t> slots_;
+  Buffer<std::uint64_t> keys_;
+};
+
+// Maps each key to the lowest row that has it, in whatever order threads insert them.
+template <bool Wide>
+class VertexTable {
+ public:
+  // `keys` holds `rows` keys and one spare, which an empty slot points to.
+  VertexTable(const KeyCode& code, const std::uint64_t* keys, size_t rows, Team& team)
+      : width_{code.words()}, keys_(keys), none_(static_cast<std::uint32_t>(rows)) {
+    // Where nearly every key occurs, as on a plain grid, the key itself is the slot. That has no
+    // collisions, and keeps neighbours close in memory.
+    const bool direct = code.key_count() <= 4.0 * rows;
+    shift_ = 64 - bits_to_hold(direct ? code.key_count() : 2.0 * rows);
+    multiplier_ = direct ? std::uint64_t{1} << shift_ : kGoldenRatio;
+    slots_ = Buffer<std::atomic<std::uint32_t>>(size_t{1} << (64 - shift_));
+    const size_t part = std::min<size_t>(slots_.size(), 1 << 16);
+    team.run(slots_.size() / part, [&](size_t task, int) {
+      auto* slot = &slots_[task * part];
+      for (size_t i = 0; i < part; ++i) new (slot + i) std::atomic<std::uint32_t>(none_);
+    });
+  }
+
+  std::uint32_t none() const { return none_; }
+  size_t words() const { return width_.words(); }
+  const std::uint64_t* key(size_t row) const { return keys_ + row * words(); }
+  size_t home(std::uint64_t first_word) const { return first_word * multiplier_ >> shift_; }
+  void prefetch(size_t slot) const { simd::prefetch(&slots_[slot]); }
+  std::uint32_t at(size_t slot) const { return slots_[slot].load(std::memory_order_relaxed); }
+
+  // The slot that holds `wanted`, or else the empty one where it belongs.
+  size_t find(const std::uint64_t* wanted, size_t slot) const {
+    for (;; slot = (slot + 1) & (slots_.size() - 1)) {
+      const std::uint32_t row = at(slot);
+      const bool empty = row == none_, found = width_.same(key(row), wanted);
+      if (empty | found) return slot;
+    }
+  }
+
+  // Returns the slot, which holds the owner once all rows are in.
+  size_t insert(std::uint32_t row) {
+    for (size_t slot = home(*key(row));;) {
+      slot = find(key(row), slot);
+      std::uint32_t seen = at(slot);
+      if (seen != none_ && !width_.same(key(seen), key(row))) continue;  // Taken just now.
+      if (seen <= row || slots_[slot].compare_exchange_strong(seen, row)) return slot;
+    }
+  }
+
+ private:
+  KeyWidth<Wide> width_;
+  const std::uint64_t* keys_;
+  std::uint32_t none_;
+  int shift_;
+  std::uint64_t multiplier_;
+  Buffer<std::atomic<std::uint32_t>> slots_;
+};
+
+}  // namespace dcrf

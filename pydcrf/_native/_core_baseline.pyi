@@ -1,0 +1,71 @@
+# The interface of every `_core_*` module.
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+_Terms: TypeAlias = Sequence[tuple[Lattice, _Array]]
+
+class Tiling:
+    def __init__(self, shape: Sequence[int], mask: _Array | None) -> None: ...
+
+class Lattice:
+    def __init__(
+        self,
+        tiling: Tiling,
+        axes: int,
+        origin: Sequence[int],
+        channels: _Array,
+        widths: Sequence[float],
+        bounds: Sequence[tuple[float, float]],
+        normalization: int,
+        threads: int,
+    ) -> None: ...
+    @property
+    def num_vertices(self) -> int: ...
+    def filter(self, values: _Array, transpose: bool, result: _Array, threads: int) -> None: ...
+    def feature_gradient(
+        self, left: _Array, right: _Array, result: _Array, threads: int
+    ) -> None: ...
+    def export(
+        self, vertices: _Array, splat_weights: _Array, slice_weights: _Array, neighbours: _Array
+    ) -> None: ...
+
+class Scores: ...
+
+def array_scores(
+    tiling: Tiling,
+    values: _Array,
+    kind: str,
+    positions: Sequence[_Array] | None,
+    copy: bool,
+    threads: int,
+) -> Scores: ...
+def label_scores(
+    tiling: Tiling, rows: _Array, labels: int, confidence: float, threads: int
+) -> Scores: ...
+def infer(
+    scores: Scores,
+    terms: _Terms,
+    iterations: int,
+    start: _Array | None,
+    exact: bool,
+    marginals: _Array | None,
+    logits: _Array | None,
+    labels: _Array | None,
+    confidence: _Array | None,
+    history: _Array | None,
+    threads: int,
+) -> int: ...
+def backward(
+    tiling: Tiling,
+    terms: _Terms,
+    history: _Array,
+    grad_logits: _Array,
+    grad_scores: _Array,
+    grad_mu: _Array,
+    grad_steps: _Array | None,
+    threads: int,
+) -> None: ...

@@ -1,0 +1,87 @@
+"""Builds the core once per instruction set. Everything else is in pyproject.toml."""
+
+import copy
+import os
+import sysconfig
+from importlib.metadata import distribution
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+CORE, NATIVE = Path("densecrf_core"), Path("pydcrf/_native")
+
+# Contraction is off so that every build finds the same lattice; the core fuses where it may.
+COMMON_FLAGS = {
+    "unix": "-std=c++17 -O3 -g0 -ffp-contract=off -fno-math-errno -fvisibility=hidden -pthread",
+    "msvc": "/std:c++17 /O2 /fp:precise /EHsc /bigobj",
+}
+AVX2 = "-mavx2 -mfma -mbmi -mbmi2"
+ISA_FLAGS = {
+    "avx2": {"unix": AVX2, "msvc": "/arch:AVX2 /D__FMA__"},
+    "avx512": {
+        "unix": f"{AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512",
+        "msvc": "/arch:AVX512 /D__FMA__",
+    },
+}
+
+
+def eigen_headers() -> str:
+    return os.environ.get("EIGEN3_INCLUDE_DIR") or str(
+        distribution("cmeel-eigen").locate_file("cmeel.prefix/include/eigen3")
+    )
+
+
+def instruction_sets() -> list[str]:
+    target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
+    only_x86 = ("x86_64" in target or "amd64" in target) and "arm64" not in target
+    return [*(reversed(ISA_FLAGS) if only_x86 else []), "baseline"]
+
+
+def extension(name: str, sources: list[Path]) -> Extension:
+    headers = [*CORE.glob("*.hpp"), *NATIVE.glob("*.hpp")]
+    return Extension(
+        f"pydcrf._native.{name}",
+        [path.as_posix() for path in [NATIVE / f"{name}.pyx", *sources]],
+        depends=[path.as_posix() for path in headers],
+        include_dirs=[str(CORE), str(NATIVE)],
+        define_macros=[("Py_LIMITED_API", "0x030B0000"), ("NDEBUG", None), ("NOMINMAX", None)],
+        py_limited_api=True,
+        language="c++",
+    )
+
+
+class BuildPerInstructionSet(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or True
+
+    def build_extension(self, ext: Extension) -> None:
+        family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
+        isa = ext.name.rpartition("_")[2]
+        flags = f"{COMMON_FLAGS[family]} {ISA_FLAGS.get(isa, {}).get(family, '')}".split()
+        eigen = [f"/I{eigen_headers()}"] if family == "msvc" else ["-isystem", eigen_headers()]
+        ext.extra_compile_args = [*flags, *eigen]
+        ext.extra_link_args = ["-pthread"] if family == "unix" else []
+        # The same sources give different objects, so each module needs its own folder.
+        own = copy.copy(self)
+        own.build_temp = str(Path(self.build_temp) / isa)
+        build_ext.build_extension(own, ext)
+
+
+modules = [extension(f"_core_{isa}", sorted(CORE.glob("*.cpp"))) for isa in instruction_sets()]
+setup(
+    ext_modules=cythonize(
+        [*modules, extension("_cpu", [])],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "auto_pickle": False,
+        },
+    ),
+    cmdclass={"build_ext": BuildPerInstructionSet},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
