@@ -67,7 +67,7 @@ def _census(ignore: int | None, piece: Piece) -> _Census:
             f"{piece.name} holds {labels[place]} at index {place}; ids must be whole numbers, so "
             "pass a soft mask as probs=, and mark unknown points with the id given as ignore="
         )
-    check_size(1, np.count_nonzero(ids != ignore))
+    check_size(1, len(ids) - 1)  # Early, before the ids of every block are gathered.
     inside = labels if piece.mask is None else labels[piece.mask]
     unknown = 0 if ignore is None else int(np.count_nonzero(inside == ignore))
     return _Census(ids[ids != ignore], inside.size, unknown)
