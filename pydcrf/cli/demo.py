@@ -24,7 +24,7 @@ _VOC_CLASSES = [
         "tv",
     ),
 ]
-_PRESET = "deeplab"
+_PRESET = "cutler"  # Of the presets, it gives these very coarse scores the cleanest outline.
 
 
 @click.command(short_help="Refine a sample photograph, and draw it before and after.")

@@ -27,7 +27,7 @@ class _Widths(click.ParamType):
     name = "width"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
-        return tuple(click.FLOAT.convert(part, param, ctx) for part in str(value).split(","))
+        return tuple(click.FLOAT.convert(part, param, ctx) for part in value.split(","))
 
 
 # The type, unit and meaning of each field of Params that is a number.

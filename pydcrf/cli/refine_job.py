@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +79,8 @@ class RefineJob:
         to_folder = self.out.endswith(("/", os.sep)) or Path(self.out).is_dir()
         if self.tile is not None:
             self._run_tiled(self.tile)
+        elif any(suffix_of(path) == ".zarr" for path in inputs):
+            raise click.UsageError("a Zarr array is refined block by block; add --tile 1024")
         elif to_folder or any(path.is_dir() for path in inputs):
             self._run_folder()
         else:
@@ -180,7 +182,24 @@ class RefineJob:
                     say(f"Failed: {match.paths[1]}: {describe(result)}", problem=True)
 
     def _run_tiled(self, tile: int) -> None:
-        raise NotImplementedError
+        from pydcrf.tiled import refine_files
+        from pydcrf.tiled.sources import is_zarr
+
+        if self.preview is not None:
+            raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
+        for path in (self.image, self.prediction):
+            if path.is_dir() and not is_zarr(path):
+                raise click.UsageError(f"--tile takes one image at a time, not the folder {path}")
+        if self._is_finished(self.out):
+            self.tally.skipped = 1
+            return
+        paths = map(self._for_workers, (self.image, self.prediction, self.out))
+        with self._cluster():
+            reading = refine_files(
+                *paths, tile=tile, params=self.params, threads=self.jobs, **asdict(self.options)
+            )
+        say(f"Read {self.prediction} as {reading}.")
+        self.tally.done = 1
 
 
 def _check_folders(written: list[Path], inputs: list[Path]) -> None:
@@ -192,7 +211,7 @@ def _check_folders(written: list[Path], inputs: list[Path]) -> None:
         if folder.is_file() or (suffix_of(folder) in READABLE and not folder.exists()):
             raise click.UsageError(f"{folder} names a file, but folders need an output folder")
         is_nested = any(folder.resolve().is_relative_to(path.resolve()) for path in inputs)
-        if is_nested and folder.exists():
+        if is_nested and folder.exists():  # Fine if all that it holds is an earlier run's results.
             paired = (path for match in match_files(*inputs)[0] for path in match.paths)
             if any(Path(path).resolve().is_relative_to(folder.resolve()) for path in paired):
                 raise click.UsageError(f"the output folder {folder} holds inputs; choose another")

@@ -18,6 +18,7 @@ def parse_colour(text: str) -> Colour:
     text = text.strip().lower()
     if text == "transparent":
         return TRANSPARENT
+    colour: Colour
     try:
         colour = ImageColor.getrgb(f"rgb({text.strip('()')})" if "," in text else text)[:3]
     except ValueError:

@@ -87,20 +87,31 @@ def _examine_greys(greys: NDArray[Any], lossy: bool) -> Evidence:
         return found._replace(kinds=("labels", "probs"))
     steps = _measure_steps(greys, packed=False)
     is_smooth = len(values) > 3 and steps.jumps < 0.3
-    has_blends = len(values) > 4 and values[-1] == white and values[-2] > white // 2
-    is_resized_mask = has_blends and steps.ramps > 0.4 and np.isin(greys, (0, white)).mean() > 0.5
-    if not (lossy or is_resized_mask or (is_smooth and len(values) > _MANY_VALUES)):
+    if not (lossy or (is_smooth and len(values) > _MANY_VALUES) or _is_mask(greys, values, steps)):
         return found._replace(kinds=("labels", "probs")) if is_smooth else found
-    levels = _flat_levels(greys) if len(values) > _MANY_VALUES else []
+    levels = _flat_levels(greys)
     if len(levels) > 2 or (len(levels) == 2 and levels[-1] < 128):
         blended = _BLENDED.format(count=len(values), values="grey levels")
         found = found._replace(doubt=f"{blended}, or give --kind probs if it is a soft mask")
     return found._replace(kinds=("probs",))
 
 
+def _is_mask(greys: NDArray[Any], values: NDArray[Any], steps: _Steps) -> bool:
+    """Whether it is mostly black and white, and its other greys come from resizing or noise."""
+    white = np.iinfo(greys.dtype).max
+    margin = white // 16
+    if len(values) <= 4 or values[-1] < white - margin or values[-2] <= white // 2:
+        return False
+    dark, bright = np.mean(greys <= margin), np.mean(greys >= white - margin)
+    has_many_whites = values[-4] >= white - margin and bright > 0.2 * (1 - dark)
+    return bool(dark + bright > 0.5 and (steps.ramps > 0.4 or has_many_whites))
+
+
 def _flat_levels(greys: NDArray[Any]) -> list[int]:
-    """The grey levels, of 255, that fill whole regions. A soft mask has at most a low and a high."""
-    counts = np.bincount((greys >> 8 * (greys.itemsize - 1)).ravel(), minlength=256)
+    """The grey levels, of 255, that fill whole regions. A soft mask has two at most."""
+    levels = greys >> 8 * (greys.itemsize - 1)
+    is_flat = np.all([levels == np.roll(levels, 2, axis) for axis in range(levels.ndim)], axis=0)
+    counts = np.bincount(levels[is_flat], minlength=256)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9)
     is_peak = (around.argmax(axis=1) == 4) & (counts > 10 * np.maximum(around[:, 0], around[:, 8]))
     return np.flatnonzero(is_peak & (counts > 0.02 * greys.size)).tolist()

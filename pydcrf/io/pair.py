@@ -67,7 +67,7 @@ class Pair:
         options, shape = self.reading.options, self.layout.shape
         if self.labels is None:
             return {
-                self.reading.kind: _scores(raster, self.reading).reshape(shape),
+                self.reading.kind: score_values(raster, self.reading).reshape(shape),
                 "class_axis": self.layout.class_axis,
                 "align_corners": options.align_corners,
             }
@@ -101,7 +101,8 @@ def _settle(raster: Raster, options: Options | Reading) -> Reading:
     return reading
 
 
-def _scores(raster: Raster, reading: Reading) -> NDArray[Any]:
+def score_values(raster: Raster, reading: Reading) -> NDArray[Any]:
+    """A raster's scores. A picture's grey levels become probabilities from 0 to 1."""
     if raster.bare or raster.pixels.dtype not in (np.uint8, np.uint16):
         return raster.pixels
     greys = grey_plane(raster)

@@ -53,7 +53,7 @@ def _describe(pair: Pair, ids: NDArray[Any], names: Sequence[str]) -> list[_Clas
     labels = pair.labels
     # Steps of the golden ratio keep any run of hues far apart.
     hues = (ids.astype(np.float64) * 0.618034 + 0.8) % 1
-    colours = hsv2rgb(np.stack([hues, 0 * hues + 0.85, 0 * hues + 1], axis=-1)) * 255
+    colours = hsv2rgb(np.stack([hues, np.full_like(hues, 0.85), np.ones_like(hues)], axis=-1)) * 255
     colours[ids == 0] = _BACKGROUND
     if labels is not None and labels.has_colours:
         own = labels.colours(ids)

@@ -111,7 +111,7 @@ class Reading:
         if self.kind != "labels" and any(given):
             raise ValueError(
                 f"{'--ignore' if given[0] else '--confidence'} is for hard labels, but the "
-                f"prediction is read as {_KIND_NAMES[self.kind]}; leave it out, or give --kind labels"
+                f"prediction is read as {_KIND_NAMES[self.kind]}; drop it, or give --kind labels"
             )
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pydcrf.io.formats.raster import Raster
 
@@ -52,5 +51,5 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
             np.save(stream, raster.pixels)
         else:
             key = raster.header if isinstance(raster.header, str) else "labels"
-            named: dict[str, NDArray[Any] | Any] = {key: raster.pixels}
+            named: dict[str, Any] = {key: raster.pixels}
             np.savez_compressed(stream, **named)

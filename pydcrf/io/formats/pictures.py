@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from pydcrf.io.formats.raster import Raster, compact_ids, full_palette
 
@@ -27,7 +27,7 @@ def read(path: Path) -> Raster:
             "it has more pixels than Pillow's limit; save it as tiled TIFF or .npy and use --tile, "
             "or in Python raise PIL.Image.MAX_IMAGE_PIXELS"
         ) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError("it is damaged, or is not an image") from None
     with picture:
         if _pillow_would_rescale(picture):

@@ -13,7 +13,7 @@ from pydcrf.io.formats.raster import Raster, full_palette
 
 # GeoTIFF's pixel scale, tie points, transformation and projection keys.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-# White is zero, CMYK, YCbCr and CIELAB: the stored values are not the displayed ones.
+# White is zero, CMYK, YCbCr and CIELAB.
 _DISPLAY_PHOTOMETRICS = (0, 5, 6, 8)
 
 
@@ -29,31 +29,57 @@ class TiffHeader(NamedTuple):
 def read(path: Path) -> Raster:
     """The file's first series, or all its pages if each was saved as its own series."""
     with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
-        is_turned = page.tags.valueof("Orientation", 1) != 1
-        if len(file.pages) == 1 and (page.photometric in _DISPLAY_PHOTOMETRICS or is_turned):
+        if _needs_pillow(file):
             return pictures.read(path)
-        parts = file.series if all(s.shape == page.shape for s in file.series) else [series]
-        shape = series.shape if len(parts) == 1 else (len(parts), *series.shape)
-        axes = series.axes.rjust(len(shape), "Z")
+        parts, page = _parts(file), file.pages.first
+        raster = _undecoded(file)
         if _needs_opencv(page):
-            pixels = _read_with_opencv(path, page).reshape(shape)
+            pixels = _read_with_opencv(path, page)
         else:
-            pixels = series.asarray() if len(parts) == 1 else np.stack([s.asarray() for s in parts])
-        channel_axis = next((axes.index(name) for name in "SC" if name in axes), None)
-        is_volume = len(shape) - (channel_axis is not None) == 3
-        description = page.description if file.is_imagej or file.is_ome else ""
-        raster = Raster(
-            pixels,
-            channel_axis,
-            lossy=page.compression == tifffile.COMPRESSION.JPEG,
-            spacing=_spacing(file) if is_volume else None,
-            header=TiffHeader(_geometry(page), description, pixels.shape, pixels.dtype),
-        )
-        if page.photometric != tifffile.PHOTOMETRIC.PALETTE or pixels.dtype != np.uint8:
-            return raster
+            pixels = (
+                parts[0].asarray() if len(parts) == 1 else np.stack([p.asarray() for p in parts])
+            )
+        return replace(raster, pixels=pixels.reshape(raster.pixels.shape))
+
+
+def describe(path: Path) -> Raster | None:
+    """What `read` gives, with zeros for pixels; None unless tifffile alone can read it in parts."""
+    with tifffile.TiffFile(path) as file:
+        if _needs_pillow(file) or _needs_opencv(file.pages.first) or len(_parts(file)) > 1:
+            return None
+        return _undecoded(file)
+
+
+def _parts(file: Any) -> list[Any]:
+    are_pages = all(series.shape == file.pages.first.shape for series in file.series)
+    return file.series if are_pages else file.series[:1]
+
+
+def _undecoded(file: Any) -> Raster:
+    parts, page = _parts(file), file.pages.first
+    shape = parts[0].shape if len(parts) == 1 else (len(parts), *parts[0].shape)
+    dtype, axes = np.dtype(parts[0].dtype), parts[0].axes.rjust(len(shape), "Z")
+    channel_axis = next((axes.index(name) for name in "SC" if name in axes), None)
+    description = page.description if file.is_imagej or file.is_ome else ""
+    palette = None
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and dtype == np.uint8:
         colours = page.colormap.T[:256]
-        return replace(raster, palette=full_palette(colours >> (8 if colours.max() > 255 else 0)))
+        palette = full_palette(colours >> (8 if colours.max() > 255 else 0))
+    return Raster(
+        np.broadcast_to(dtype.type(0), shape),
+        channel_axis,
+        palette=palette,
+        lossy=page.compression == tifffile.COMPRESSION.JPEG,
+        spacing=_spacing(file) if len(shape) - (channel_axis is not None) == 3 else None,
+        header=TiffHeader(_geometry(page), description, shape, dtype),
+    )
+
+
+def _needs_pillow(file: Any) -> bool:
+    """Whether it is one picture, which is displayed otherwise than it is stored."""
+    page = file.pages.first
+    is_turned = page.tags.valueof("Orientation", 1) != 1
+    return len(file.pages) == 1 and (page.photometric in _DISPLAY_PHOTOMETRICS or is_turned)
 
 
 def _needs_opencv(page: Any) -> bool:
@@ -96,8 +122,8 @@ def _geometry(page: Any) -> dict[str, Any]:
     }
 
 
-def write(path: Path, raster: Raster) -> None:
-    """Save labels with the header's geometry, deflated."""
+def write(path: Path, raster: Raster, **overrides: Any) -> None:
+    """Save labels with the header's geometry, deflated. `overrides` go to `tifffile.imwrite`."""
     pixels, header = raster.pixels, raster.header
     options: dict[str, Any] = {"photometric": "minisblack"}
     if raster.channel_axis is not None:
@@ -117,6 +143,5 @@ def write(path: Path, raster: Raster) -> None:
         options.update(
             imagej=True, resolution=(1 / x, 1 / y), metadata={"axes": "ZYX", "spacing": z}
         )
-    tifffile.imwrite(
-        path, pixels, compression="zlib", compressionargs={"level": 1}, maxworkers=1, **options
-    )
+    options.update(data=pixels, compression="zlib", compressionargs={"level": 1}, maxworkers=1)
+    tifffile.imwrite(path, **{**options, **overrides})

@@ -1,0 +1,127 @@
+"""A folder of 200 images with scores, from disk to disk, beside the usual pydensecrf script.
+
+Run `python benchmarks/folder.py`, with pydensecrf2 installed; it takes up to 3 minutes. `--quick`
+only checks that it works. Both sides are whole commands, start-up included, on every core: the
+script has one process per core. Without the research data it uses scikit-image's photographs.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import astuple
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def usual_recipe(folder: Path, setting: list[float], image_path: Path) -> None:
+    """Resize, softmax, pydensecrf, argmax and save, as most projects do it."""
+    from pydensecrf.densecrf import DenseCRF2D
+    from pydensecrf.utils import unary_from_softmax
+
+    cv2.setNumThreads(1)
+    iterations, gaussian_sxy, gaussian_weight, sxy, srgb, weight = setting
+    image = np.array(Image.open(image_path).convert("RGB"))
+    height, width = image.shape[:2]
+    coarse = np.load(folder / "scores" / f"{image_path.stem}.npy").astype(np.float32)
+    logits = np.stack([cv2.resize(plane, (width, height)) for plane in coarse])
+    odds = np.exp(logits - logits.max(axis=0))
+    crf = DenseCRF2D(width, height, len(logits))
+    crf.setUnaryEnergy(unary_from_softmax(odds / odds.sum(axis=0)))
+    crf.addPairwiseGaussian(sxy=gaussian_sxy, compat=gaussian_weight)
+    crf.addPairwiseBilateral(sxy=sxy, srgb=srgb, rgbim=image, compat=weight)
+    labels = np.argmax(crf.inference(int(iterations)), axis=0).reshape(height, width)
+    Image.fromarray(labels.astype(np.uint8)).save(folder / "theirs" / f"{image_path.stem}.png")
+
+
+def usual_script(folder: Path, processes: int, setting: list[float]) -> None:
+    (folder / "theirs").mkdir(exist_ok=True)
+    with multiprocessing.Pool(processes) as pool:
+        pool.map(partial(usual_recipe, folder, setting), sorted((folder / "images").iterdir()), 1)
+
+
+def sources(folder: Path) -> list[list[tuple[Path, Path]]]:
+    """The images and logits of each set."""
+    if DATA.is_dir():
+        sets = (sorted((DATA / name / "images").iterdir()) for name in ("voc", "camvid"))
+        return [[(p, p.parents[1] / "logits" / f"{p.stem}.npy") for p in paths] for paths in sets]
+    import skimage.data
+
+    pairs = []
+    for name in ("astronaut", "camera"):
+        Image.fromarray(getattr(skimage.data, name)()).convert("RGB").save(folder / f"{name}.png")
+        pairs.append((folder / f"{name}.png", Path(str(files("pydcrf") / "data" / f"{name}.npy"))))
+    return [pairs]
+
+
+def fill(folder: Path, count: int) -> None:
+    """Copy `count` pairs, from each set in turn. Neither side keeps anything between files."""
+    (folder / "images").mkdir()
+    (folder / "scores").mkdir()
+    sets = itertools.cycle([itertools.cycle(pairs) for pairs in sources(folder)])
+    for index in range(count):
+        image, logits = next(next(sets))
+        shutil.copyfile(image, folder / "images" / f"{index:03}{image.suffix}")
+        shutil.copyfile(logits, folder / "scores" / f"{index:03}.npy")
+
+
+def seconds(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def equal_share(folder: Path) -> float:
+    return statistics.mean(
+        np.mean(np.array(Image.open(path)) == np.array(Image.open(folder / "theirs" / path.name)))
+        for path in (folder / "ours").iterdir()
+    )
+
+
+def compare(folder: Path, count: int, preset: str) -> None:
+    import pydcrf
+
+    cores, setting = pydcrf.build_info()["threads"], astuple(pydcrf.PRESETS[preset])[:6]
+    fill(folder, count)
+    ours = ["-m", "pydcrf", "refine", folder / "images", folder / "scores", "-o", folder / "ours"]
+    our_times = [seconds(*ours, "--preset", preset)]
+    theirs = seconds(__file__, "--usual-script", folder, cores, *setting)
+    our_times += [seconds(*ours, "--preset", preset) for _ in range(2)]
+    median = statistics.median(our_times)
+    data = "VOC and CamVid" if DATA.is_dir() else "scikit-image"
+    print(f"| {count} {data} images, `{preset}`, {cores} cores | time | images per second |")
+    print("|---|---|---|")
+    print(f"| pydensecrf script, a process per core | {theirs:.1f} s | {count / theirs:.1f} |")
+    print(f"| `pydcrf refine` | {median:.1f} s | {count / median:.1f} |")
+    print(f"| speed-up (target: at least 8x) | {theirs / median:.1f}x | |")
+    print(f"| labels that are equal | {equal_share(folder):.3%} | |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="use 4 images")
+    parser.add_argument("--preset", default="pydensecrf")
+    parser.add_argument("--usual-script", nargs=8, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.usual_script:
+        folder, processes, *setting = arguments.usual_script
+        usual_script(Path(folder), int(processes), list(map(float, setting)))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        compare(Path(folder), 4 if arguments.quick else 200, arguments.preset)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""`refine_many`."""
+
+import itertools
+import multiprocessing
+import threading
+import weakref
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scenes
+
+import pydcrf
+from pydcrf.batch import map_in_order
+
+
+def _samples(count):
+    for shift in range(count):
+        yield {"image": scenes.photograph(), "logits": np.roll(scenes.logits(), 3 * shift, axis=2)}
+
+
+@pytest.mark.parametrize("output", ["labels", "probs"])
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_results_are_those_of_refine_in_order(output, jobs):
+    results = pydcrf.refine_many(_samples(12), "irn", output=output, jobs=jobs)
+    for result, sample in zip(results, _samples(12), strict=True):
+        assert np.array_equal(result, pydcrf.refine(**sample, params="irn", output=output))
+
+
+def test_a_process_pool_refines_arrays_and_files(tmp_path):
+    files = {
+        "image": scenes.save(tmp_path / "photo.png", scenes.photograph()),
+        "prediction": scenes.save(tmp_path / "mask.png", scenes.rough_classes()),
+        "out": tmp_path / "out.png",
+    }
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        labels, outcome = pydcrf.refine_many([*_samples(1), files], scenes.PRESET, pool)
+    assert np.array_equal(labels, scenes.true_classes())
+    assert np.array_equal(scenes.load(files["out"]), scenes.true_classes())
+    assert outcome.changed == np.sum(scenes.true_classes() != scenes.rough_classes())
+
+
+@pytest.mark.parametrize("own_executor", [False, True])
+def test_an_endless_stream_is_drawn_lazily_and_let_go(own_executor):
+    drawn = []
+
+    def endless():
+        for _ in itertools.count():
+            (sample,) = _samples(1)
+            drawn.append(weakref.ref(sample["logits"]))
+            yield sample
+
+    with ThreadPoolExecutor(2) as pool:
+        where = {"executor": pool} if own_executor else {"jobs": 2}
+        results = pydcrf.refine_many(endless(), **where)
+        assert not drawn
+        for taken, _ in enumerate(itertools.islice(results, 30), 1):
+            assert len(drawn) <= taken + 4
+            assert sum(reference() is not None for reference in drawn) <= 8
+        results.close()
+
+
+@pytest.mark.parametrize(
+    ("cores", "items", "workers"), [(4, 40, 4), (4, 2, 2), (4, 1, 1), (64, 48, 16)]
+)
+def test_every_core_is_used_and_none_twice(cores, items, workers):
+    together = threading.Barrier(workers, timeout=30)
+
+    def task(item, threads):
+        together.wait()
+        return threading.get_ident(), threads
+
+    seen = {future.result() for future in map_in_order(task, range(items), jobs=cores)}
+    assert len(seen) == workers
+    assert sum(threads for _, threads in seen) == cores
+
+
+def test_a_bad_sample_is_raised_in_its_turn_or_returned():
+    good, bad = _samples(2)
+    bad["logits"][0, 0, 0] = np.nan
+    results = pydcrf.refine_many([good, bad, good])
+    assert next(results).shape == scenes.SHAPE
+    with pytest.raises(ValueError, match="in sample 1"):
+        next(results)
+    kinds = map(type, pydcrf.refine_many([good, bad, "x", good], errors="return"))
+    assert list(kinds) == [np.ndarray, ValueError, TypeError, np.ndarray]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"params": "deeplap"}, {"jobs": 0}, {"output": "x"}, {"executor": 4}, {"errors": ""}],
+)
+def test_a_bad_argument_is_refused_at_the_call(arguments):
+    with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):
+        pydcrf.refine_many([], **arguments)
+
+
+def test_no_samples_give_no_results():
+    assert list(pydcrf.refine_many([])) == []

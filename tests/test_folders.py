@@ -1,0 +1,181 @@
+"""`pydcrf refine` on folders."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scenes
+from scenes import load, rough_classes, run, save, true_classes
+
+import pydcrf
+
+COMMAND = ["refine", "images", "masks", "-o", "out", "--preset", scenes.PRESET]
+
+
+@pytest.fixture(autouse=True)
+def in_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def add(name, prediction=None, image_suffix=".png"):
+    save(Path("images", name).with_suffix(image_suffix), scenes.photograph())
+    return save(Path("masks", name), rough_classes() if prediction is None else prediction)
+
+
+def outputs(folder="out"):
+    found = Path(folder).rglob("*")
+    return {path.relative_to(folder).as_posix() for path in found if path.is_file()}
+
+
+def test_files_pair_by_name_in_any_spelling_and_clutter_is_passed_over():
+    names = {"a.PNG", "with space.v2.png", "straße/日本語.tif", "straße/deeper/a.bmp"}
+    for name in names:
+        add(name, image_suffix=".BMP")
+    save(Path("images/cafe\u0301.png"), scenes.photograph())
+    save(Path("masks/caf\u00e9.png"), rough_classes())
+    for clutter in (".DS_Store", "Thumbs.db", "._a.PNG", "classes.txt", "straße/desktop.ini"):
+        Path("masks", clutter).write_bytes(b"\0")
+    Path("masks/straße/loop").symlink_to(Path("masks").absolute())
+    result = run(*COMMAND)
+    share = np.mean(rough_classes() != true_classes())
+    assert f"5 files done, 0 failed; {share:.2%} of pixels changed" in result.stdout
+    assert not result.stderr
+    assert outputs() == {*names, "caf\u00e9.png"}
+    assert all(np.array_equal(load(Path("out", name)), true_classes()) for name in outputs())
+
+
+def test_bad_files_are_named_and_the_others_are_done():
+    for name in ("a.png", "cut.png", "twice.png", "twice.bmp", "lonely.png", "unused.png", "z.png"):
+        add(name)
+    add("small.png", rough_classes()[::2])
+    add("stray.png", scenes.soft_mask())
+    Path("masks/cut.png").write_bytes(Path("masks/a.png").read_bytes()[:60])
+    Path("images/lonely.png").unlink()
+    Path("masks/unused.png").unlink()
+    result = run(*COMMAND, status=1)
+    assert outputs() == {"a.png", "z.png"}
+    assert "2 files done, 6 failed" in result.stdout
+    assert len(result.stderr.splitlines()) == 6
+    for name in ("cut", "twice", "lonely", "unused", "small", "stray"):
+        assert f"{name}.png" in result.stderr
+
+
+def test_void_in_one_file_is_void_in_all():
+    for index in range(9):
+        add(f"{index}.png", (rough_classes() == 1) * np.uint8(255))
+    assert "255 as a class" in run(*COMMAND).stdout
+    assert 255 in load("out/0.png")
+    add("z.png")
+    assert "255 as unknown" in run(*COMMAND).stdout
+    assert not load("out/0.png").any()
+
+
+def test_crisp_faint_and_empty_masks_among_soft_ones_are_soft():
+    add("crisp.jpg", (rough_classes() == 1) * np.uint8(255))
+    add("empty.png", np.zeros(scenes.SHAPE, np.uint8))
+    add("faint.png", scenes.soft_mask(30))
+    add("soft.png", scenes.soft_mask())
+    assert "soft mask" in run(*COMMAND).stdout
+    assert outputs() == {"crisp.png", "empty.png", "faint.png", "soft.png"}
+    assert not load("out/faint.png").any()
+    assert np.array_equal(load("out/soft.png"), (true_classes() == 1) * 255)
+
+
+def test_faint_logits_among_others_are_logits():
+    faint = scenes.logits() / 10
+    for index in range(9):
+        add(f"{index}.npy", np.moveaxis(faint, 0, -1))
+    add("z.npy", np.moveaxis(scenes.logits(), 0, -1))
+    assert "logits, with the class axis last" in run(*COMMAND, "--iterations", 1).stdout
+    params = pydcrf.Params(1, 3, 3, 50, 5, 10)
+    expected = pydcrf.refine(scenes.photograph(), logits=faint, params=params)
+    assert np.array_equal(load("out/0.png"), expected)
+
+
+def test_a_grey_file_among_colour_labels_has_no_void():
+    greys = np.array([[0] * 3, [100] * 3, [255] * 3], np.uint8)
+    add("grey.png", greys[rough_classes()])
+    add("red.png", (greys * np.uint8([1, 0, 0]))[rough_classes()])
+    run(*COMMAND)
+    assert np.array_equal(load("out/grey.png"), greys[true_classes()])
+
+
+def test_an_older_output_is_replaced_unless_resuming():
+    add("a.png"), add("b.png")
+    save(Path("out/a.png"), rough_classes())
+    assert "1 file done, 1 skipped, 0 failed" in run(*COMMAND, "--resume").stdout
+    assert np.array_equal(load("out/a.png"), rough_classes())
+    assert "0 files done, 2 skipped" in run(*COMMAND, "--resume").stdout
+    run(*COMMAND)
+    assert np.array_equal(load("out/a.png"), true_classes())
+
+
+@pytest.mark.parametrize("out", ["masks", "images", "./masks/../masks", "masks/sub", "out.png"])
+def test_an_output_folder_that_holds_inputs_is_refused(out):
+    add("a.png"), add("sub/a.png")
+    before = outputs(".")
+    status = 2 if out in ("masks/sub", "out.png") else 1
+    assert len(run("refine", "images", "masks", "-o", out, status=status).stderr.splitlines()) == 1
+    assert outputs(".") == before
+    assert np.array_equal(load("masks/sub/a.png"), rough_classes())
+
+
+def test_an_output_that_would_land_on_an_input_is_refused():
+    add("a.png"), add("masks/a.png")
+    assert "also an input" in run("refine", "images", "masks", "-o", ".", status=1).stderr
+    assert not Path("a.png").exists()
+
+
+def test_an_output_folder_among_the_inputs_is_not_read_back():
+    add("a.png")
+    for _ in range(2):
+        assert "1 file done, 0 failed" in run("refine", "images", "masks", "-o", "masks/out").stdout
+
+
+def test_previews_of_the_first_pair_or_of_all():
+    add("a.png"), add("sub/b.png")
+    run(*COMMAND, "--preview", "first.png")
+    run(*COMMAND, "--preview", "previews")
+    assert outputs("previews") == {"a.png", "sub/b.png"}
+    assert np.array_equal(load("first.png"), load("previews/a.png"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar():
+    import termios
+
+    add("a.png")
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    subprocess.run([sys.executable, "-m", "pydcrf", *COMMAND], stderr=theirs, check=True)
+    os.close(theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
+        assert b"0/1" in terminal.read(4096)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_an_interrupted_run_leaves_whole_files_and_resumes(name):
+    for index in range(60):
+        add(f"{index:02}.png")
+    with subprocess.Popen(
+        [sys.executable, "-m", "pydcrf", *COMMAND, "--iterations", "2000", "--jobs", "1"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A job that a shell runs in the background inherits a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not Path("out/00.png").exists():
+            time.sleep(0.002)
+        process.send_signal(getattr(signal, name))
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == (-9 if name == "SIGKILL" else 130)
+    written = [Path("out", name) for name in outputs() if not name.startswith(".")]
+    assert 0 < len(written) < 60
+    assert all(np.array_equal(load(path), true_classes()) for path in written)
+    assert f"{len(written)} skipped, 0 failed" in run(*COMMAND, "--resume").stdout
