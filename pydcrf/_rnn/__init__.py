@@ -1,0 +1,1 @@
+"""What the NumPy, PyTorch and Keras CRF-RNN layers are built from."""
