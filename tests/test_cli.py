@@ -84,6 +84,16 @@ def test_two_files_may_go_into_a_folder():
     assert load("results/logits.png").shape == scenes.SHAPE
 
 
+def test_tiles_give_the_whole_images_labels():
+    pytest.importorskip("distributed", reason="needs the dask extra")
+    run("refine", "photo.png", "logits.npy", "-o", "whole.png")
+    assert (
+        "as logits"
+        in run("refine", "photo.png", "logits.npy", "-o", "tiled.tif", "--tile", 32).stdout
+    )
+    assert np.array_equal(load("tiled.tif"), load("whole.png"))
+
+
 def test_the_preview_shows_the_image_before_after_and_the_changes():
     run("refine", "photo.png", "mask.png", "-o", "o.png", "--preset", "irn", "--preview", "p.png")
     # The middle of each of the scene's pixels, which are drawn 8 times as large.

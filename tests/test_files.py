@@ -94,6 +94,18 @@ def test_grey_ids_keep_their_values_and_depth(refined, tmp_path, suffix, ids, op
     assert np.array_equal(out, ids[true_classes()])
 
 
+@pytest.mark.parametrize("compression", [None, "group4", "tiff_lzw"])
+def test_a_tiff_whose_zero_is_white_is_not_flipped(refined, tmp_path, compression):
+    path = tmp_path / "mask.tif"
+    if compression is None:
+        tifffile.imwrite(path, rough_classes() > 0)
+    else:
+        save(path, rough_classes() == 0, compression=compression, tiffinfo={262: 0})
+    assert np.array_equal(read_image(path), rough_classes() == 0)
+    assert np.array_equal(tifffile.imread(refined(path)), true_classes() > 0)
+    assert np.array_equal(load(refined(path)), true_classes() == 0)
+
+
 def test_a_pgm_with_a_small_maximum_keeps_its_ids(refined, tmp_path):
     path = tmp_path / "mask.pgm"
     path.write_bytes(b"P5 64 48 2\n" + rough_classes().tobytes())

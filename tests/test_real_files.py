@@ -44,7 +44,7 @@ def test_the_output_has_the_inputs_form(formats, tmp_path, name, void):
     assert 0.9 < np.mean(out == given) < 1
 
 
-def test_brain_scribbles(formats, tmp_path):
+def test_evenly_spread_greys_stored_as_rgb(formats, tmp_path):
     inputs = formats / "brain_mask.photo.png", formats / "brain_scribble.png"
     assert "255 as a class" in str(Pair(*inputs).reading)
     run("refine", *inputs, "-o", tmp_path / "out.png", "--ignore", "black")

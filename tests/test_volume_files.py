@@ -63,6 +63,17 @@ def test_scores_for_a_nifti_folder_take_the_images_place(nibabel, save_nifti, tm
     assert np.array_equal(out.dataobj, TRUE)
 
 
+def test_whichever_file_has_a_header_gives_it(nibabel, save_nifti, tmp_path):
+    np.savez(tmp_path / "case.npz", image=SCAN, init=ROUGH)
+    scores = save_nifti("scores.nii", np.moveaxis(LOGITS, 0, -1))
+    for inputs in (
+        (save_nifti("scan.nii", SCAN), tmp_path / "case.npz"),
+        (tmp_path / "case.npz", scores),
+    ):
+        refine_file(*inputs, tmp_path / "out.nii")
+        assert np.array_equal(nibabel.load(tmp_path / "out.nii").affine, AFFINE)
+
+
 def test_a_fourth_nifti_axis_holds_classes(nibabel, save_nifti, tmp_path):
     scores = save_nifti("scores.nii", np.moveaxis(LOGITS, 0, -1))
     refine_file(save_nifti("scan.nii", SCAN), scores, tmp_path / "out.nii", PRESET)

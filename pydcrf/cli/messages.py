@@ -9,13 +9,12 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
-_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError, BrokenExecutor)
+_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
 _INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
 # The library's messages name its arguments; here they are flags.
@@ -60,7 +59,10 @@ def plain_errors() -> Iterator[None]:
             raise
         except click.UsageError as error:
             raise click.UsageError(error.format_message()) from None  # Without the usage lines.
-        except _USER_ERRORS as error:
+        except Exception as error:
+            is_the_clusters = type(error).__module__.startswith(("distributed", "concurrent"))
+            if not (isinstance(error, _USER_ERRORS) or is_the_clusters):
+                raise
             raise click.ClickException(click.format_filename(describe(error))) from error
         except KeyboardInterrupt:
             say("Interrupted. The outputs that were written are whole.", problem=True)

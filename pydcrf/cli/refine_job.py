@@ -128,7 +128,9 @@ class RefineJob:
     def _run_folder(self) -> None:
         matches = self._find_matches()
         with self._cluster() as executor:
-            reading = survey(matches, self.options, executor=executor, jobs=self.jobs)
+            reading = survey(
+                matches, self.options, executor=executor, jobs=self.jobs, progress=True
+            )
             reading.check_label_options()
             outputs = (path for match in matches for path in self._outputs(match, reading) if path)
             refuse_overwriting(outputs, (path for match in matches for path in match.paths))
@@ -193,7 +195,7 @@ class RefineJob:
         if self._is_finished(self.out):
             self.tally.skipped = 1
             return
-        paths = map(self._for_workers, (self.image, self.prediction, self.out))
+        paths = self.image, self.prediction, self.out
         with self._cluster():
             reading = refine_files(
                 *paths, tile=tile, params=self.params, threads=self.jobs, **asdict(self.options)

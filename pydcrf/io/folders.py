@@ -3,12 +3,14 @@
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from tqdm import tqdm
 
 from pydcrf.batch import map_in_order
 from pydcrf.io.evidence import Evidence, examine
@@ -81,13 +83,17 @@ def survey(
     *,
     executor: Executor | None = None,
     jobs: int | None = None,
+    progress: bool = False,
 ) -> Reading:
     """One reading for all the predictions of `matches`, whose paths are (image, prediction).
 
     Label files are all read, since any one may show that 255 is void or that the masks are soft.
-    Files that cannot be read have no say; refining them raises their error.
+    Files that cannot be read have no say; refining them raises their error. With `progress`, a
+    terminal gets a bar once this has taken a second.
     """
-    reading = decide(_gather(matches, executor, jobs), options or Options())
+    disable = None if progress else True
+    with tqdm(matches, "Surveying", unit="file", leave=False, disable=disable, delay=1) as bar:
+        reading = decide(_gather(bar, executor, jobs), options or Options())
     if reading.kind == "labels":
         return reading
     first = map_in_order(partial(_laid_out, reading), matches[:_ENOUGH_FILES], executor, jobs)
@@ -96,7 +102,7 @@ def survey(
 
 
 def _gather(
-    matches: Sequence[Match], executor: Executor | None, jobs: int | None
+    matches: Iterable[Match], executor: Executor | None, jobs: int | None
 ) -> Iterator[Evidence]:
     seen: Counter[object] = Counter()
     with closing(map_in_order(_evidence, matches, executor, jobs)) as futures:

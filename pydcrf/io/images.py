@@ -31,6 +31,8 @@ def read_guide(path: FilePath) -> Raster:
     pixels = raster.pixels
     if raster.bare and pixels.ndim == 4 and len(pixels) == 1:
         return replace(raster, pixels=pixels[0])
+    if raster.inverted:
+        return replace(raster, pixels=~pixels, inverted=False)
     if raster.palette is not None:
         raster = replace(raster, pixels=raster.palette[pixels], channel_axis=-1, palette=None)
     if raster.spacing or not has_colour_channels(raster):
@@ -42,8 +44,6 @@ def read_guide(path: FilePath) -> Raster:
         white = np.iinfo(alpha.dtype).max
         shade = (white - colours).astype(np.uint32) * alpha[..., None] // white
         colours = white - shade.astype(alpha.dtype)
-    return (
-        replace(raster, pixels=colours, channel_axis=-1)
-        if colours.shape[-1] > 1
-        else (replace(raster, pixels=colours[..., 0], channel_axis=None))
-    )
+    if colours.shape[-1] == 1:
+        return replace(raster, pixels=colours[..., 0], channel_axis=None)
+    return replace(raster, pixels=colours, channel_axis=-1)

@@ -50,6 +50,7 @@ class Pair:
         self.layout = find_layout(self._image, plane_shape(raster), reading)
         volume = len(self.layout.image_shape) == 3
         self.reading = replace(reading, class_axis=self.layout.class_axis, volume=volume)
+        self._prediction = raster
         self.labels: LabelMap | None = None
         if reading.kind == "labels":
             self.labels = LabelMap(raster, reading.ignore, reading.coloured)
@@ -87,7 +88,15 @@ class Pair:
             raster = Raster(result, header="probs")
         else:
             raise ValueError(f"cannot write probabilities to {path}; end its name in .npy")
-        write_raster(path, raster)
+        write_raster(path, raster if suffix_of(path) in ARRAY else self._placed(raster))
+
+    def _placed(self, raster: Raster) -> Raster:
+        """`raster` with the header and spacing of either file, if it has none of its own."""
+        on_the_points = self.layout.grid == self.layout.image_shape
+        for source in (raster, self._image, *[self._prediction] * on_the_points):
+            if source.header is not None and not source.bare:
+                return replace(raster, header=source.header, spacing=source.spacing)
+        return raster
 
 
 def _settle(raster: Raster, options: Options | Reading) -> Reading:

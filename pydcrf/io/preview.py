@@ -11,6 +11,7 @@ from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
 from pydcrf._atomic import atomic_path
+from pydcrf.io.colours import distinct
 from pydcrf.io.formats import FilePath
 from pydcrf.io.pair import Pair
 
@@ -41,7 +42,7 @@ def draw_pair(
         image, before, after = (array.take(index, across) for array in (image, before, after))
         del spacing[across]
         title, aspect = f"Image, slice {index} of axis {across}", spacing[1] / spacing[0]
-    ids = np.union1d(before, after)
+    ids = np.union1d(distinct(before), distinct(after))
     classes = _describe(pair, ids, names)
     return _draw(
         image, np.searchsorted(ids, before), np.searchsorted(ids, after), classes, title, aspect
@@ -51,8 +52,10 @@ def draw_pair(
 def _describe(pair: Pair, ids: NDArray[Any], names: Sequence[str]) -> list[_Class]:
     """Each id's name and colour. Colours are the file's own, if it has any."""
     labels = pair.labels
+    if labels is None and pair.layout.class_axis is None:
+        names = ("background", "foreground")
     # Steps of the golden ratio keep any run of hues far apart.
-    hues = (ids.astype(np.float64) * 0.618034 + 0.8) % 1
+    hues = (np.arange(len(ids)) * 0.618034 + 0.834) % 1
     colours = hsv2rgb(np.stack([hues, np.full_like(hues, 0.85), np.ones_like(hues)], axis=-1)) * 255
     colours[ids == 0] = _BACKGROUND
     if labels is not None and labels.has_colours:
@@ -113,7 +116,11 @@ def _displayable(image: NDArray[Any]) -> NDArray[np.uint8]:
 
 def _overlay(photo: NDArray[Any], rows: NDArray[Any], colours: NDArray[Any]) -> NDArray[Any]:
     shown = (1 - _TINT) * photo + _TINT * colours[rows]
-    outline = find_boundaries(rows, mode="thick")
+    # An outline around the unknown would hide thin scribbles.
+    near_unknown = cv2.dilate(
+        np.all(colours == _UNKNOWN, axis=1)[rows].view(np.uint8), np.ones((3, 3))
+    )
+    outline = find_boundaries(rows, mode="thick") & (near_unknown == 0)
     shown[outline] = 0.25 * shown[outline] + 0.75 * 255
     return shown
 

@@ -15,6 +15,7 @@ class Raster:
     channel_axis: int | None = None
     bare: bool = False  # a NumPy file, which does not say what its axes are
     palette: NDArray[np.uint8] | None = None  # (256, 4) RGBA; `pixels` are then its indices
+    inverted: bool = False  # 0 is displayed as white, as tifffile saves boolean masks
     lossy: bool = False
     turned: bool = False  # its EXIF orientation swapped width and height
     spacing: tuple[float, ...] | None = None  # of a volume, per spatial axis

@@ -13,8 +13,8 @@ from pydcrf.io.formats.raster import Raster, full_palette
 
 # GeoTIFF's pixel scale, tie points, transformation and projection keys.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-# White is zero, CMYK, YCbCr and CIELAB.
-_DISPLAY_PHOTOMETRICS = (0, 5, 6, 8)
+# CMYK, YCbCr and CIELAB.
+_DISPLAY_PHOTOMETRICS = (5, 6, 8)
 
 
 class TiffHeader(NamedTuple):
@@ -35,6 +35,8 @@ def read(path: Path) -> Raster:
         raster = _undecoded(file)
         if _needs_opencv(page):
             pixels = _read_with_opencv(path, page)
+            if raster.inverted and pixels.itemsize == 1:  # These come as they are displayed.
+                pixels = ~pixels
         else:
             pixels = (
                 parts[0].asarray() if len(parts) == 1 else np.stack([p.asarray() for p in parts])
@@ -69,6 +71,7 @@ def _undecoded(file: Any) -> Raster:
         np.broadcast_to(dtype.type(0), shape),
         channel_axis,
         palette=palette,
+        inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and dtype.kind in "bu",
         lossy=page.compression == tifffile.COMPRESSION.JPEG,
         spacing=_spacing(file) if len(shape) - (channel_axis is not None) == 3 else None,
         header=TiffHeader(_geometry(page), description, shape, dtype),
@@ -125,7 +128,7 @@ def _geometry(page: Any) -> dict[str, Any]:
 def write(path: Path, raster: Raster, **overrides: Any) -> None:
     """Save labels with the header's geometry, deflated. `overrides` go to `tifffile.imwrite`."""
     pixels, header = raster.pixels, raster.header
-    options: dict[str, Any] = {"photometric": "minisblack"}
+    options: dict[str, Any] = {"photometric": "miniswhite" if raster.inverted else "minisblack"}
     if raster.channel_axis is not None:
         pixels = np.moveaxis(pixels, raster.channel_axis, -1)
         options["photometric"] = "rgb" if pixels.shape[-1] > 2 else "minisblack"
@@ -138,7 +141,12 @@ def write(path: Path, raster: Raster, **overrides: Any) -> None:
         if header.description and (header.shape, header.dtype) == (pixels.shape, pixels.dtype):
             options.update(description=header.description.encode(), metadata=None)
     can_describe = "description" not in options and raster.channel_axis is None
-    if raster.spacing and can_describe and pixels.dtype in (np.uint8, np.uint16):
+    if (
+        raster.spacing
+        and pixels.ndim == 3
+        and can_describe
+        and pixels.dtype in (np.uint8, np.uint16)
+    ):
         z, y, x = raster.spacing
         options.update(
             imagej=True, resolution=(1 / x, 1 / y), metadata={"axes": "ZYX", "spacing": z}
