@@ -218,6 +218,14 @@ def test_labels_saved_as_jpeg_are_refused(photo, tmp_path, pixels):
         Pair(photo, save(tmp_path / "mask.jpg", large))
 
 
+def test_smoothed_ids_with_void_are_not_a_soft_mask(photo, tmp_path):
+    ids = np.array([3, 4, 5], np.uint8)[rough_classes()]
+    ids[:, :3] = 255
+    path = save(tmp_path / "mask.png", cv2.resize(ids, None, fx=7, fy=7, interpolation=2))
+    with pytest.raises(ValueError, match=r"resized with smoothing.*--kind probs"):
+        Pair(photo, path)
+
+
 def _save_scores(path, scores):
     if path.suffix == ".npz":
         np.savez(path, scores)

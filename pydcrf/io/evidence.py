@@ -89,8 +89,7 @@ def _examine_greys(greys: NDArray[Any], lossy: bool) -> Evidence:
     is_smooth = len(values) > 3 and steps.jumps < 0.3
     if not (lossy or (is_smooth and len(values) > _MANY_VALUES) or _is_mask(greys, values, steps)):
         return found._replace(kinds=("labels", "probs")) if is_smooth else found
-    levels = _flat_levels(greys)
-    if len(levels) > 2 or (len(levels) == 2 and levels[-1] < 128):
+    if _has_class_regions(greys):
         blended = _BLENDED.format(count=len(values), values="grey levels")
         found = found._replace(doubt=f"{blended}, or give --kind probs if it is a soft mask")
     return found._replace(kinds=("probs",))
@@ -107,14 +106,20 @@ def _is_mask(greys: NDArray[Any], values: NDArray[Any], steps: _Steps) -> bool:
     return bool(dark + bright > 0.5 and (steps.ramps > 0.4 or has_many_whites))
 
 
-def _flat_levels(greys: NDArray[Any]) -> list[int]:
-    """The grey levels, of 255, that fill whole regions. A soft mask has two at most."""
+def _has_class_regions(greys: NDArray[Any]) -> bool:
+    """Whether flat regions have other levels than the one low and one high of a soft mask."""
     levels = greys >> 8 * (greys.itemsize - 1)
     is_flat = np.all([levels == np.roll(levels, 2, axis) for axis in range(levels.ndim)], axis=0)
     counts = np.bincount(levels[is_flat], minlength=256)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9)
     is_peak = (around.argmax(axis=1) == 4) & (counts > 10 * np.maximum(around[:, 0], around[:, 8]))
-    return np.flatnonzero(is_peak & (counts > 0.02 * greys.size)).tolist()
+    is_large = counts > 0.02 * greys.size
+    peaks = np.flatnonzero(is_peak & is_large)
+    # Small ids are too close together to be peaks, and unlike a haze they don't fade into grey.
+    has_small_ids = is_large[2:32].sum() > 2 and counts[2:32].sum() > 0.3 * greys.size
+    if has_small_ids and counts[32:224].sum() < 0.001 * greys.size:
+        return True
+    return len(peaks) > 2 or (len(peaks) == 2 and peaks[-1] < 128)
 
 
 def _examine_colours(raster: Raster) -> Evidence:
