@@ -79,7 +79,7 @@ class Evaluation:
     def table(self, class_names: Mapping[int, str] | None = None) -> str:
         """The figures in percent, by class and overall."""
         rows = [
-            ["", *(cell for name in ("IoU", "accuracy", "boundary") for cell in (name, "", ""))]
+            ["", *(cell for name in ("IoU", "accuracy", "boundary") for cell in ("", name, ""))]
         ]
         rows.append(["class", *["before", "after", "change"] * 3])
         for label, before in self.before.per_class.items():

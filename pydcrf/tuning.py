@@ -176,7 +176,7 @@ def search(
 
     (tuned_unseen,) = runner.run([best], unseen)
     to_beat = _score(default + default_unseen, metric)
-    keep_default = best == origin or _score(results[best] + tuned_unseen, metric) <= to_beat
+    keep_default = best == origin or _score(results[best] + tuned_unseen, metric) < to_beat
     if keep_default and not one_default:
         _require_match(runner.run([origin], range(len(samples)))[0], to_beat, metric)
     shown = (plain_unseen, default_unseen, tuned_unseen)

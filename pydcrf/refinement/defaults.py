@@ -8,11 +8,10 @@ from typing import Any
 from pydcrf.params import Params
 from pydcrf.refinement.summary import Summary
 
-# The widths below are in points, for an image with sides of about this length, and scores
-# that are at most this many times coarser.
+# The widths below are in points, for an image with sides of about this length, or for scores
+# that are this many times coarser than their image.
 _USUAL_SIDE, _USUAL_STRIDE = 440, 16
-# Larger images are mostly mosaics, whose errors do not grow with them, and tiles overlap by three
-# widths. Below the least scale a kernel would no longer reach its neighbours.
+# A kernel must still reach its neighbours, and tiles overlap by three widths.
 _LEAST_SCALE, _GREATEST_SCALE = 0.5, 4.0
 # Labels that leave more than this share unknown are scribbles.
 _SCRIBBLE_SHARE = 0.5
@@ -42,7 +41,11 @@ def _scale(summary: Summary) -> float:
     """How far edges may be misplaced, against the usual. Half octaves let similar inputs agree."""
     side = _typical(summary.shape)
     stride = _typical(map(truediv, summary.shape, summary.score_shape))
-    half_octaves = round(2 * math.log2(max(side / _USUAL_SIDE, stride / _USUAL_STRIDE)))
+    # A large image may be a mosaic, whose errors do not grow with it. Coarse scores tell by their
+    # stride; otherwise size counts only so far, because too long a reach harms and too short a
+    # one merely helps less.
+    by_size = min(side / _USUAL_SIDE, 1 if stride >= _USUAL_STRIDE / 2 else 2)
+    half_octaves = round(2 * math.log2(max(by_size, stride / _USUAL_STRIDE)))
     return min(max(2 ** (half_octaves / 2), _LEAST_SCALE), _GREATEST_SCALE)
 
 
