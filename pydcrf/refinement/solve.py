@@ -17,8 +17,9 @@ from pydcrf.refinement.scores import ScoreReading
 
 Output = Literal["labels", "probs"]
 
-# An unknown point is undecided while its best label leads chance by less than this.
-_DECIDING_LEAD = 0.01
+# An unknown point is undecided while its best label leads chance by less than this. A faint
+# lead is still a better guess than distance, so this only has to clear rounding errors.
+_DECIDING_LEAD = 1e-5
 
 
 def check_output(output: Output) -> None:

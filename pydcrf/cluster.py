@@ -1,0 +1,89 @@
+"""Running on a `dask.distributed` cluster."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+_CONNECT_SECONDS = 5
+_WORKER_SECONDS = 30
+_ADDRESS_FORM = "the scheduler's address must look like tcp://HOST:PORT"
+
+
+def require_dask() -> None:
+    """Raise `ImportError`, with the command to run, unless the `dask` extra is installed."""
+    missing = [name for name in ("dask", "distributed", "zarr") if find_spec(name) is None]
+    if missing:
+        raise ImportError(
+            f"tiles and clusters need {', '.join(missing)}: pip install 'pydcrf[dask]'"
+        )
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Executor]:
+    """Connect to the Dask scheduler at `address`, such as "tcp://head:8786".
+
+    Yields an executor for `refine_many`. Within the block Dask arrays, those from `refine_tiled`
+    included, are computed on the cluster too. The workers need pydcrf, and must see the files
+    under the same paths.
+
+    Raises
+    ------
+    ConnectionError
+        If no scheduler answers within 5 seconds, or it has no worker after 30 more.
+    """
+    require_dask()
+    from distributed import Client
+
+    if not isinstance(address, str) or not address.strip():
+        # Dask would start a cluster of its own, or take an address from its settings.
+        raise ValueError(f"{_ADDRESS_FORM}, not {address!r}")
+    try:
+        with ThreadPoolExecutor(1) as pool:  # This thread may already run an event loop.
+            is_scheduler = pool.submit(asyncio.run, _identify(address)).result() == "Scheduler"
+    except ValueError as error:
+        raise ValueError(f"{_ADDRESS_FORM}, not {address!r} ({error})") from None
+    if not is_scheduler:
+        raise ConnectionError(
+            f"no Dask scheduler answers at {address}; start one with `dask scheduler`, and check "
+            "the address that it prints"
+        )
+    with Client(address) as client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError:
+            raise ConnectionError(
+                f"the Dask scheduler at {address} has no workers; start some with "
+                f"`dask worker {address}`"
+            ) from None
+        # Tasks write files, so Dask must not take two equal calls for one.
+        yield client.get_executor(pure=False)
+
+
+async def _identify(address: str) -> str | None:
+    """What answers at `address`. A `Client` waits for ever on a port that accepts but is silent."""
+    from distributed import Security, rpc
+
+    security = Security().get_connection_args("client")
+    try:
+        async with (
+            asyncio.timeout(_CONNECT_SECONDS),
+            rpc(address, connection_args=security) as peer,
+        ):
+            return (await peer.identity())["type"]
+    except (OSError, MemoryError):  # Another protocol's greeting reads as a huge message.
+        return None
+
+
+def in_worker() -> bool:
+    """Whether this is a task on a cluster, where each of a worker's threads stands for one core."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return False
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,98 @@
+"""The work on one block, under what was settled for the whole image."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf.cluster import in_worker
+from pydcrf.params import Params
+from pydcrf.refinement.axes import Shape
+from pydcrf.refinement.image import ImageReading, PreparedImage, active_terms, as_mask
+from pydcrf.refinement.prediction import Prediction, Reading
+from pydcrf.refinement.scores import Positions
+from pydcrf.refinement.solve import decided_points, solve_labels, solve_probs
+from pydcrf.tiled.blocks import Box, inserted
+from pydcrf.tiled.scribbles import Patch, Seeds
+
+_OVERLAP_IN_WIDTHS = 3
+# Labels travel much farther through unknown points, where no unary term holds them back.
+_SCRIBBLE_OVERLAP_IN_WIDTHS = 6
+
+# A block of the image, of the prediction and of the mask.
+Inputs = Any
+
+
+def default_overlap(image: ImageReading, reading: Reading, params: Params) -> Shape:
+    """The margin, along each axis, beyond which points barely affect a block."""
+    widths = [image.axis_widths(term, params) for term in active_terms(params)]
+    widest = np.max([(0,) * len(image.shape), *widths], axis=0)
+    factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if reading.unknown_share else _OVERLAP_IN_WIDTHS
+    return tuple(math.ceil(factor * width) for width in widest)
+
+
+def scores_under(box: Box, positions: Positions) -> tuple[Box, Positions]:
+    """The box of the scores that `box` is interpolated from, and where its points fall."""
+    if positions is None:
+        return box, None
+    inside = [axis[span] for axis, span in zip(positions, box.window, strict=True)]
+    start = tuple(math.floor(axis[0]) for axis in inside)
+    stop = tuple(math.ceil(axis[-1]) + 1 for axis in inside)
+    return Box(start, stop), inside
+
+
+class Threads(NamedTuple):
+    """How many threads a block takes."""
+
+    local: int
+    on_cluster: int
+
+
+@dataclass(frozen=True)
+class BlockJob:
+    """Refines the points of `padded` to get those of `core`."""
+
+    image: ImageReading
+    reading: Reading
+    params: Params
+    threads: Threads
+    core: Box
+    padded: Box
+    scores: Box
+    positions: Positions  # of `padded`, on the whole of the scores
+    name: str  # of the prediction's block
+
+    def _prepare(
+        self, pixels: NDArray[Any], values: NDArray[Any], mask: NDArray[Any] | None
+    ) -> tuple[PreparedImage, Prediction]:
+        threads = self.threads.on_cluster if in_worker() else self.threads.local
+        image = PreparedImage(pixels, self.image, as_mask(mask), threads, self.padded.start)
+        positions = self.positions and list(map(np.subtract, self.positions, self.scores.start))
+        return image, Prediction(image, self.reading, values, positions, self.name)
+
+    def probs(self, axis: int | None, *inputs: Inputs) -> NDArray[Any]:
+        probs = solve_probs(*self._prepare(*inputs), self.params)
+        return probs[inserted(self.core.within(self.padded), axis, slice(None))].copy()
+
+    def labels(self, *inputs: Inputs) -> NDArray[Any]:
+        labels, _ = solve_labels(*self._prepare(*inputs), self.params)
+        return labels[self.core.within(self.padded)].copy()
+
+    def seeds(self, *inputs: Inputs) -> Seeds:
+        return self._patch(*inputs).seeds()
+
+    def filled_labels(self, seeds: Seeds, *inputs: Inputs) -> NDArray[Any]:
+        patch = self._patch(*inputs)
+        patch.fill(seeds)
+        return patch.labels[self.core.within(patch.box)].copy()
+
+    def _patch(self, *inputs: Inputs) -> Patch:
+        image, prediction = self._prepare(*inputs)
+        labels, undecided = solve_labels(image, prediction, self.params)
+        assert undecided is not None  # Only labels with unknown points get here.
+        box = self.core.grown([1] * labels.ndim, self.image.shape)
+        window = box.within(self.padded)
+        decided = decided_points(undecided, image.mask)
+        return Patch(box, self.image.spacing, labels[window], undecided[window], decided[window])

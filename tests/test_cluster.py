@@ -1,0 +1,185 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from blobs import make_scene
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+
+from pydcrf import Params, cluster, refine, refine_many, refine_tiled  # noqa: E402
+from pydcrf.tiled import refine_files  # noqa: E402
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+PARAMS = Params(3, 1, 1, 4, 10, 4)
+IMAGE, TRUTH, LOGITS = make_scene((120, 160), blob=8)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the cluster did not get there"
+        time.sleep(0.01)
+    return result
+
+
+class Cluster:
+    def __init__(self, folder, stack):
+        self._folder, self._stack = folder, stack
+        card = folder / "scheduler.json"
+        self._start("scheduler", "--port", "0", "--scheduler-file", card)
+        wait_until(lambda: card.exists() and card.read_text().endswith("}"))
+        self.address = json.loads(card.read_text())["address"]
+        self.client = stack.enter_context(distributed.Client(self.address, set_as_default=False))
+        self.workers = []
+
+    def _start(self, *arguments):
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
+        log = self._stack.enter_context((self._folder / "log").open("a"))
+        process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        return process
+
+    def top_up(self):
+        options = ["--nthreads", "1", "--no-nanny", "--local-directory", self._folder]
+        while len(self.workers) < 2:
+            self.workers.append(self._start("worker", self.address, *options))
+        wait_until(lambda: len(self.client.nthreads()) == 2)
+
+    def kill_a_busy_worker(self, has_begun, run):
+        """Call `run`, and kill one worker while both hold tasks."""
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(run)
+            wait_until(
+                lambda: running.done() or (has_begun() and all(self.client.processing().values()))
+            )
+            assert not running.done(), running.result()
+            self.workers.pop().kill()
+            result = running.result()
+        wait_until(lambda: len(self.client.nthreads()) == 1)
+        return result
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Cluster(tmp_path_factory.mktemp("cluster"), stack)
+
+
+@pytest.fixture
+def dask(started, tmp_path, monkeypatch):
+    """The cluster, whose workers have another working directory than the test."""
+    monkeypatch.chdir(tmp_path)
+    np.save("image.npy", IMAGE)
+    np.save("logits.npy", LOGITS)
+    started.top_up()
+    return started
+
+
+def pydcrf_refine(*arguments):
+    command = [sys.executable, "-m", "pydcrf", "refine", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_arrays_give_the_local_results(dask):
+    samples = [{"image": IMAGE, "logits": np.roll(LOGITS, i)} for i in range(7)]
+    scribbles = {"labels": np.where(np.arange(160) % 70, 9, TRUTH), "ignore": 9}
+    local = refine_tiled(IMAGE / 3, **scribbles, tile=50, params=PARAMS).compute()
+    with cluster.connect(dask.address) as executor:
+        results = list(refine_many(samples, PARAMS, executor))
+        remote = refine_tiled(IMAGE / 3, **scribbles, tile=50, params=PARAMS).compute()
+    assert_array_equal(results, [refine(**sample, params=PARAMS) for sample in samples])
+    assert_array_equal(remote, local)
+
+
+def test_blocks_run_on_the_workers_with_one_thread_each(dask):
+    def watch():
+        from pydcrf.refinement import solve
+
+        infer, solve.seen = solve.infer, []
+        solve.infer = lambda *a, **k: solve.seen.append(k["threads"]) or infer(*a, **k)
+
+    def seen():
+        return sys.modules["pydcrf.refinement.solve"].seen
+
+    dask.client.run(watch)
+    with cluster.connect(dask.address):
+        refine_tiled(IMAGE, logits=LOGITS).compute()
+        refine_files("image.npy", "logits.npy", "out.tif", tile=80, threads=8)
+    assert [count for counts in dask.client.run(seen).values() for count in counts] == [1] * 5
+
+
+def test_the_command_runs_tiles_on_a_cluster(dask, tmp_path):
+    options = ["--tile", "64", "--scheduler", dask.address]
+    done = pydcrf_refine("image.npy", "logits.npy", "-o", "remote.tif", *options)
+    assert done.returncode == 0, done.stderr
+    refine_files("image.npy", "logits.npy", "local.tif", tile=64)
+    assert (tmp_path / "remote.tif").read_bytes() == (tmp_path / "local.tif").read_bytes()
+
+
+def test_tiles_survive_the_loss_of_a_worker(dask, tmp_path):
+    def run():
+        with cluster.connect(dask.address):
+            refine_files("image.npy", "logits.npy", "remote.npy", tile=12, params=PARAMS)
+
+    dask.kill_a_busy_worker(lambda: any(tmp_path.glob(".partial-*/blocks/c")), run)
+    local = refine_tiled(IMAGE, logits=LOGITS, tile=12, params=PARAMS, output="probs")
+    assert_array_equal(np.load("remote.npy"), local.compute())
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_folder_survives_the_loss_of_a_worker(dask, tmp_path):
+    names = [f"{i:02}" for i in range(60)]
+    for folder in ("images", "scores"):
+        (tmp_path / folder).mkdir()
+    for i, name in enumerate(names):
+        np.save(f"images/{name}.npy", IMAGE)
+        np.save(f"scores/{name}.npy", np.roll(LOGITS, i))
+    done = dask.kill_a_busy_worker(
+        lambda: any(tmp_path.glob("out/[0-9]*.png")),
+        lambda: pydcrf_refine("images", "scores", "-o", "out", "--scheduler", dask.address),
+    )
+    assert done.returncode == 0, done.stderr
+    for i, name in enumerate(names):
+        with Image.open(f"out/{name}.png") as result:
+            assert_array_equal(result, refine(IMAGE, logits=np.roll(LOGITS, i)))
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
+def test_an_unreachable_scheduler_is_explained(listens, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listens:
+            port.listen()
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match=f"no Dask scheduler answers at {address}"):
+            ExitStack().enter_context(cluster.connect(address))
+
+
+def test_a_workers_address_is_not_taken_for_a_scheduler(dask):
+    with pytest.raises(ConnectionError, match="no Dask scheduler answers"):
+        ExitStack().enter_context(cluster.connect(min(dask.client.nthreads())))
+
+
+def test_a_scheduler_without_workers_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 0.2)
+    with ExitStack() as stack:
+        address = Cluster(tmp_path, stack).address
+        with pytest.raises(ConnectionError, match="has no workers"):
+            stack.enter_context(cluster.connect(address))
+
+
+def test_an_empty_address_starts_no_cluster():
+    with pytest.raises(ValueError, match="tcp://HOST:PORT"):
+        ExitStack().enter_context(cluster.connect(""))

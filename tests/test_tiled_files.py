@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import tifffile
+from blobs import make_scene
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from scipy.special import softmax
+
+zarr = pytest.importorskip("zarr", reason="needs the dask extra")
+pytest.importorskip("dask", reason="needs the dask extra")
+
+from pydcrf import Params, refine_tiled  # noqa: E402
+from pydcrf.io import Options, refine_file  # noqa: E402
+from pydcrf.io.formats import read_raster  # noqa: E402
+from pydcrf.tiled import inputs, outputs, refine_files  # noqa: E402
+
+PARAMS = Params(3, 1, 1, 4, 10, 4)
+IMAGE, TRUTH, LOGITS = make_scene((90, 130), blob=8)
+ROUGH = np.roll(TRUTH, 2, axis=1)
+VOID = np.where(np.arange(130) > 100, 255, ROUGH).astype("u1")
+COLOURS = np.random.default_rng(0).integers(1, 256, (256, 3), "u1")
+COLOURS[255] = 0
+TILED = {"tile": (32, 32), "compression": "zlib"}
+PALETTE = {"photometric": "palette", "colormap": COLOURS.T.astype("u2") * 257}
+PIXEL_SCALE = (33550, "d", 3, (0.5, 0.5, 0.0), True)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(inputs, "_SURVEYED_VALUES", 6000)
+    monkeypatch.setattr(outputs, "_TIFF_TILE", 48)
+
+
+def save(name, array, **options):
+    if name.endswith(".tif"):
+        tifffile.imwrite(name, array, **options)
+    elif name.endswith(".npy"):
+        np.save(name, array)
+    else:
+        Image.fromarray(array).save(name)
+    return name
+
+
+def assert_like_untiled(image, prediction, suffix, **options):
+    reading = refine_files(image, prediction, f"tiled{suffix}", tile=40, params=PARAMS, **options)
+    outcome = refine_file(image, prediction, f"whole{suffix}", PARAMS, options=Options(**options))
+    assert str(reading) == str(outcome.reading)
+    tiled, whole = (read_raster(name + suffix, "prediction") for name in ("tiled", "whole"))
+    assert (tiled.pixels.shape, tiled.pixels.dtype) == (whole.pixels.shape, whole.pixels.dtype)
+    assert np.isclose(tiled.pixels, whole.pixels, rtol=0, atol=0.01).mean() >= 0.999
+    assert_array_equal(tiled.palette, whole.palette)
+    assert tiled.spacing == whole.spacing
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "saving", "suffix", "options"),
+    [
+        ("p.npy", LOGITS[:, ::5, ::5], {}, ".tif", {}),
+        ("p.npy", LOGITS[None].astype("f2"), {}, ".png", {}),
+        ("p.npy", LOGITS, {}, ".npy", {}),
+        ("p.npy", np.moveaxis(softmax(LOGITS, axis=0), 0, -1), {}, ".npy", {}),
+        ("p.npy", LOGITS[0] - LOGITS[1:].max(0), {}, ".npz", {}),
+        ("p.npy", VOID.astype("i8"), {}, ".npy", {"confidence": 0.9}),
+        ("p.tif", LOGITS, TILED, ".tif", {}),
+        ("p.tif", VOID, TILED, ".tif", {}),
+        ("p.tif", VOID, {}, ".png", {"ignore": None}),
+        ("p.tif", ROUGH.astype("u2") * 1000, TILED, ".tif", {}),
+        ("p.tif", ROUGH == 1, {"photometric": "minisblack"}, ".tif", {}),
+        ("p.tif", VOID, {**TILED, **PALETTE}, ".tif", {"ignore": "black"}),
+        ("p.tif", COLOURS[VOID], TILED, ".tif", {"ignore": "black"}),
+        ("p.tif", np.dstack([40 * ROUGH] * 3), TILED, ".png", {}),
+        ("p.tif", IMAGE[..., 0], TILED, ".tif", {"kind": "probs"}),
+        ("p.png", COLOURS[ROUGH], {}, ".png", {}),
+    ],
+)
+def test_predictions_come_back_as_without_tiles(name, array, saving, suffix, options):
+    image = save("image.tif", IMAGE, **TILED)
+    assert_like_untiled(image, save(name, array, **saving), suffix, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "saving"),
+    [
+        ("i.npy", IMAGE.transpose(2, 0, 1)[None], {}),
+        ("i.png", IMAGE, {}),
+        ("i.tif", TRUTH, PALETTE),
+        ("i.tif", np.dstack([IMAGE, 255 + 0 * TRUTH]), TILED),
+        ("i.tif", np.dstack([IMAGE, 9 * TRUTH]), TILED),
+        ("i.tif", IMAGE.transpose(2, 0, 1) * np.uint16(50), {**TILED, "photometric": "rgb"}),
+    ],
+)
+def test_images_are_read_as_without_tiles(name, array, saving):
+    assert_like_untiled(save(name, array, **saving), save("p.npy", LOGITS), ".npy")
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".npy"])
+def test_a_volume_keeps_its_spacing(suffix):
+    image, truth, _ = make_scene((45, 30, 50), labels=3, channels=1)
+    header = {"imagej": True, "metadata": {"axes": "ZYX", "spacing": 2.0}}
+    paths = save("i.tif", image[..., 0], **header), save("p.tif", np.roll(truth, 1), **header)
+    assert_like_untiled(*paths, suffix)
+
+
+def test_a_tiff_result_is_tiled_and_georeferenced():
+    image = save("image.tif", IMAGE, extratags=[PIXEL_SCALE], **TILED)
+    refine_files(image, save("p.npy", LOGITS), "out.tif", tile=64)
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.pages.first.is_tiled
+        assert_allclose(file.pages.first.tags[33550].value, PIXEL_SCALE[3])
+
+
+def test_zarr_in_and_out_replaces_an_earlier_result(tmp_path):
+    zarr.save_array("image.zarr", IMAGE)
+    for logits in (-LOGITS, LOGITS):
+        zarr.create_array("p.zarr", data=logits, chunks=(1, 50, 50), overwrite=True)
+        refine_files("image.zarr", "p.zarr", "new/out.zarr", tile=40, params=PARAMS)
+    wanted = refine_tiled(IMAGE, logits=LOGITS, tile=40, params=PARAMS).compute()
+    assert_array_equal(zarr.open_array("new/out.zarr", mode="r")[:], wanted)
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["out.zarr"]
+
+
+@pytest.mark.parametrize("out", ["out.zarr", "out.tif", "out.npy"])
+def test_a_failed_run_keeps_the_earlier_result(tmp_path, out):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    logits = LOGITS.copy()
+    logits[2, 85, 127] = np.nan
+    image, good, bad = save("i.npy", IMAGE), save("good.npy", LOGITS), save("bad.npy", logits)
+    refine_files(image, good, out, tile=40, params=PARAMS)
+    before = contents()
+    with pytest.raises(ValueError, match=r"logits\[:, \d+:90, \d+:130\] holds nan at index \(2, "):
+        refine_files(image, bad, out, tile=40, params=PARAMS)
+    assert contents() == before
+
+
+def test_unsafe_outputs_are_refused(tmp_path):
+    image, logits = save("i.npy", IMAGE), save("p.npy", LOGITS)
+    zarr.create_group("group.zarr")
+    for out, message in [(logits, "also an input"), ("o.jpg", "JPEG"), ("group.zarr", "folder")]:
+        with pytest.raises(ValueError, match=message):
+            refine_files(image, logits, out)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["group.zarr", "i.npy", "p.npy"]
+
+
+@pytest.mark.parametrize(("name", "saving"), [("i.npy", {}), ("i.tif", {}), ("i.tif", TILED)])
+@pytest.mark.parametrize("share", [0, 0.6])
+def test_truncated_inputs_are_named(tmp_path, name, saving, share):
+    path = tmp_path / save(name, IMAGE, **saving)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match=f"cannot read .*{name}"):
+        refine_files(name, save("p.npy", LOGITS), "out.tif", tile=40)
+    assert not (tmp_path / "out.tif").exists()
