@@ -8,7 +8,7 @@
 namespace dcrf {
 namespace {
 
-using Values = Eigen::Map<Eigen::ArrayXf>;
+using simd::Values;
 
 // Tiles are summed in this many fixed groups, so the sums do not depend on the thread count.
 constexpr size_t kMostGroups = 64;

@@ -13,7 +13,7 @@ namespace {
 using Keys = std::vector<std::uint64_t>;
 
 constexpr size_t kPartSize = 8192;  // Items in one part of a PartedList, roughly.
-constexpr size_t kLookAhead = 16;   // Hash slots are prefetched this many keys early.
+constexpr size_t kSlotsAhead = 16; // Hash slots are prefetched this many keys early.
 
 // One worker's means to find the vertices of a tile.
 template <bool Wide>
@@ -96,7 +96,7 @@ Buffer<std::uint32_t> find_owners(const Lattice& lattice, VertexTable<Wide>& tab
   const size_t tiles = lattice.tiling.tiles().size();
   team.run(tiles, [&](size_t t, int) {
     for (size_t row = lattice.tile_rows[t], end = lattice.tile_rows[t + 1]; row < end; ++row) {
-      if (row + kLookAhead < end) table.prefetch(table.home(*table.key(row + kLookAhead)));
+      if (row + kSlotsAhead < end) table.prefetch(table.home(*table.key(row + kSlotsAhead)));
       owners[row] = static_cast<std::uint32_t>(table.insert(static_cast<std::uint32_t>(row)));
     }
   });
@@ -233,7 +233,7 @@ void normalize(Lattice& lattice, Team& team) {
   bank.blur(team);
   team.run(tiling.tiles().size(), [&](size_t t, int) {
     const Tile& tile = tiling.tiles()[t];
-    Eigen::Map<Eigen::ArrayXf> n(&total[tile.offset], tile.padded_size);
+    simd::Values n(&total[tile.offset], tile.padded_size);
     bank.slice_tile(t, 0, {n.data(), 0});
     if (lattice.normalization == Normalization::kSymmetric) n = n.sqrt();
     if (lattice.normalization != Normalization::kNone) n = n.inverse();

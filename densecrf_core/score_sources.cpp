@@ -10,7 +10,7 @@ namespace {
 constexpr float kLeastProbability = 1e-5f;
 
 void convert_to_logits(ScoreKind kind, float* plane, int count) {
-  Eigen::Map<Eigen::ArrayXf> values(plane, count);
+  simd::Values values(plane, count);
   if (kind == ScoreKind::kEnergies) values = -values;
   if (kind == ScoreKind::kProbabilities) values = values.max(kLeastProbability).min(1.0f).log();
 }

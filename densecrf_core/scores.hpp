@@ -30,9 +30,6 @@ class Scores {
 
   // Each label's largest probability.
   const std::vector<float>& peaks() const { return peaks_; }
-  // A probability is exp(logit - shift) / total.
-  const float* shift(const Tile& tile) const { return &shift_[tile.offset]; }
-  const float* total(const Tile& tile) const { return &total_[tile.offset]; }
 
  private:
   float* copy_of(const Tile& tile, int label) const {
@@ -42,7 +39,7 @@ class Scores {
   const Tiling& tiling_;
   std::unique_ptr<ScoreSource> source_;
   std::vector<float> peaks_;
-  Buffer<float> copy_, shift_, total_;
+  Buffer<float> copy_;
 };
 
 }  // namespace dcrf

@@ -17,6 +17,9 @@ using Eigen::internal::pmul;
 using Eigen::internal::pset1;
 using Eigen::internal::psub;
 
+using Values = Eigen::Map<Eigen::ArrayXf>;
+using ConstValues = Eigen::Map<const Eigen::ArrayXf>;
+
 using Packet = Eigen::internal::packet_traits<float>::type;
 constexpr int kLanes = Eigen::internal::packet_traits<float>::size;
 
@@ -39,9 +42,9 @@ EIGEN_ALWAYS_INLINE void prefetch([[maybe_unused]] const T* address) {
 #endif
 }
 
-// exp(x) for x <= 0, in half the instructions of the general one. It gives exactly 1 at 0,
+// exp(x) for x < 88, in half the instructions of the general one. It gives exactly 1 at 0,
 // exactly 0 from -88 down to -infinity, and NaN for NaN.
-EIGEN_ALWAYS_INLINE Packet exp_nonpositive(const Packet& x) {
+EIGEN_ALWAYS_INLINE Packet exp_below_88(const Packet& x) {
   using namespace Eigen::internal;
   using Bits = unpacket_traits<Packet>::integer_packet;
   const Packet power = pmax(pmul(x, all(1.44269504f)), all(-127));

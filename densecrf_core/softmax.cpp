@@ -28,7 +28,7 @@ void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks) {
     }
     for (int row = 0; row < rows; ++row) {
       unrolled<kAtOnce>([&](int i) {
-        const Packet value = exp_nonpositive(psub(load(at(row, i)), top[i]));
+        const Packet value = exp_below_88(psub(load(at(row, i)), top[i]));
         store(at(row, i), value);
         sum[i] = padd(sum[i], value);
       });
@@ -50,10 +50,15 @@ void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks) {
   }
 }
 
-void shifted_exp(const float* logits, const float* shift, int count, float* out) {
+void probabilities(const float* logits, const float* shift, const float* total, int count,
+                   float* out) {
   for (int p = 0; p < count; p += kLanes) {
-    store(out + p, exp_nonpositive(psub(load(logits + p), load(shift + p))));
+    store(out + p, pdiv(exp_below_88(psub(load(logits + p), load(shift + p))), load(total + p)));
   }
+}
+
+void copy_chunk(const float* const* rows, int count, int point, Planes chunk) {
+  for (int row = 0; row < count; ++row) Row<kChunk>::load(rows[row] + point).store(chunk[row]);
 }
 
 }  // namespace dcrf

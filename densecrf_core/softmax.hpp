@@ -30,7 +30,11 @@ std::vector<float> merge(const std::vector<Peaks>& workers, int rows);
 // A total is NaN if a logit is NaN or +infinity, or if all are -infinity.
 void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks);
 
-// out = exp(logits - shift), where no logit is above its shift. `count` is whole chunks.
-void shifted_exp(const float* logits, const float* shift, int count, float* out);
+// What more logits come to under that softmax. `count` is whole chunks.
+void probabilities(const float* logits, const float* shift, const float* total, int count,
+                   float* out);
+
+// Copies the chunk at `point` out of separate rows.
+void copy_chunk(const float* const* rows, int count, int point, Planes chunk);
 
 }  // namespace dcrf

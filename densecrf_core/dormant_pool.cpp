@@ -1,0 +1,77 @@
+#include "dormant_pool.hpp"
+
+#include <limits>
+
+#include "simd.hpp"
+#include "softmax.hpp"
+
+namespace dcrf {
+
+using simd::ConstValues;
+using simd::Values;
+
+constexpr int kLabelsAtOnce = 32;
+
+DormantPool::DormantPool(const Scores& scores, int workers)
+    : scores_(scores),
+      logits_(scores.tiling().padded_size()),
+      concentration_(scores.tiling().padded_size()),
+      tile_scratch_(workers, std::min(kLabelsAtOnce, scores.labels()),
+                    scores.tiling().largest_tile()),
+      chunk_scratch_(workers, kLabelsAtOnce + 1, kChunk),
+      tile_power_(scores.tiling().tiles().size()) {}
+
+void DormantPool::add(size_t t, const std::vector<int>& labels, bool fresh, int worker) {
+  using Chunk = Eigen::Array<float, kChunk, 1>;
+  using ChunkOf = Eigen::Map<Chunk>;
+  const Tile& tile = scores_.tiling().tiles()[t];
+  float* logits = &logits_[tile.offset];
+  float* concentration = &concentration_[tile.offset];
+  if (fresh) {
+    // Finite, so that a pool of impossible labels still has a softmax.
+    std::fill_n(logits, tile.padded_size, std::numeric_limits<float>::lowest());
+    std::fill_n(concentration, tile.padded_size, 0.0f);
+  }
+  const Planes shares = chunk_scratch_[worker];
+  Peaks unused(kLabelsAtOnce + 1);
+  for (size_t first = 0; first < labels.size(); first += kLabelsAtOnce) {
+    const int count = static_cast<int>(std::min<size_t>(kLabelsAtOnce, labels.size() - first));
+    const float* rows[kLabelsAtOnce + 1] = {logits};
+    for (int i = 0; i < count; ++i) {
+      rows[i + 1] = scores_.read(tile, labels[first + i], tile_scratch_[worker][i]);
+    }
+    for (int p = 0; p < tile.padded_size; p += kChunk) {
+      Chunk shift, total;
+      copy_chunk(rows, count + 1, p, shares);
+      softmax(shares, count + 1, shift.data(), total.data(), unused);
+      Chunk squares = ChunkOf(shares[0]).square() * ChunkOf(concentration + p);
+      for (int i = 1; i <= count; ++i) squares += ChunkOf(shares[i]).square();
+      ChunkOf(concentration + p) = squares;
+      ChunkOf(logits + p) = shift + total.log();
+    }
+  }
+}
+
+void DormantPool::measure(size_t t, const float* shift, const float* total) {
+  const Tile& tile = scores_.tiling().tiles()[t];
+  float q[kTilePoints];
+  probabilities(logits(tile), shift, total, tile.padded_size, q);
+  const auto power =
+      ConstValues(q, tile.size).square() * ConstValues(&concentration_[tile.offset], tile.size);
+  tile_power_[t] = {power.mean(), power.maxCoeff()};
+}
+
+DormantPower DormantPool::power() const {
+  DormantPower whole;
+  double points = 0;
+  for (size_t t = 0; t < tile_power_.size(); ++t) {
+    const int size = scores_.tiling().tiles()[t].size;
+    points += size;
+    whole.mean += tile_power_[t].mean * size;
+    whole.peak = std::max(whole.peak, tile_power_[t].peak);
+  }
+  whole.mean /= std::max(points, 1.0);
+  return whole;
+}
+
+}  // namespace dcrf

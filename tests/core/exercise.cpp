@@ -1,0 +1,153 @@
+// Drives the whole core without Python, for the sanitizers and for other CPUs. It prints each
+// result's fingerprint, and fails if a thread count changes a bit or a failure is mishandled.
+//
+//   exercise [number of scenes]
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+#include <random>
+
+#include "filter_bank.hpp"
+#include "mean_field.hpp"
+
+using namespace dcrf;
+using Floats = std::vector<float>;
+
+namespace {
+
+// The standard's distributions differ between libraries, but its engines do not.
+Floats uniform(std::mt19937& random, size_t count, float scale) {
+  Floats values(count);
+  for (float& value : values) value = static_cast<float>(random() % 65536) / 65536 * scale;
+  return values;
+}
+
+Features features_of(int axes, float axis_width, const Floats& channels, size_t points,
+                     float channel_width) {
+  Features features;
+  features.axes = axes;
+  features.channels = channels.data();
+  features.channel_stride = static_cast<std::ptrdiff_t>(points);
+  features.point_stride = 1;
+  features.widths.assign(axes, axis_width);
+  features.bounds.assign(axes, {0, 20000 / axis_width});
+  features.widths.resize(axes + channels.size() / points, channel_width);
+  features.bounds.resize(features.widths.size(), {0, 1 / channel_width});
+  return features;
+}
+
+// Every result for one scene. Its choices cycle at different rates, so that they mix.
+std::vector<Floats> run_scene(int seed, Runtime runtime) {
+  const Shape shapes[] = {{1, 1, 1}, {1, 131, 150}, {1, 3, 65}, {17, 29, 41}, {1, 1, 19001}};
+  const Shape shape = shapes[seed % 5];
+  const int labels = std::array{1, 2, 7, 11, 16, 21, 35}[seed % 7], iterations = 4;
+  const int bands = std::array{3, 1, 17}[seed % 3];
+  const size_t points = size_t{1} * shape[0] * shape[1] * shape[2];
+  std::mt19937 random(seed);
+
+  std::vector<std::uint8_t> mask(points);
+  for (auto& inside : mask) inside = random() % 16 > 0;
+  const Tiling tiling(shape, seed % 4 == 3 ? mask.data() : nullptr);
+  const Floats image = uniform(random, bands * points, 1);
+  const auto normalization = static_cast<Normalization>(1 + seed / 2 % 3);
+  const Lattice spatial(tiling, features_of(3, 1.5f, {}, points, 1), normalization, runtime);
+  const Lattice bilateral(tiling, features_of(2, 20, image, points, 0.3f),
+                          Normalization::kSymmetric, runtime);
+  std::vector<Term> terms = {{&spatial, Floats(labels, -2)}, {&bilateral, Floats(labels, -3)}};
+  if (seed % 4 == 2) terms[1].mu = uniform(random, size_t{1} * labels * labels, 1);
+
+  Floats coarse = uniform(random, labels * 24, 4);
+  for (size_t i = 0; i < coarse.size(); ++i) coarse[i] -= static_cast<float>(i / 24);
+  SamplePositions positions;
+  for (int axis : {0, 1, 2}) {
+    for (int i = 0; i < shape[axis]; ++i) positions[axis].push_back(i * (axis + 1.0) / shape[axis]);
+  }
+  std::vector<std::int32_t> hard(points);
+  for (size_t i = 0; i < points; ++i) hard[i] = static_cast<std::int32_t>(i / 50 % 3) - 1;
+  const Scores scores(tiling, labels,
+                      seed % 6 == 4
+                          ? label_source(hard.data(), labels, 0.7)
+                          : array_source(coarse.data(), {2, 3, 4}, ScoreKind::kLogits, positions),
+                      seed % 2, runtime);
+
+  const size_t size = labels * points;
+  Floats marginals(size), logits(size), history(iterations * size), confidence(points);
+  std::vector<std::uint16_t> best(points);
+  InferenceRequest skipping, full;
+  skipping.iterations = full.iterations = iterations;
+  skipping.marginals = {marginals.data(), points};
+  skipping.labels = best.data();
+  skipping.confidence = confidence.data();
+  infer(scores, terms, skipping, runtime);
+  full.logits = {logits.data(), points};
+  full.history = {history.data(), points};
+  infer(scores, terms, full, runtime);
+
+  Floats scores_gradient(size), transposed(size), features(bilateral.features.count() * points);
+  std::vector<double> mu(terms.size() * labels * labels);
+  const ConstPlanes upstream{marginals.data(), points};
+  backward(tiling, terms,
+           {labels, iterations, full.history, upstream, {scores_gradient.data(), points}, mu.data(), {}},
+           runtime);
+  filter(bilateral, upstream, labels, Direction::kTransposed, {transposed.data(), points}, runtime);
+  feature_gradient(bilateral, full.logits, upstream, 1, {features.data(), points}, runtime);
+
+  Floats splat(spatial.corners * points), slice(splat.size());
+  std::vector<std::int32_t> vertices(splat.size()), neighbours(8 * spatial.vertices());
+  export_lattice(spatial, vertices.data(), {splat.data(), points}, {slice.data(), points},
+                 neighbours.data());
+  std::printf("%zu %zu", spatial.vertices(), bilateral.vertices());
+  return {marginals, logits, confidence, scores_gradient, {mu.begin(), mu.end()},
+          transposed, features, slice};
+}
+
+template <class Error, class Call>
+bool throws(Call call) {
+  try {
+    call();
+  } catch (const Error&) {
+    return true;
+  }
+  return false;
+}
+
+bool failures_unwind() {
+  const Tiling tiling({1, 200, 200}, nullptr);
+  Floats logits(2 * tiling.array_size()), marginals(logits.size());
+  const auto read = [&] {
+    return Scores(tiling, 2, array_source(logits.data(), {1, 200, 200}, ScoreKind::kLogits, {}),
+                  true, {3, nullptr});
+  };
+  const Scores scores = read();
+  const Lattice lattice(tiling, features_of(2, 3, {}, 1, 1), Normalization::kNone, {3, nullptr});
+  InferenceRequest endless;
+  endless.iterations = std::numeric_limits<int>::max();
+  endless.marginals = {marginals.data(), tiling.array_size()};
+  logits.back() = std::numeric_limits<float>::quiet_NaN();
+  return throws<BadScores>(read) && throws<Interrupted>([&] {
+           infer(scores, {{&lattice, {-1, -1}}}, endless, {3, [] { return true; }});
+         });
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  const int scenes = count > 1 ? std::atoi(arguments[1]) : 60;
+  for (int seed = 0; seed < scenes; ++seed) {
+    const std::vector<Floats> results = run_scene(seed, {1, nullptr});
+    std::printf(" ");
+    if (results != run_scene(seed, {3, nullptr})) {
+      std::fprintf(stderr, "scene %d depends on the thread count\n", seed);
+      return 1;
+    }
+    for (const Floats& result : results) {
+      double sum = 0;
+      for (size_t i = 0; i < result.size(); ++i) sum += (1.0 + i % 7) * result[i] * result[i];
+      std::printf(" %.9g", sum);
+    }
+    std::printf("\n");
+  }
+  if (failures_unwind()) return 0;
+  std::fprintf(stderr, "a failure did not reach the caller\n");
+  return 1;
+}

@@ -1,0 +1,159 @@
+"""The process outlives Ctrl-C, memory caps, forks, many threads and many calls."""
+
+import multiprocessing
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+import pydcrf
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import os, re, signal, threading
+import numpy as np, pydcrf
+def status(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+def scene(side, labels):
+    rng = np.random.default_rng(0)
+    return rng.integers(0, 256, (side, side, 3), "u1"), rng.normal(size=(labels, 9, 9))
+"""
+
+
+def output_of(script):
+    """Run in a process of its own. A hang or a crash fails the test."""
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=200, check=False)
+    assert run.returncode == 0, run.stderr
+    return run.stdout.split()
+
+
+def scene(seed, side=150):
+    rng = np.random.default_rng(seed)
+    return rng.integers(0, 50, (side, side, 3), "u1"), rng.normal(size=(5, 9, 9))
+
+
+def refine_scene(seed):
+    image, logits = scene(seed)
+    return pydcrf.refine(image, logits=logits, output="probs", threads=2)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_ends_an_endless_inference(threads):
+    assert output_of(f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        crf = pydcrf.DenseCRF2D(200, 200, 3, threads={threads})
+        crf.addPairwiseGaussian(3, 3)
+        before = crf.inference(2)
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            crf.inference(2**31 - 1)
+        except KeyboardInterrupt:
+            print("interrupted", np.array_equal(crf.inference(2), before))
+    """) == ["interrupted", "True"]
+
+
+@linux_only
+def test_a_memory_cap_raises_wherever_it_strikes():
+    outcomes = output_of("""
+        import resource
+        image, logits = scene(700, 8)
+        run = lambda: pydcrf.refine(image, logits=logits, params="irn", output="probs", threads=2)
+        expected = run()
+        unlimited = resource.getrlimit(resource.RLIMIT_AS)
+        for megabytes in [1, 4, 10, 20, 40, 60, 90, 120, 160, 2000]:
+            cap = (status("VmSize") + megabytes * 1024) * 1024
+            resource.setrlimit(resource.RLIMIT_AS, (cap, unlimited[1]))
+            try:
+                result = run()
+            except MemoryError as error:
+                result = error
+            resource.setrlimit(resource.RLIMIT_AS, unlimited)
+            refused = isinstance(result, MemoryError)
+            print("refused" if refused else np.array_equal(result, expected))
+        print(np.array_equal(run(), expected))
+    """)
+    assert outcomes[0] == "refused"
+    assert outcomes[-2:] == ["True", "True"]
+    assert "False" not in outcomes
+
+
+def test_a_job_larger_than_the_machine_points_to_tiling():
+    crf = pydcrf.DenseCRF2D(4000, 4000, 60_000)
+    with pytest.raises(MemoryError, match="refine_tiled"):
+        crf.inference(1)
+
+
+@linux_only
+def test_ten_thousand_calls_leak_nothing():
+    grown_kib, threads_left = output_of("""
+        image, logits = scene(12, 3)
+        large, bad = scene(120, 3)[0], np.full((3, 12, 12), np.nan)
+        def calls(count):
+            for i in range(count):
+                pydcrf.refine(large if i % 100 == 0 else image, logits=logits, threads=2)
+                try:
+                    pydcrf.DenseCRF(144, 3).setUnaryEnergy(bad.reshape(3, -1))
+                except ValueError:
+                    pass
+        calls(1000)
+        memory, threads = status("VmRSS"), status("Threads")
+        calls(10_000)
+        print(status("VmRSS") - memory, status("Threads") - threads)
+    """)
+    assert int(grown_kib) < 1000  # 100 bytes a call would show.
+    assert threads_left == "0"
+
+
+@linux_only
+@pytest.mark.parametrize(("side", "expected"), [(41, "0"), (200, "2")])
+def test_only_large_inputs_start_threads(side, expected):
+    assert output_of(f"""
+        crf = pydcrf.DenseCRF2D({side}, {side}, 3, threads=3)
+        crf.addPairwiseGaussian(3, 3)
+        before = status("Threads")
+        def report(*_):  # Handlers run inside the call, when it polls for signals.
+            print(status("Threads") - before, flush=True)
+            os._exit(0)
+        signal.signal(signal.SIGALRM, report)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        crf.inference(2**31 - 1)
+    """) == [expected]
+
+
+def test_a_call_leaves_the_floating_point_mode_alone():
+    refine_scene(0)
+    assert np.float32(1e-38) / np.float32(1000) > 0
+
+
+def test_many_threads_share_one_refiner():
+    image = scene(0)[0]
+    predictions = [scene(seed)[1] for seed in range(24)]
+    expected = [pydcrf.refine(image, logits=z, output="probs", threads=1) for z in predictions]
+    refiner = pydcrf.Refiner(image, threads=2)
+    with ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda z: refiner.refine(logits=z, output="probs"), predictions)
+    np.testing.assert_array_equal(list(results), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_worker_processes_run_after_the_parent_used_threads(method):
+    expected = [refine_scene(seed) for seed in range(3)]
+    with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+        results = list(pool.map(refine_scene, range(3), timeout=120))
+    np.testing.assert_array_equal(results, expected)
+
+
+def test_joblib_workers_run_after_the_parent_used_threads():
+    joblib = pytest.importorskip("joblib")
+    image, logits = scene(0)
+    job = partial(pydcrf.Refiner(image, threads=2).refine, logits=logits)
+    expected = job()
+    results = joblib.Parallel(2, timeout=120)(joblib.delayed(job)() for _ in range(2))
+    np.testing.assert_array_equal(results, [expected] * 2)

@@ -1,0 +1,106 @@
+"""Builds the sdist and the wheel, installs pydcrf in every way, and runs the demo each time.
+
+    python tools/check_install.py [--python ANOTHER_PYTHON]
+
+Each install goes into a clean environment outside the checkout; the git one takes HEAD. It needs
+x86-64 Linux, Debian's qemu-user, and from PyPI build, auditwheel and patchelf. The files to
+publish are left in dist/.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+DIST = ROOT / "dist"
+EMULATED_CPUS = {"Westmere": "baseline", "Haswell": "avx2"}
+
+
+def run(*command: object, cwd: Path | None = None, **environment: str) -> str:
+    words = [str(word) for word in command]
+    env = {**os.environ, **environment}
+    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{done.stdout}\n{done.stderr}")
+    return done.stdout
+
+
+def build_distributions(scratch: Path) -> tuple[Path, Path]:
+    """The sdist, and the repaired wheel that was built from it."""
+    shutil.rmtree(DIST, ignore_errors=True)
+    run(sys.executable, "-m", "build", "--outdir", scratch, ROOT)
+    run(sys.executable, "-m", "auditwheel", "repair", "-w", DIST, *scratch.glob("*.whl"))
+    (wheel,) = DIST.glob("*-cp311-abi3-manylinux*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {"pydcrf/py.typed", "pydcrf/_native/_core_baseline.pyi"} <= set(names), names
+    return Path(shutil.copy(*scratch.glob("*.tar.gz"), DIST)), wheel
+
+
+def install(folder: Path, python: str, *requirements: object, **environment: str) -> Path:
+    """A new environment's interpreter."""
+    run(python, "-m", "venv", "--without-pip", folder)
+    interpreter = folder / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", interpreter]
+    run(*pip, "install", "--no-compile", *requirements, **environment)
+    return interpreter
+
+
+def demo(folder: Path, *command: object) -> tuple[str, np.ndarray]:
+    """What the demo prints, and its labels."""
+    printed = run(*command, "demo", "out", cwd=folder)
+    assert (folder / "out" / "preview.png").is_file()
+    return printed, np.array(Image.open(folder / "out" / "labels.png"))
+
+
+def oldest_requirements() -> list[str]:
+    """Each dependency at the lowest version that the package declares."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return [f"{requirement.replace('>=', '==')}.*" for requirement in project["dependencies"]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--python", help="a newer Python, on which the same wheel must run")
+    newer_python = parser.parse_args().python
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        sdist, wheel = build_distributions(scratch)
+        no_compiler = {"CC": "false", "CXX": "false"}
+        ways = {
+            "wheel": (sys.executable, [wheel], no_compiler),
+            "sdist": (sys.executable, [sdist], {}),
+            "git": (sys.executable, [f"git+{ROOT.as_uri()}"], {}),
+            "oldest-dependencies": (sys.executable, [wheel, *oldest_requirements()], no_compiler),
+        }
+        if newer_python:
+            ways["newer-python"] = (newer_python, [wheel], no_compiler)
+
+        def try_way(name: str) -> np.ndarray:
+            python, requirements, environment = ways[name]
+            install(scratch / name, python, *requirements, **environment)
+            return demo(scratch / name, scratch / name / "bin" / "pydcrf")[1]
+
+        with ThreadPoolExecutor(2) as pool:
+            labels = dict(zip(ways, pool.map(try_way, ways), strict=True))
+        for cpu, isa in EMULATED_CPUS.items():
+            emulated = ["qemu-x86_64", "-cpu", cpu, scratch / "wheel/bin/python", "-m", "pydcrf"]
+            printed, labels[cpu] = demo(scratch / "wheel", *emulated)
+            assert isa in printed, printed
+        for name, result in labels.items():
+            same = np.mean(result == labels["wheel"])
+            assert same >= 0.9999, f"{name}: only {same:.4%} of the labels are the wheel's"
+            print(f"{name}: the demo ran, with {same:.4%} of the wheel's labels")
+
+
+if __name__ == "__main__":
+    main()
