@@ -108,7 +108,7 @@ def evaluate(samples: "Samples", params: Params | None, as_json: bool, threads: 
     "--trials",
     type=click.IntRange(1),
     metavar="N",
-    help="How many settings to try.  [default: 120]",
+    help="How many settings to try.  [default: 80]",
 )
 @_time_budget_option
 @click.option(
