@@ -12,10 +12,14 @@ _WORKER_SECONDS = 30
 _ADDRESS_FORM = "the scheduler's address must look like tcp://HOST:PORT"
 
 
+def missing_libraries() -> list[str]:
+    """The parts of the `dask` extra that are not installed."""
+    return [name for name in ("dask", "distributed", "zarr") if find_spec(name) is None]
+
+
 def require_dask() -> None:
     """Raise `ImportError`, with the command to run, unless the `dask` extra is installed."""
-    missing = [name for name in ("dask", "distributed", "zarr") if find_spec(name) is None]
-    if missing:
+    if missing := missing_libraries():
         raise ImportError(
             f"tiles and clusters need {', '.join(missing)}: pip install 'pydcrf[dask]'"
         )

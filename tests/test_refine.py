@@ -222,6 +222,9 @@ def test_any_form_of_array_gives_the_same_result(form):
 def test_pillow_images():
     result = refine(Image.fromarray(IMAGE), labels=Image.fromarray(TRUTH))
     assert_array_equal(result, refine(IMAGE, labels=TRUTH))
+    indexed = Image.fromarray(IMAGE).quantize(32)
+    wanted = marginals(indexed.convert("RGB"), logits=LOGITS)
+    assert_array_equal(marginals(indexed, logits=LOGITS), wanted)
 
 
 def test_tensors_that_carry_gradients():

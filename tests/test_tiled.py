@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tracemalloc
 
 import cv2
@@ -191,6 +193,14 @@ def test_a_block_of_a_huge_image_reads_only_its_surroundings():
 def test_bad_input_is_refused_before_any_block_is_refined(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         refine_tiled(**{"image": IMAGE, "logits": LOGITS, **arguments})
+
+
+@pytest.mark.parametrize("use", ["refine_tiled(0)", "from pydcrf.tiled import refine_files"])
+def test_without_dask_only_tiling_fails(use):
+    script = f"import sys; sys.modules['dask'] = None; from pydcrf import *; print('ok'); {use}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "ok\n"
+    assert done.stderr.endswith("need dask: pip install 'pydcrf[dask]'\n")
 
 
 def camvid_mosaic(folder, rows, columns):

@@ -41,6 +41,11 @@ class ImageReading:
         return tuple(width / step for width, step in zip(xyz[::-1], self.spacing, strict=True))
 
 
+def in_colour(image: Any) -> Any:
+    """A Pillow image with a palette as RGB, since NumPy would see its indices; else `image`."""
+    return image.convert("RGB") if hasattr(image, "getpalette") and image.mode[0] == "P" else image
+
+
 def read_image(
     image: Any,
     channel_axis: int | None,

@@ -8,18 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from pydcrf._checks import one_of, real_array
 from pydcrf._engine import Grid, Kernel, Term, check_size
 from pydcrf._runtime import thread_count
+from pydcrf._samples import IMAGE_KEYS, PREDICTION_KEYS
 from pydcrf.params import Params, as_params
 from pydcrf.refinement import axes
 from pydcrf.refinement.axes import ChannelAxis, Shape
-from pydcrf.refinement.image import PreparedImage, TermName, as_mask, read_image
+from pydcrf.refinement.image import PreparedImage, TermName, as_mask, in_colour, read_image
 from pydcrf.refinement.prediction import Prediction, only_prediction, read_prediction
 from pydcrf.refinement.solve import Output, solve
-
-_IMAGE_KEYS = ("image", "channel_axis", "value_range", "spacing", "mask")
-_PREDICTION_KEYS = (
-    *("probs", "logits", "labels"),
-    *("class_axis", "align_corners", "confidence", "ignore", "num_labels"),
-)
 
 
 def refine(
@@ -133,7 +128,7 @@ class Refiner:
     ) -> None:
         self.params = as_params(params)
         self.threads = None if threads is None else thread_count(threads)
-        self._pixels = real_array(image, "image")
+        self._pixels = real_array(in_colour(image), "image")
         self._channel_axis = channel_axis
         self._value_range = value_range
         self._spacing = spacing
@@ -168,8 +163,8 @@ class Refiner:
         iterations need no new lattice; other widths do.
         """
         for key in prediction:
-            if key not in _PREDICTION_KEYS:
-                valid = ", ".join([*_PREDICTION_KEYS, "output", "params"])
+            if key not in PREDICTION_KEYS:
+                valid = ", ".join([*PREDICTION_KEYS, "output", "params"])
                 raise TypeError(f"Refiner.refine takes {valid}, not {key!r}")
         return self.run(self.prepare(params=params, **prediction), params, output)
 
@@ -223,12 +218,16 @@ class Refiner:
     ) -> tuple[Self, Prediction]:
         """The refiner and prepared prediction for a dict of `refine`'s input arguments."""
         for key in sample:
-            one_of(key, (*_IMAGE_KEYS, *_PREDICTION_KEYS, "truth"), "each key of a sample")
+            one_of(
+                key,
+                ("image", *IMAGE_KEYS, *PREDICTION_KEYS, "truth", "void"),
+                "each key of a sample",
+            )
         if "image" not in sample:
             raise ValueError(f"a sample needs an 'image', but has only {', '.join(sample)}")
-        described = {key: sample[key] for key in _IMAGE_KEYS if key in sample}
-        refiner = cls(params=params, threads=threads, **described)
-        return refiner, refiner.prepare(**{k: sample[k] for k in _PREDICTION_KEYS if k in sample})
+        described = {key: sample[key] for key in IMAGE_KEYS if key in sample}
+        refiner = cls(sample["image"], params, threads=threads, **described)
+        return refiner, refiner.prepare(**{k: sample[k] for k in PREDICTION_KEYS if k in sample})
 
     @property
     def grid(self) -> Grid:

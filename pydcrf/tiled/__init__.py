@@ -1,10 +1,22 @@
 """Images too large for memory, refined block by block on Dask."""
 
-from pydcrf.cluster import require_dask
+from typing import TYPE_CHECKING, Any
 
-require_dask()
+from pydcrf.cluster import missing_libraries, require_dask
 
-from pydcrf.tiled.arrays import refine_tiled  # noqa: E402
-from pydcrf.tiled.files import refine_files  # noqa: E402
+if TYPE_CHECKING or not missing_libraries():
+    from pydcrf.tiled.arrays import refine_tiled
+    from pydcrf.tiled.files import refine_files
+else:
+    # `from pydcrf import *` and `help(pydcrf)` must work without the extra.
+    def refine_tiled(*arguments: Any, **options: Any) -> None:
+        """Needs `pip install 'pydcrf[dask]'`."""
+        require_dask()
+
+    def __getattr__(name: str) -> None:
+        if name in __all__:
+            require_dask()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = ["refine_files", "refine_tiled"]

@@ -12,7 +12,7 @@ from pydcrf._checks import whole_number
 from pydcrf._runtime import thread_count
 from pydcrf.params import Params, as_params
 from pydcrf.refinement.axes import ChannelAxis, Shape, find_channel_axis, possible_grids, without
-from pydcrf.refinement.image import ImageReading, read_image
+from pydcrf.refinement.image import ImageReading, in_colour, read_image
 from pydcrf.refinement.prediction import Reading, only_prediction, read_prediction
 from pydcrf.refinement.scores import ScoreReading
 from pydcrf.refinement.solve import Output, check_output, settle_params
@@ -76,7 +76,7 @@ def refine_tiled(
     """
     check_output(output)
     params = as_params(params)
-    image = as_source(image, "image")
+    image = as_source(in_colour(image), "image")
     mask = None if mask is None else as_source(mask, "mask")
     kind, values = only_prediction(probs, logits, labels, as_source)
     grids = possible_grids(kind, values.shape, class_axis) if mask is None else [mask.shape]
