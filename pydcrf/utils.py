@@ -46,8 +46,8 @@ def unary_from_softmax(
     probs = real_array(sm, "sm")
     if not (probs.ndim and probs.size):
         raise ValueError(f"sm has shape {probs.shape}, but must be (labels, ...) and not empty")
-    scale = 1.0 if scale is None else _fraction(scale, "scale", one=True)
-    floor, ceiling = (0.0, np.inf) if clip is None else (_fraction(clip, "clip", zero=True), 1.0)
+    scale = 1.0 if scale is None else fraction(scale, "scale", one=True)
+    floor, ceiling = (0.0, np.inf) if clip is None else (fraction(clip, "clip", zero=True), 1.0)
     unary = np.empty(probs.shape, np.float32)
     blocks = np.nditer(
         [probs, unary],
@@ -99,7 +99,7 @@ def unary_from_labels(
         Whether 0 means that all labels are equally likely. Then id i is row i - 1.
     """
     count = whole_number(n_labels, "n_labels", 1)
-    confidence = _fraction(gt_prob, "gt_prob")
+    confidence = fraction(gt_prob, "gt_prob")
     first_id = int(bool(zero_unsure))
     rows = label_array(labels, count - 1 + first_id).ravel() - first_id
     check_size(rows.size, count)
@@ -186,7 +186,7 @@ def softmax_to_unary(sm: ArrayLike, GT_PROB: float | None = 1) -> Floats:
     return unary_from_softmax(sm, GT_PROB, None)
 
 
-def _fraction(value: Any, name: str, *, zero: bool = False, one: bool = False) -> float:
+def fraction(value: Any, name: str, *, zero: bool = False, one: bool = False) -> float:
     """A number between 0 and 1, with either end allowed on request."""
     array = real_array(value, name)
     number = float(array.item()) if array.size == 1 else math.nan

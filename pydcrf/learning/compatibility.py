@@ -11,9 +11,10 @@ from pydcrf._checks import one_of, real_array
 from pydcrf._engine import Floats, Gradients, Scores, Term
 from pydcrf._potentials import cost_matrix
 from pydcrf._samples import Sample, naming_sample, numbered, split_sample
-from pydcrf.learning.descent import Descent, Unknown, compat_unknown
-from pydcrf.learning.losses import Reals, Target
+from pydcrf.learning.descent import Descent
+from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
+from pydcrf.learning.unknowns import Unknown, compat_unknown
 from pydcrf.params import Params, as_params
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.defaults import default_params
@@ -30,8 +31,9 @@ def fit(
     *,
     params: Params | str | None = None,
     loss: str = "iou",
-    regularization: float = 1e-3,
-    passes: int = 25,
+    balance: float = 0.5,
+    regularization: float = 3e-4,
+    passes: int = 20,
     time_budget: float | None = None,
     void: int | None = 255,
     progress: bool = True,
@@ -50,7 +52,10 @@ def fit(
         Where to start: a `Params`, a preset's name, or None for the default of the sample of
         median size. Its widths and iterations are kept, and a term of weight 0 stays out.
     loss
-        "iou" (soft mIoU), "likelihood", or "hamming" (with every class weighted equally).
+        "iou" (soft mIoU), "likelihood" or "hamming".
+    balance
+        The last two losses weigh a point by its class's size to the power of minus this: at 0
+        all points count equally, which suits accuracy, and at 1 all classes do.
     regularization
         How strongly to stay near the start. Raise it if the gain is lost on held-out images.
     passes
@@ -70,7 +75,8 @@ def fit(
         The best that were tried, for `refine`, `evaluate` or `Params.save`.
     """
     descent = Descent(regularization, passes, time_budget, progress)
-    objective, unknowns, start = sample_problem(samples, compat, params, loss, void, threads)
+    chosen = choose_loss(loss, balance)
+    objective, unknowns, start = sample_problem(samples, compat, params, chosen, void, threads)
     return with_compats(start, descent.minimise(objective, unknowns))
 
 
@@ -78,7 +84,7 @@ def sample_problem(
     samples: Iterable[Mapping[str, Any]],
     compat: str,
     params: Params | str | None,
-    loss: str,
+    loss: LossMaker,
     void: int | None,
     threads: int | None,
 ) -> tuple[Objective, list[Unknown], Params]:
@@ -102,8 +108,9 @@ def sample_problem(
         for source, rows, class_ids, _ in surveys
     ]
     costs = [params.cost(term, params.num_labels or len(ids)) for term in active_terms(params)]
-    unknowns = [compat_unknown(_as_compat(cost, compat)) for cost in costs]
-    return Objective(examples, loss, params.iterations, threads), unknowns, params
+    objective = Objective(examples, loss, params.iterations, threads)
+    unknowns = [compat_unknown(_as_compat(cost, compat), objective.tallies) for cost in costs]
+    return objective, unknowns, params
 
 
 def with_compats(params: Params, compats: Values) -> Params:

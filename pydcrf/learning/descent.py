@@ -3,8 +3,9 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,42 +14,27 @@ from tqdm import tqdm
 
 from pydcrf._checks import real_array, whole_number
 from pydcrf.learning.losses import Reals
-from pydcrf.learning.objective import Values
+from pydcrf.learning.objective import Objective, Values
+from pydcrf.learning.unknowns import Unknown
 
-
-class Unknown(NamedTuple):
-    """An array to learn, as `start + basis @ x`. The regulariser is the squared length of x.
-
-    So the basis says which changes are possible, and its long columns are the cheap ones.
-    """
-
-    start: Reals
-    basis: Any  # sparse, (start.size, any)
-
-
-def compat_unknown(start: Reals) -> Unknown:
-    """A number, vector or matrix `compat`. A richer kind has the directions of the simpler ones.
-
-    Changes that many labels share are then cheap, so they are learned first and from few images.
-    """
-    if start.ndim == 0:
-        return Unknown(start, sparse.identity(1))
-    identity, ones = sparse.identity(len(start)), sparse.csr_array(np.ones((len(start), 1)))
-    basis = sparse.hstack([ones, identity])
-    if start.ndim == 2:
-        on_diagonal = sparse.identity(start.size, format="csc")[:, :: len(start) + 1]
-        # Filtered marginals sum to about 1, so a change to a row and its column is a label's bias.
-        biases = sparse.kron(identity, ones) + sparse.kron(ones, identity)
-        basis = sparse.hstack([on_diagonal @ basis, biases, sparse.identity(start.size)])
-    return Unknown(start, basis)
+# Each iteration amplifies small changes, so after several the loss is too rough for a line search.
+# Most passes use this few instead: they are faster too, and lead to much the same place.
+_SMOOTH_ITERATIONS = 2
+_LOSS = attrgetter("loss")
 
 
 class _Spent(Exception):
     """No pass over the images is left."""
 
 
+class _Trial(NamedTuple):
+    x: Reals
+    loss: float
+    gradient: Reals
+
+
 class Descent:
-    """The settings of one minimisation, checked before any work is done."""
+    """One minimisation. Its settings are checked, and its clock starts, before any other work."""
 
     def __init__(
         self, regularization: float, passes: int, time_budget: float | None, progress: bool
@@ -58,51 +44,66 @@ class Descent:
         seconds = math.inf if time_budget is None else _at_least_zero(time_budget, "time_budget")
         self._deadline = time.monotonic() + seconds
         self._hide_bar = None if progress else True  # None: unless on a terminal.
+        self._done = 0
+        self._pass_seconds = 0.0  # of the slowest
 
-    def minimise(
-        self, objective: Callable[[Values], tuple[float, Values]], unknowns: Sequence[Unknown]
-    ) -> Values:
+    def minimise(self, objective: Objective, unknowns: Sequence[Unknown]) -> Values:
         """The best values that were tried, which are never worse than the start."""
-        function = Regularized(objective, unknowns, self._regularization)
-        best_loss, best = math.inf, np.zeros(function.size)
-        done, started = 0, time.monotonic()
-
-        def one_pass(x: Reals) -> tuple[float, Reals]:
-            nonlocal best_loss, best, done
-            now = time.monotonic()
-            if done == self._passes or now + (now - started) / max(done, 1) > self._deadline:
-                raise _Spent
-            loss, gradient = function(x)
-            done += 1
-            if loss < best_loss:
-                best_loss, best = loss, x.copy()
-            bar.set_postfix_str(f"loss {best_loss:.4f}", refresh=False)
-            bar.update()
-            return loss, gradient
-
-        bar = tqdm(total=self._passes, desc="fit", unit="pass", disable=self._hide_bar)
-        with bar, suppress(_Spent):
-            # Inference is in float32, so smaller gains than this are rounding.
-            options = {"ftol": 1e-6, "gtol": 0, "maxcor": 30}
-            optimize.minimize(one_pass, best, jac=True, method="L-BFGS-B", options=options)
-        if not best.any():
+        full = Regularized(objective, unknowns, self._regularization)
+        origin = np.zeros(full.size)
+        best = untried = _Trial(origin, math.inf, origin)
+        self._bar = tqdm(total=self._passes, desc="fit", unit="pass", disable=self._hide_bar)
+        with self._bar, suppress(_Spent):
+            best = self._try(full, origin, 0)
+            if objective.iterations > _SMOOTH_ITERATIONS:
+                shallow = objective.with_iterations(_SMOOTH_ITERATIONS)
+                smooth = Regularized(shallow, unknowns, self._regularization)
+                guess = self._search(smooth, untried, math.ceil(self._passes / 4)).x
+                best = min(best, self._try(full, guess, 0), key=_LOSS)
+            best = self._search(full, best, 0)
+        if not best.x.any():
             warnings.warn(
-                f"nothing better than the start was found in {done} passes; if time_budget or "
-                "passes cut the search short, raise it",
+                f"nothing better than the start was found in {self._done} passes; if time_budget "
+                "or passes cut the search short, raise it",
                 stacklevel=3,
             )
-        return function.values(best)
+        return full.values(best.x)
+
+    def _search(self, function: "Regularized", best: _Trial, spare_passes: int) -> _Trial:
+        """Run L-BFGS from `best` until it converges or the passes run out."""
+
+        def loss_and_gradient(x: Reals) -> tuple[float, Reals]:
+            nonlocal best
+            known = best.loss < math.inf and np.array_equal(x, best.x)
+            trial = best if known else self._try(function, x, spare_passes)
+            best = min(best, trial, key=_LOSS)
+            return trial.loss, trial.gradient.copy()
+
+        with suppress(_Spent):
+            # Inference is in float32, so smaller gains than this are rounding.
+            options = {"ftol": 1e-6, "gtol": 0, "maxcor": 30}
+            optimize.minimize(
+                loss_and_gradient, best.x, jac=True, method="L-BFGS-B", options=options
+            )
+        return best
+
+    def _try(self, function: "Regularized", x: Reals, spare_passes: int) -> _Trial:
+        """Make one pass, if that leaves `spare_passes`, and the time for one of them."""
+        started = time.monotonic()
+        expected_end = started + self._pass_seconds * (2 if spare_passes else 1)
+        if self._done + spare_passes >= self._passes or expected_end >= self._deadline:
+            raise _Spent
+        trial = _Trial(x.copy(), *function(x))
+        self._done += 1
+        self._pass_seconds = max(self._pass_seconds, time.monotonic() - started)
+        self._bar.update()
+        return trial
 
 
 class Regularized:
     """An objective plus the regulariser, as a function of one flat vector x."""
 
-    def __init__(
-        self,
-        objective: Callable[[Values], tuple[float, Values]],
-        unknowns: Sequence[Unknown],
-        strength: float,
-    ) -> None:
+    def __init__(self, objective: Objective, unknowns: Sequence[Unknown], strength: float) -> None:
         self._objective = objective
         self._starts = [unknown.start for unknown in unknowns]
         self._basis = sparse.block_diag([unknown.basis for unknown in unknowns], "csr")

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._checks import one_of
 from pydcrf._engine import Floats
+from pydcrf.utils import fraction
 
 Reals = NDArray[np.float64]
 
@@ -73,20 +75,27 @@ class Outcome:
 Loss = Callable[[Outcome], Share]
 
 
-def likelihood(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
-    """The mean of -log Q of the true label."""
-    total = counts.sum()
+def _point_weights(counts: NDArray[np.intp], balance: float) -> Reals:
+    """The weight (C,) of one point of each class. Those of all points sum to 1."""
+    weights = np.maximum(counts, 1) ** -balance
+    return weights / (weights @ counts)
+
+
+def likelihood(counts: NDArray[np.intp], balance: float, outcomes: Iterable[Outcome]) -> Loss:
+    """The weighted mean of -log Q of the true label."""
+    class_weights = _point_weights(counts, balance)
 
     def share(outcome: Outcome) -> Share:
         marginals = outcome.true_marginals + _LEAST_LIKELIHOOD
-        return Share(-np.log(marginals).sum() / total, -1 / (total * marginals))
+        weights = class_weights[outcome.true_classes]
+        return Share(-np.sum(weights * np.log(marginals)), -weights / marginals)
 
     return share
 
 
-def hamming(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
-    """The expected share of wrong points in a class, averaged over the classes in the truth."""
-    class_weights = 1 / (np.count_nonzero(counts) * np.maximum(counts, 1))
+def hamming(counts: NDArray[np.intp], balance: float, outcomes: Iterable[Outcome]) -> Loss:
+    """The weighted share of points that are expected to be wrong."""
+    class_weights = _point_weights(counts, balance)
 
     def share(outcome: Outcome) -> Share:
         weights = class_weights[outcome.true_classes]
@@ -95,7 +104,7 @@ def hamming(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
     return share
 
 
-def iou(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
+def iou(counts: NDArray[np.intp], balance: float, outcomes: Iterable[Outcome]) -> Loss:
     """One less the mean soft intersection over union of the classes in the truth.
 
     Both sums run over the whole set, so this loss alone reads `outcomes`, in a pass of its own.
@@ -117,5 +126,15 @@ def iou(counts: NDArray[np.intp], outcomes: Iterable[Outcome]) -> Loss:
     return share
 
 
-# Each takes the number of points per class (C,), and the whole set's outcomes, made on demand.
-LOSSES = {"iou": iou, "likelihood": likelihood, "hamming": hamming}
+# Each takes the points per class (C,), `fit`'s balance, and all the outcomes, made on demand.
+LOSSES = {"likelihood": likelihood, "hamming": hamming, "iou": iou}
+LossMaker = Callable[[NDArray[np.intp], Iterable[Outcome]], Loss]
+
+
+def choose_loss(name: str, balance: float) -> LossMaker:
+    """The loss that `fit`'s arguments name."""
+    make, power = (
+        LOSSES[one_of(name, LOSSES, "loss")],
+        fraction(balance, "balance", zero=True, one=True),
+    )
+    return lambda counts, outcomes: make(counts, power, outcomes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from pydcrf._checks import real_array, whole_number
@@ -13,9 +13,10 @@ from pydcrf._engine import Floats, Gradients, Scores, Term
 from pydcrf._potentials import KernelType, LogisticUnary, checked_compat, cost_matrix
 from pydcrf._samples import naming_sample
 from pydcrf.densecrf import DenseCRF
-from pydcrf.learning.descent import Descent, Unknown, compat_unknown
-from pydcrf.learning.losses import Reals, Target
+from pydcrf.learning.descent import Descent
+from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
+from pydcrf.learning.unknowns import Unknown, compat_unknown
 from pydcrf.utils import label_array
 
 Model = TypeVar("Model", bound=DenseCRF)
@@ -83,6 +84,7 @@ def fit_model(
     *,
     iterations: int = 5,
     loss: str = "likelihood",
+    balance: float = 0.0,
     regularization: float = 1e-3,
     passes: int = 50,
     time_budget: float | None = None,
@@ -102,7 +104,7 @@ def fit_model(
         For each model, its N true labels: flat, or in the shape of its image.
     iterations
         The steps of mean field that the models will be run for.
-    loss, regularization, passes, time_budget, void, progress
+    loss, balance, regularization, passes, time_budget, void, progress
         As for `fit`.
 
     Returns
@@ -111,12 +113,13 @@ def fit_model(
         Its `apply(model)` gives a model with the learned parameters.
     """
     descent = Descent(regularization, passes, time_budget, progress)
-    objective, unknowns = model_problem(models, truths, iterations, loss, void)
+    chosen = choose_loss(loss, balance)
+    objective, unknowns = model_problem(models, truths, iterations, chosen, void)
     return ModelParams._from_values(descent.minimise(objective, unknowns))
 
 
 def model_problem(
-    models: Any, truths: Any, iterations: int, loss: str, void: int | None
+    models: Any, truths: Any, iterations: int, loss: LossMaker, void: int | None
 ) -> tuple[Objective, list[Unknown]]:
     """What `fit_model` minimises, and over what."""
     if isinstance(models, DenseCRF):
@@ -136,7 +139,8 @@ def model_problem(
             learned = [term.kernel_type != KernelType.CONST_KERNEL for term in models[0]._pairwise]
             examples.append(_Example(model, _target(model, truth, void), learned))
     steps = whole_number(iterations, "iterations")
-    return Objective(examples, loss, steps, models[0]._threads), _unknowns(models)
+    objective = Objective(examples, loss, steps, models[0]._threads)
+    return objective, _unknowns(models, objective.tallies)
 
 
 def _params_of(model: DenseCRF) -> ModelParams:
@@ -178,9 +182,9 @@ def _target(model: DenseCRF, truth: ArrayLike, void: int | None) -> Target:
     return Target(rows.astype(np.int32), np.arange(model._num_labels))
 
 
-def _unknowns(models: Sequence[DenseCRF]) -> list[Unknown]:
+def _unknowns(models: Sequence[DenseCRF], tallies: NDArray[np.intp]) -> list[Unknown]:
     start = _params_of(models[0])
-    unknowns = [compat_unknown(compat) for compat in start.compats]
+    unknowns = [compat_unknown(compat, tallies) for compat in start.compats]
     for pairwise, identity in zip(models[0]._pairwise, start.feature_maps, strict=True):
         free = {
             KernelType.CONST_KERNEL: 0 * identity,

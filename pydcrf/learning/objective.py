@@ -1,14 +1,14 @@
 """A loss over labelled images as a function of some arrays, with its gradient."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import one_of
 from pydcrf._engine import Floats, Gradients, Scores, Term, backward, infer
-from pydcrf.learning.losses import LOSSES, Loss, Outcome, Reals, Target
+from pydcrf.learning.losses import Loss, LossMaker, Outcome, Reals, Target
 
 Values = Sequence[Reals]
 
@@ -42,23 +42,28 @@ class Objective:
     """Calling it gives the loss and its gradients. It holds one image's iterations at a time."""
 
     def __init__(
-        self, examples: Sequence[Example], loss: str, iterations: int, threads: int | None
+        self, examples: Sequence[Example], loss: LossMaker, iterations: int, threads: int | None
     ) -> None:
         self._examples = examples
-        self._loss = LOSSES[one_of(loss, LOSSES, "loss")]
-        self._iterations = iterations
+        self._loss = loss
+        self.iterations = iterations
         self._threads = threads
         num_classes = 1 + max(int(example.target.classes.max()) for example in examples)
-        self.counts = np.sum([example.target.tally(num_classes) for example in examples], axis=0)
-        if not self.counts.any():
+        self.tallies = np.array([example.target.tally(num_classes) for example in examples])
+        if not self.tallies.any():
             raise ValueError(
                 "every point of the truth is void, masked or of a class that is never predicted; "
                 "give truth with labelled points"
             )
 
+    def with_iterations(self, iterations: int) -> "Objective":
+        other = copy.copy(self)
+        other.iterations = iterations
+        return other
+
     def __call__(self, values: Values) -> tuple[float, Values]:
         outcomes = (self._outcome(example, values) for example in self._examples)
-        loss = self._loss(self.counts, outcomes)
+        loss = self._loss(self.tallies.sum(axis=0), outcomes)
         total, gradients = 0.0, [np.zeros_like(value) for value in values]
         for example in self._examples:
             share, parts = self._share(example, values, loss)
@@ -68,12 +73,12 @@ class Objective:
         return total, gradients
 
     def _outcome(self, example: Example, values: Values) -> Outcome:
-        result = infer(*example.crf(values), self._iterations, exact=True, threads=self._threads)
+        result = infer(*example.crf(values), self.iterations, exact=True, threads=self._threads)
         return Outcome(result.values, example.target)
 
     def _share(self, example: Example, values: Values, loss: Loss) -> tuple[float, Values]:
         scores, terms = example.crf(values)
-        result = infer(scores, terms, self._iterations, history=True, threads=self._threads)
+        result = infer(scores, terms, self.iterations, history=True, threads=self._threads)
         assert result.history is not None
         outcome = Outcome(result.values, example.target)
         share = loss(outcome)
