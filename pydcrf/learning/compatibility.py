@@ -77,7 +77,7 @@ def fit(
     descent = Descent(regularization, passes, time_budget, progress)
     chosen = choose_loss(loss, balance)
     objective, unknowns, start = sample_problem(samples, compat, params, chosen, void, threads)
-    return with_compats(start, descent.minimise(objective, unknowns))
+    return with_compats(start, descent.minimise(objective, unknowns, rough=loss == "iou"))
 
 
 def sample_problem(

@@ -17,8 +17,8 @@ from pydcrf.learning.losses import Reals
 from pydcrf.learning.objective import Objective, Values
 from pydcrf.learning.unknowns import Unknown
 
-# Each iteration amplifies small changes, so after several the loss is too rough for a line search.
-# Most passes use this few instead: they are faster too, and lead to much the same place.
+# Each iteration amplifies small changes, so after several the soft IoU is too rough for a line
+# search. Most of its passes use this few instead: they are faster, and lead to a similar place.
 _SMOOTH_ITERATIONS = 2
 _LOSS = attrgetter("loss")
 
@@ -47,7 +47,7 @@ class Descent:
         self._done = 0
         self._pass_seconds = 0.0  # of the slowest
 
-    def minimise(self, objective: Objective, unknowns: Sequence[Unknown]) -> Values:
+    def minimise(self, objective: Objective, unknowns: Sequence[Unknown], *, rough: bool) -> Values:
         """The best values that were tried, which are never worse than the start."""
         full = Regularized(objective, unknowns, self._regularization)
         origin = np.zeros(full.size)
@@ -55,7 +55,7 @@ class Descent:
         self._bar = tqdm(total=self._passes, desc="fit", unit="pass", disable=self._hide_bar)
         with self._bar, suppress(_Spent):
             best = self._try(full, origin, 0)
-            if objective.iterations > _SMOOTH_ITERATIONS:
+            if rough and objective.iterations > _SMOOTH_ITERATIONS:
                 shallow = objective.with_iterations(_SMOOTH_ITERATIONS)
                 smooth = Regularized(shallow, unknowns, self._regularization)
                 guess = self._search(smooth, untried, math.ceil(self._passes / 4)).x

@@ -115,7 +115,7 @@ def fit_model(
     descent = Descent(regularization, passes, time_budget, progress)
     chosen = choose_loss(loss, balance)
     objective, unknowns = model_problem(models, truths, iterations, chosen, void)
-    return ModelParams._from_values(descent.minimise(objective, unknowns))
+    return ModelParams._from_values(descent.minimise(objective, unknowns, rough=loss == "iou"))
 
 
 def model_problem(
