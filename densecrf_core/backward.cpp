@@ -42,7 +42,8 @@ class Backward {
     }
     const size_t size = terms_.size() * matrix_size_;
     std::fill_n(request_.mu_gradients, size, 0.0);
-    for (size_t i = 0; i < group_sums_.size(); ++i) request_.mu_gradients[i % size] += group_sums_[i];
+    for (size_t i = 0; i < group_sums_.size(); ++i)
+      request_.mu_gradients[i % size] += group_sums_[i];
   }
 
  private:

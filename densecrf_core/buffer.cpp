@@ -7,44 +7,53 @@
 
 #include <fstream>
 #include <string>
+
+// AddressSanitizer guards only what comes from the heap.
+#ifndef __SANITIZE_ADDRESS__
+#define DCRF_MAPS_LARGE_BLOCKS
+#endif
 #endif
 
 namespace dcrf {
-namespace {
 
-constexpr size_t kCacheLine = 64;
-constexpr size_t kHugePage = size_t{2} << 20;
+constexpr std::align_val_t kCacheLine{64};
 
 // Linux grants memory that it does not have, and kills the process that then touches it.
-bool fits_in_memory([[maybe_unused]] size_t bytes) {
+void require_memory([[maybe_unused]] size_t bytes) {
 #ifdef __linux__
-  if (bytes < size_t{256} << 20) return true;
+  if (bytes < size_t{256} << 20) return;
   std::ifstream meminfo("/proc/meminfo");
   size_t free_kib = 0;
   for (std::string word; meminfo >> word;) {
     size_t kib = 0;
     if ((word == "MemAvailable:" || word == "SwapFree:") && meminfo >> kib) free_kib += kib;
   }
-  if (free_kib > 0) return bytes / 1024 <= free_kib;
+  if (free_kib > 0 && bytes / 1024 > free_kib) throw std::bad_alloc();
 #endif
-  return true;
-}
-
-}  // namespace
-
-void ReleaseBlock::operator()(void* block) const {
-  ::operator delete(block, std::align_val_t{alignment});
 }
 
 Block allocate(size_t bytes) {
-  if (!fits_in_memory(bytes)) throw std::bad_alloc();
-  const size_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
-  Block block(::operator new(bytes, std::align_val_t{alignment}), ReleaseBlock{alignment});
-#ifdef MADV_HUGEPAGE
-  // Faulting in 4 KiB pages would cost as much as several iterations.
-  if (bytes >= kHugePage) madvise(block.get(), bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  require_memory(bytes);
+#ifdef DCRF_MAPS_LARGE_BLOCKS
+  // Faulting in 4 KiB pages would cost as much as several iterations. A mapping of its own can have
+  // huge pages without inflating the heap, and goes back to the system at once.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes >= kHugePage / 2) {
+    const size_t mapped = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+    void* block = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) throw std::bad_alloc();
+    madvise(block, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
+    return Block(block, ReleaseBlock{mapped});
+  }
 #endif
-  return block;
+  return Block(::operator new(bytes, kCacheLine), ReleaseBlock{0});
+}
+
+void ReleaseBlock::operator()(void* block) const {
+#ifdef DCRF_MAPS_LARGE_BLOCKS
+  if (mapped_bytes > 0) return static_cast<void>(munmap(block, mapped_bytes));
+#endif
+  ::operator delete(block, kCacheLine);
 }
 
 }  // namespace dcrf

@@ -10,12 +10,13 @@ namespace dcrf {
 using std::size_t;
 
 struct ReleaseBlock {
-  size_t alignment = 0;
+  size_t mapped_bytes = 0;  // Zero for a block from the heap.
   void operator()(void* block) const;
 };
 using Block = std::unique_ptr<void, ReleaseBlock>;
 
-// Throws std::bad_alloc if the system refuses, or could grant the request only by overcommitting.
+// Throws std::bad_alloc if the system could grant this much only by overcommitting.
+void require_memory(size_t bytes);
 Block allocate(size_t bytes);
 
 template <class T>

@@ -10,15 +10,14 @@ namespace dcrf {
 using simd::ConstValues;
 using simd::Values;
 
-constexpr int kLabelsAtOnce = 32;
+constexpr int kLabelsAtOnce = 24;
 
 DormantPool::DormantPool(const Scores& scores, int workers)
     : scores_(scores),
       logits_(scores.tiling().padded_size()),
       concentration_(scores.tiling().padded_size()),
-      tile_scratch_(workers, std::min(kLabelsAtOnce, scores.labels()),
-                    scores.tiling().largest_tile()),
-      chunk_scratch_(workers, kLabelsAtOnce + 1, kChunk),
+      scratch_(workers, std::min(kLabelsAtOnce, scores.labels()) + 1,
+               scores.tiling().largest_tile()),
       tile_power_(scores.tiling().tiles().size()) {}
 
 void DormantPool::add(size_t t, const std::vector<int>& labels, bool fresh, int worker) {
@@ -32,17 +31,15 @@ void DormantPool::add(size_t t, const std::vector<int>& labels, bool fresh, int 
     std::fill_n(logits, tile.padded_size, std::numeric_limits<float>::lowest());
     std::fill_n(concentration, tile.padded_size, 0.0f);
   }
-  const Planes shares = chunk_scratch_[worker];
+  const Planes planes = scratch_[worker];
   Peaks unused(kLabelsAtOnce + 1);
   for (size_t first = 0; first < labels.size(); first += kLabelsAtOnce) {
     const int count = static_cast<int>(std::min<size_t>(kLabelsAtOnce, labels.size() - first));
-    const float* rows[kLabelsAtOnce + 1] = {logits};
-    for (int i = 0; i < count; ++i) {
-      rows[i + 1] = scores_.read(tile, labels[first + i], tile_scratch_[worker][i]);
-    }
+    std::copy_n(logits, tile.padded_size, planes[0]);
+    for (int i = 0; i < count; ++i) scores_.read(tile, labels[first + i], planes[i + 1]);
     for (int p = 0; p < tile.padded_size; p += kChunk) {
+      const Planes shares = planes.from_point(p);
       Chunk shift, total;
-      copy_chunk(rows, count + 1, p, shares);
       softmax(shares, count + 1, shift.data(), total.data(), unused);
       Chunk squares = ChunkOf(shares[0]).square() * ChunkOf(concentration + p);
       for (int i = 1; i <= count; ++i) squares += ChunkOf(shares[i]).square();

@@ -29,7 +29,7 @@ class DormantPool {
   const Scores& scores_;
   Buffer<float> logits_;
   Buffer<float> concentration_;  // The sum of the labels' squared shares of the pool.
-  WorkerPlanes tile_scratch_, chunk_scratch_;
+  WorkerPlanes scratch_;
   std::vector<DormantPower> tile_power_;
 };
 

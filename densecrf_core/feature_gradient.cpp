@@ -20,20 +20,22 @@ class WeightGradient {
 
   // Adds the gradient of left . filter(right) at a fixed normalization. The splat's share is the
   // slice's share of the transposed product.
-  void add_product(ConstPlanes left, ConstPlanes right, int rows, Scaling scaling) {
-    const bool normalized = scaling == Scaling::kNormalized;
-    const float power = lattice_.normalization == Normalization::kSymmetric ? 0.5f : 1.0f;
-    add_slice(left, right, rows, Direction::kForward, scaling,
-              normalized && lattice_.scales_after() ? power : 0);
-    add_slice(right, left, rows, Direction::kTransposed, scaling,
-              normalized && lattice_.scales_before() ? power : 0);
+  void add_product(ConstPlanes left, ConstPlanes right, int rows) {
+    add_slice(left, right, rows, Direction::kForward, Normalization::kAfter);
+    add_slice(right, left, rows, Direction::kTransposed, Normalization::kBefore);
   }
 
-  // The totals are n = K1, so their share is one more product.
+  // The totals are n = K1, so their share is one more product, with the normalization undone.
   void add_normalization() {
     if (lattice_.normalization == Normalization::kNone) return;
-    const std::vector<float> ones(total_gradient_.size(), 1.0f);
-    add_product({total_gradient_.data(), 0}, {ones.data(), 0}, 1, Scaling::kRaw);
+    std::vector<float> left = total_gradient_, right(left.size());
+    for (const Tile& tile : tiles_) {
+      tile.for_each_point([&](size_t point, size_t index) {
+        left[index] /= lattice_.factor(Normalization::kAfter, point);
+        right[index] = 1 / lattice_.factor(Normalization::kBefore, point);
+      });
+    }
+    add_product({left.data(), 0}, {right.data(), 0}, 1);
   }
 
   void write_feature_gradient(Planes out) const {
@@ -56,10 +58,10 @@ class WeightGradient {
     return {&gradient_[point * lattice_.corners], kChunk};
   }
 
-  // The slice divides by n to this `power`.
   void add_slice(ConstPlanes sliced, ConstPlanes splatted, int rows, Direction direction,
-                 Scaling scaling, float power) {
-    FilterBank bank({&lattice_}, rows, direction, scaling);
+                 Normalization side) {
+    const float power = lattice_.power(side);
+    FilterBank bank({&lattice_}, rows, direction);
     const WorkerPlanes scratch(team_.size(), 2 * rows + 1, lattice_.tiling.largest_tile());
     team_.run(tiles_.size(), [&](size_t t, int worker) {
       tiles_[t].gather(splatted, rows, scratch[worker]);
@@ -79,9 +81,10 @@ class WeightGradient {
       tile.gather(total_gradient_.data(), total);
       bank.slice_tile(t, 0, filtered);
       for (int p = 0; p < tile.size; ++p) {
-        const float scale = lattice_.scale[tile.offset + p];
+        const float scale = lattice_.factor(side, tile.offset + p);
         const float per_total = power == 1 ? scale : scale * scale;
-        for (int r = 0; r < rows; ++r) total[p] -= power * per_total * factors[r][p] * filtered[r][p];
+        for (int r = 0; r < rows; ++r)
+          total[p] -= power * per_total * factors[r][p] * filtered[r][p];
       }
       tile.scatter(total, total_gradient_.data());
     });
@@ -100,7 +103,7 @@ void feature_gradient(const Lattice& lattice, ConstPlanes left, ConstPlanes righ
                       Planes gradient, Runtime runtime) {
   Team team(runtime, lattice.tiling.padded_size());
   WeightGradient weights(lattice, team);
-  weights.add_product(left, right, rows, Scaling::kNormalized);
+  weights.add_product(left, right, rows);
   weights.add_normalization();
   weights.write_feature_gradient(gradient);
 }

@@ -1,6 +1,6 @@
 #include "filter_bank.hpp"
 
-#include <array>
+#include <utility>
 
 #include "filter_kernels.hpp"
 
@@ -8,60 +8,54 @@ namespace dcrf {
 
 using namespace kernels;
 
-FilterBank::FilterBank(std::vector<const Lattice*> lattices, int columns, Direction direction,
-                       Scaling scaling)
-    : lattices_(std::move(lattices)), columns_(columns), direction_(direction), scaling_(scaling) {
-  const auto padded_rows = [](const Lattice* lattice) { return (lattice->rows() + 15) / 16 * 16; };
+FilterBank::FilterBank(std::vector<const Lattice*> lattices, int columns, Direction direction)
+    : lattices_(std::move(lattices)),
+      columns_(columns),
+      splat_columns_(columns),
+      splat_side_(Normalization::kBefore),
+      slice_side_(Normalization::kAfter) {
+  if (direction == Direction::kTransposed) std::swap(splat_side_, slice_side_);
   size_t rows = 0;
-  for (const Lattice* lattice : lattices_) rows += padded_rows(lattice);
-  storage_ = Buffer<float>(rows * width_for(columns));
-  float* next = storage_.data();
+  for (const Lattice* lattice : lattices_) rows += lattice->rows();
+  frugal_ = rows > 0 && rows > lattices_[0]->tiling.padded_size();
+  require_memory(rows * width_for(columns) * sizeof(float));
   for (int first = 0; first < columns; first += kMaxWidth) {
-    Pack pack{first, std::min(kMaxWidth, columns - first), pack_width(columns - first), {}};
-    for (const Lattice* lattice : lattices_) {
-      pack.rows.push_back(next);
-      next += padded_rows(lattice) * pack.width;
-    }
+    Pack pack{
+        first, std::min(kMaxWidth, columns - first), pack_width(columns - first, frugal_), {}};
+    for (const Lattice* lattice : lattices_) pack.rows.emplace_back(lattice->rows() * pack.width);
     packs_.push_back(std::move(pack));
   }
 }
 
 int FilterBank::width_for(int columns) {
-  return columns - columns % kMaxWidth + pack_width(columns % kMaxWidth);
-}
-
-const float* FilterBank::scale(int index, size_t point, bool splatting) const {
-  static const std::array<float, kChunk> ones = [] {
-    std::array<float, kChunk> values;
-    values.fill(1);
-    return values;
-  }();
-  const Lattice& lattice = *lattices_[index];
-  const bool before = splatting == (direction_ == Direction::kForward);
-  const bool scaled = before ? lattice.scales_before() : lattice.scales_after();
-  return scaled && scaling_ == Scaling::kNormalized ? &lattice.scale[point] : ones.data();
+  return columns - columns % kMaxWidth + pack_width(columns % kMaxWidth, false);
 }
 
 void FilterBank::splat(size_t t, ConstPlanes values) {
   if (lattices_.empty()) return;
   const Tile& tile = lattices_[0]->tiling.tiles()[t];
-  const int count = static_cast<int>(lattices_.size());
   for (const Pack& pack : packs_) {
-    with_width(pack.width, [&](auto width) {
+    const int columns = std::min(kMaxWidth, splat_columns_ - pack.first);
+    if (columns <= 0) break;
+    with_width(pack_width(columns, frugal_), [&](auto width) {
       constexpr int W = decltype(width)::value;
-      for (int i = 0; i < count; ++i) {
+      // Where row 0 would be. A narrower tile starts where it did, inside its own old rows.
+      const auto origin = [&](size_t i) {
+        return pack.rows[i].data() + lattices_[i]->tile_rows[t] * (pack.width - W);
+      };
+      for (size_t i = 0; i < lattices_.size(); ++i) {
         const std::vector<size_t>& rows = lattices_[i]->tile_rows;
-        std::fill(pack.rows[i] + rows[t] * W, pack.rows[i] + rows[t + 1] * W, 0.0f);
+        std::fill(origin(i) + rows[t] * W, origin(i) + rows[t + 1] * W, 0.0f);
       }
       alignas(64) float block[kChunk * W];
       for (int p = 0; p < tile.size; p += kChunk) {
-        planes_to_block<W>(values.from_row(pack.first).from_point(p), pack.columns, block);
+        planes_to_block<W>(values.from_row(pack.first).from_point(p), columns, block);
         const size_t point = tile.offset + p;
-        for (int i = 0; i < count; ++i) {
-          with_corners(lattices_[i]->corners, [&](auto corners) {
-            kernels::splat<W>(Corners(*lattices_[i], point), corners,
-                              std::min(kChunk, tile.size - p), scale(i, point, true), block,
-                              pack.rows[i]);
+        for (size_t i = 0; i < lattices_.size(); ++i) {
+          const Lattice& lattice = *lattices_[i];
+          with_corners(lattice.corners, [&](auto corners) {
+            kernels::splat<W>(Corners(lattice, point), corners, std::min(kChunk, tile.size - p),
+                              lattice.scale_on(splat_side_, point), block, origin(i));
           });
         }
       }
@@ -69,7 +63,26 @@ void FilterBank::splat(size_t t, ConstPlanes values) {
   }
 }
 
+// Frees the packs that are now empty, and closes the gaps between the last one's tiles.
+void FilterBank::finish_narrowing() {
+  columns_ = splat_columns_;
+  while (packs_.back().first >= columns_) packs_.pop_back();
+  Pack& pack = packs_.back();
+  pack.columns = columns_ - pack.first;
+  const int old_width = std::exchange(pack.width, pack_width(pack.columns, frugal_));
+  if (pack.width == old_width) return;
+  for (size_t i = 0; i < lattices_.size(); ++i) {
+    const std::vector<size_t>& rows = lattices_[i]->tile_rows;
+    float* values = pack.rows[i].data();
+    for (size_t t = 1; t + 1 < rows.size(); ++t) {
+      const float* from = values + rows[t] * old_width;
+      std::copy(from, from + (rows[t + 1] - rows[t]) * pack.width, values + rows[t] * pack.width);
+    }
+  }
+}
+
 void FilterBank::blur(Team& team) {
+  if (splat_columns_ < columns_) finish_narrowing();
   // One array at a time, through all its passes, so that it stays in cache.
   for (const Pack& pack : packs_) {
     for (size_t i = 0; i < lattices_.size(); ++i) {
@@ -77,14 +90,15 @@ void FilterBank::blur(Team& team) {
       const auto run = [&](const auto& list, auto kernel) {
         team.run(list.parts(), [&](size_t part, int) {
           const size_t first = list.cuts[part];
-          kernel(list.items.data() + first, list.cuts[part + 1] - first, pack.rows[i]);
+          kernel(list.items.data() + first, list.cuts[part + 1] - first, pack.rows[i].data());
         });
       };
       with_width(pack.width, [&](auto width) {
         constexpr int W = decltype(width)::value;
         run(lattice.ghosts, exchange<W, true>);
         for (int step = 0; step < lattice.corners; ++step) {
-          const int axis = direction_ == Direction::kForward ? step : lattice.corners - 1 - step;
+          const int axis =
+              splat_side_ == Normalization::kBefore ? step : lattice.corners - 1 - step;
           run(lattice.lines[axis], kernels::blur<W>);
         }
         run(lattice.ghosts, exchange<W, false>);
@@ -98,17 +112,19 @@ void FilterBank::slice(size_t point, const std::vector<Tap>& taps, Planes out) c
   for (const Pack& pack : packs_) {
     with_width(pack.width, [&](auto width) {
       constexpr int W = decltype(width)::value;
-      alignas(64) float block[kChunk * W] = {};
+      alignas(64) static constexpr float kZeros[kChunk * W] = {};
+      alignas(64) float block[kChunk * W];
+      const float* before = kZeros;
       for (const Tap& tap : taps) {
         const Lattice& lattice = *lattices_[tap.lattice];
         float gains[W] = {};
-        for (int c = 0; c < pack.columns; ++c) {
-          gains[c] = lattice.blur_correction * (tap.gains ? tap.gains[pack.first + c] : 1);
-        }
+        std::copy_n(&tap.gains[pack.first], pack.columns, gains);
         with_corners(lattice.corners, [&](auto corners) {
-          kernels::slice<W>(Corners(lattice, point), corners, scale(tap.lattice, point, false),
-                            gains, pack.rows[tap.lattice], block);
+          kernels::slice<W>(Corners(lattice, point), corners, lattice.scale_on(slice_side_, point),
+                            Row<W>::load(gains) * lattice.blur_correction,
+                            pack.rows[tap.lattice].data(), before, block);
         });
+        before = block;
       }
       add_block_to_planes<W>(block, pack.columns, out.from_row(pack.first));
     });
@@ -117,23 +133,25 @@ void FilterBank::slice(size_t point, const std::vector<Tap>& taps, Planes out) c
 
 void FilterBank::slice_tile(size_t t, int lattice, Planes out) const {
   const Tile& tile = lattices_[lattice]->tiling.tiles()[t];
-  const std::vector<Tap> taps = {{lattice, nullptr}};
+  const std::vector<Tap> taps = {{lattice, std::vector<float>(columns_, 1.0f)}};
   for (int c = 0; c < columns_; ++c) std::fill_n(out[c], tile.padded_size, 0.0f);
-  for (int p = 0; p < tile.padded_size; p += kChunk) slice(tile.offset + p, taps, out.from_point(p));
+  for (int p = 0; p < tile.padded_size; p += kChunk)
+    slice(tile.offset + p, taps, out.from_point(p));
 }
 
 void FilterBank::differentiate_slice(size_t point, ConstPlanes values, Planes out) const {
   const Lattice& lattice = *lattices_[0];
   const Corners simplex(lattice, point);
-  const float* scales = scale(0, point, false);
+
   for (const Pack& pack : packs_) {
     for (int p = 0; p < kChunk; ++p) {
+      const float factor = lattice.factor(slice_side_, point + p) * lattice.blur_correction;
       for (int m = 0; m < lattice.corners; ++m) {
-        const float* row =
-            pack.rows[0] + (simplex.base_row + simplex.rows[m * kChunk + p]) * pack.width;
+        const float* row = pack.rows[0].data() +
+                           (simplex.base_row + simplex.rows[p * lattice.corners + m]) * pack.width;
         float sum = 0;
         for (int c = 0; c < pack.columns; ++c) sum += row[c] * values[pack.first + c][p];
-        out[m][p] += sum * scales[p] * lattice.blur_correction;
+        out[m][p] += sum * factor;
       }
     }
   }

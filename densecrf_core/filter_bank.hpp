@@ -11,24 +11,26 @@
 namespace dcrf {
 
 enum class Direction { kForward, kTransposed };
-enum class Scaling { kNormalized, kRaw };
 
-// One lattice of a bank, and a factor for each of its columns (ones if null).
+// One lattice of a bank, and a factor for each of its columns.
 struct Tap {
   int lattice;
-  const float* gains;
+  std::vector<float> gains;
 };
 
 class FilterBank {
  public:
   FilterBank(std::vector<const Lattice*> lattices, int columns,
-             Direction direction = Direction::kForward, Scaling scaling = Scaling::kNormalized);
+             Direction direction = Direction::kForward);
 
   // The floats that a row takes. Two counts of columns with the same width cost the same.
   static int width_for(int columns);
 
   // Replaces the tile's share of every lattice with `values`, which are in tile order.
   void splat(size_t tile, ConstPlanes values);
+
+  // From now on splat() takes only this many columns. slice() gives the old ones until the blur.
+  void narrow(int columns) { splat_columns_ = columns; }
 
   void blur(Team& team);
 
@@ -43,20 +45,19 @@ class FilterBank {
   void differentiate_slice(size_t point, ConstPlanes values, Planes out) const;
 
  private:
-  // Up to 16 columns, stored side by side for each row of each lattice.
+  // Up to 16 columns, stored side by side in each row of each lattice.
   struct Pack {
     int first, columns, width;
-    std::vector<float*> rows;  // Per lattice.
+    std::vector<Buffer<float>> rows;  // Per lattice.
   };
 
-  const float* scale(int lattice, size_t point, bool splatting) const;
+  void finish_narrowing();
 
   std::vector<const Lattice*> lattices_;
-  int columns_;
-  Direction direction_;
-  Scaling scaling_;
+  int columns_, splat_columns_;
+  bool frugal_;  // There are more rows than points.
+  Normalization splat_side_, slice_side_;
   std::vector<Pack> packs_;
-  Buffer<float> storage_;
 };
 
 // Filters `rows` arrays, in array order.

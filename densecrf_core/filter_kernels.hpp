@@ -4,19 +4,19 @@
 
 #include "lattice.hpp"
 #include "simd.hpp"
+#include "simplex.hpp"
 
 namespace dcrf::kernels {
 
 using simd::Row;
 
 constexpr int kMaxWidth = 16;
-constexpr size_t kLookAhead = 24;  // Rows are prefetched this many items early.
+constexpr size_t kLookAhead = 160;  // Rows are prefetched this many items early.
 
-template <int N>
-using Constant = std::integral_constant<int, N>;
-
-inline int pack_width(int columns) {
-  return columns == 1 ? 1 : std::min(kMaxWidth, (columns + 3) / 4 * 4);
+// Twelve columns may as well take one packet of sixteen, unless memory is what counts.
+inline int pack_width(int columns, bool frugal) {
+  const int width = columns <= 1 ? columns : std::min(kMaxWidth, (columns + 3) / 4 * 4);
+  return width == 12 && simd::kLanes == 16 && !frugal ? 16 : width;
 }
 
 template <class Body>
@@ -32,21 +32,6 @@ void with_width(int width, Body&& body) {
       return body(Constant<12>());
     default:
       return body(Constant<kMaxWidth>());
-  }
-}
-
-// The usual corner counts become constants, so that their loops unroll.
-template <class Body>
-void with_corners(int corners, Body&& body) {
-  switch (corners) {
-    case 3:
-      return body(Constant<3>());
-    case 4:
-      return body(Constant<4>());
-    case 6:
-      return body(Constant<6>());
-    default:
-      return body(corners);
   }
 }
 
@@ -67,27 +52,29 @@ void splat(Corners simplex, Count corners, int points, const float* scale, const
            float* values) {
   values += simplex.base_row * W;
   for (int p = 0; p < points; ++p) {
-    const Row<W> value = Row<W>::load(block + p * W) * scale[p];
+    Row<W> value = Row<W>::load(block + p * W);
+    if (scale) value = value * scale[p];
     for (int m = 0; m < corners; ++m) {
-      float* row = values + size_t{simplex.rows[m * kChunk + p]} * W;
-      Row<W>::load(row).plus(simplex.weights[m * kChunk + p], value).store(row);
+      float* row = values + size_t{simplex.rows[p * corners + m]} * W;
+      Row<W>::load(row).plus(simplex.weights[p * corners + m], value).store(row);
     }
   }
 }
 
-// Adds the sliced values to `block`.
+// Sets `block` to the sliced values plus `before`, which may be the same block.
 template <int W, class Count>
-void slice(Corners simplex, Count corners, const float* scale, const float* gains,
-           const float* values, float* block) {
+void slice(Corners simplex, Count corners, const float* scale, const Row<W> gain,
+           const float* values, const float* before, float* block) {
   values += simplex.base_row * W;
-  const Row<W> gain = Row<W>::load(gains);
+
   for (int p = 0; p < kChunk; ++p) {
     const auto corner = [&](int m) {
-      return Row<W>::load(values + size_t{simplex.rows[m * kChunk + p]} * W);
+      return Row<W>::load(values + size_t{simplex.rows[p * corners + m]} * W);
     };
-    Row<W> sum = corner(0) * simplex.weights[p];
-    for (int m = 1; m < corners; ++m) sum = sum.plus(simplex.weights[m * kChunk + p], corner(m));
-    Row<W>::load(block + p * W).plus(scale[p], sum * gain).store(block + p * W);
+    Row<W> sum = corner(0) * simplex.weights[p * corners];
+    for (int m = 1; m < corners; ++m) sum = sum.plus(simplex.weights[p * corners + m], corner(m));
+    if (scale) sum = sum * scale[p];
+    Row<W>::load(before + p * W).plus(gain, sum).store(block + p * W);
   }
 }
 
@@ -97,6 +84,7 @@ template <int W>
 void blur(const std::uint32_t* items, size_t count, float* values) {
   static constexpr float kLink[] = {0, 0.5f};
   const auto row = [&](size_t i) { return values + size_t{items[i] & ~kLinked} * W; };
+  for (size_t i = 0; i < std::min(count, kLookAhead); ++i) simd::prefetch(row(i));
   float* place = row(0);
   Row<W> current = Row<W>::load(place), blurred = current;
   for (size_t i = 1; i < count; ++i) {

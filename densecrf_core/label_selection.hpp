@@ -18,17 +18,19 @@ class LabelSelection {
  public:
   LabelSelection(const std::vector<Term>& terms, int labels, bool may_skip);
 
-  // Those of `labels` to begin with, or else to go on with. peaks[label] is its largest Q.
+  // Those of `labels` to filter, given each label's largest Q. At the start `powers` holds the mean
+  // of each label's Q squared, and later it is empty.
   std::vector<int> choose(const std::vector<int>& labels, const std::vector<float>& peaks,
-                          bool beginning) const;
+                          const std::vector<double>& powers) const;
 
-  // Whether an iteration with `remaining` more to come was close enough to the full one. After a
-  // no the inference must start again; each choice is more careful, and the last skips nothing.
-  bool accept(DormantPower previous, DormantPower now, int remaining);
+  // Whether an iteration was close enough to the full one. After a no the inference must start
+  // again; each choice is more careful than the one before, and in the end nothing is skipped.
+  bool accept(DormantPower previous, DormantPower now, bool first, bool last);
 
  private:
   float weight_ = 0;
-  int attempt_ = 0;
+  double faint_peak_ = 0, faint_power_ = 0;
+  int attempts_ = 0;  // Those left that may skip.
 };
 
 }  // namespace dcrf

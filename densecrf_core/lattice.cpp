@@ -13,7 +13,7 @@ namespace {
 using Keys = std::vector<std::uint64_t>;
 
 constexpr size_t kPartSize = 8192;  // Items in one part of a PartedList, roughly.
-constexpr size_t kSlotsAhead = 16; // Hash slots are prefetched this many keys early.
+constexpr size_t kSlotsAhead = 32;  // Hash slots are prefetched this many keys early.
 
 // One worker's means to find the vertices of a tile.
 template <bool Wide>
@@ -32,7 +32,8 @@ class TileBuilder {
     const int corners = lattice_.corners, per_chunk = corners * kChunk;
     Keys keys;
     const auto flush = [&] {
-      keys.insert(keys.end(), vertices_.keys(), vertices_.keys() + vertices_.size() * code_.words());
+      keys.insert(keys.end(), vertices_.keys(),
+                  vertices_.keys() + vertices_.size() * code_.words());
       vertices_.clear();
     };
     lattice_.features.read(tile, features_[0]);
@@ -46,7 +47,7 @@ class TileBuilder {
       for (int word = 0; word < code_.words(); ++word) {
         simplices_.write_keys(code_, word, &chunk_keys_[word * per_chunk]);
       }
-      vertices_.number(chunk_keys_.data(), corners, &lattice_.corner_rows[chunk * per_chunk]);
+      vertices_.number(chunk_keys_.data(), per_chunk, &lattice_.corner_rows[chunk * per_chunk]);
     }
     flush();
     return keys;
@@ -74,7 +75,8 @@ Buffer<std::uint64_t> find_rows(Lattice& lattice, const KeyCode& code, Team& tea
   });
 
   lattice.tile_rows = {0};
-  for (const Keys& keys : tile_keys) lattice.tile_rows.push_back(lattice.rows() + keys.size() / words);
+  for (const Keys& keys : tile_keys)
+    lattice.tile_rows.push_back(lattice.rows() + keys.size() / words);
   if (lattice.rows() >= kLinked) throw std::bad_alloc();
 
   Buffer<std::uint64_t> keys((lattice.rows() + 1) * words);
@@ -96,7 +98,10 @@ Buffer<std::uint32_t> find_owners(const Lattice& lattice, VertexTable<Wide>& tab
   const size_t tiles = lattice.tiling.tiles().size();
   team.run(tiles, [&](size_t t, int) {
     for (size_t row = lattice.tile_rows[t], end = lattice.tile_rows[t + 1]; row < end; ++row) {
-      if (row + kSlotsAhead < end) table.prefetch(table.home(*table.key(row + kSlotsAhead)));
+      if (row + 2 * kSlotsAhead < end) {
+        table.prefetch(table.home(*table.key(row + 2 * kSlotsAhead)));
+        simd::prefetch(table.key(table.at(table.home(*table.key(row + kSlotsAhead)))));
+      }
       owners[row] = static_cast<std::uint32_t>(table.insert(static_cast<std::uint32_t>(row)));
     }
   });
@@ -116,7 +121,8 @@ PartedList<Ghost> list_ghosts(const Buffer<std::uint32_t>& owners) {
     rows[count] = row;
     count += owners[row] != row;
   }
-  PartedList<Ghost> ghosts{Buffer<Ghost>(count), std::vector<size_t>(owners.size() / kPartSize + 2)};
+  PartedList<Ghost> ghosts{Buffer<Ghost>(count),
+                           std::vector<size_t>(owners.size() / kPartSize + 2)};
   for (size_t i = 0; i < count; ++i) ++ghosts.cuts[owners[rows[i]] / kPartSize + 1];
   std::partial_sum(ghosts.cuts.begin(), ghosts.cuts.end(), ghosts.cuts.begin());
   std::vector<size_t> ends = ghosts.cuts;
@@ -151,28 +157,60 @@ class LineBuilder {
     Lines lines{Buffer<std::uint32_t>(links + line_count), {0}};
     std::uint32_t* items = lines.items.data();
     size_t count = 0;
-    for (size_t line = 0; line < line_count; ++line) {
-      std::uint32_t row = items[count++] = starts_[line];
-      while ((row = next_[row]) != table_.none()) items[count++] = row | kLinked;
-      if (count - lines.cuts.back() >= kPartSize || line + 1 == line_count) {
-        lines.cuts.push_back(count);
-        team_.checkpoint(worker_);
+    for (size_t first = 0; first < line_count; first += kBatch) {
+      const size_t batch = std::min(kBatch, line_count - first);
+      size_t places[kBatch] = {};
+      walk(first, batch, [&](size_t line, std::uint32_t) { ++places[line]; });
+      for (size_t line = 0; line < batch; ++line) {
+        items[count] = starts_[first + line];
+        const size_t followers = places[line];
+        places[line] = count + 1;
+        count += 1 + followers;
+        if (count - lines.cuts.back() >= kPartSize || first + line + 1 == line_count) {
+          lines.cuts.push_back(count);
+          team_.checkpoint(worker_);
+        }
       }
+      walk(first, batch,
+           [&](size_t line, std::uint32_t row) { items[places[line]++] = row | kLinked; });
     }
     return lines;
   }
 
  private:
+  // Visits what follows the start of `count` lines. They advance side by side, so that their cache
+  // misses overlap and their ends need no branch.
+  template <class Visit>
+  void walk(size_t first, size_t count, Visit visit) const {
+    const std::uint32_t* next = next_.data();
+    const std::uint32_t none = table_.none();
+    std::uint32_t lines[kBatch], rows[kBatch];
+    for (std::uint32_t i = 0; i < count; ++i) {
+      lines[i] = i;
+      rows[i] = next[starts_[first + i]];
+    }
+    while (count > 0) {
+      size_t going_on = 0;
+      for (size_t i = 0; i < count; ++i) {
+        const std::uint32_t line = lines[i], row = rows[i];
+        visit(line, row);
+        lines[going_on] = line;
+        rows[going_on] = next[row];
+        going_on += next[row] != none;
+      }
+      count = going_on;
+    }
+  }
+
   // Finds each owner's next vertex. Lists in starts_ those that have one, and counts them.
   size_t link(const KeyCode& code, int axis) {
-    constexpr size_t kBatch = 256;
     const size_t words = table_.words(), rows = owners_.size();
     Keys wanted(kBatch * words);
     std::fill(has_previous_.begin(), has_previous_.end(), false);
     size_t links = 0;
     for (size_t first = 0; first < rows; first += kBatch) {
       if (first % (kBatch * 1024) == 0) team_.checkpoint(worker_);
-      std::uint32_t batch[kBatch];
+      std::uint32_t batch[kBatch], found[kBatch];
       size_t count = 0;
       for (size_t row = first; row < std::min(first + kBatch, rows); ++row) {
         batch[count] = static_cast<std::uint32_t>(row);
@@ -182,14 +220,10 @@ class LineBuilder {
         for (size_t word = 0; word < words; ++word) {
           wanted[i * words + word] = table_.key(batch[i])[word] + code.step(int(word), axis);
         }
-        table_.prefetch(table_.home(wanted[i * words]));
       }
+      table_.find(wanted.data(), count, found);
       for (size_t i = 0; i < count; ++i) {
-        simd::prefetch(table_.key(table_.at(table_.home(wanted[i * words]))));
-      }
-      for (size_t i = 0; i < count; ++i) {
-        const std::uint64_t* key = &wanted[i * words];
-        const std::uint32_t next = table_.at(table_.find(key, table_.home(*key)));
+        const std::uint32_t next = found[i];
         next_[batch[i]] = next;
         has_previous_[next] = true;
         starts_[links] = batch[i];
@@ -223,26 +257,38 @@ void build(Lattice& lattice, const KeyCode& code, Team& team) {
   });
 }
 
-// Filters ones to get each point's total weight n, and sets `scale` or `gain` from it.
+// Filters ones to get each point's total weight n, and normalizes by it.
 void normalize(Lattice& lattice, Team& team) {
-  const Tiling& tiling = lattice.tiling;
-  FilterBank bank({&lattice}, 1, Direction::kForward, Scaling::kRaw);
-  Buffer<float> total(tiling.padded_size());
-  const std::vector<float> ones(tiling.largest_tile(), 1.0f);
-  team.run(tiling.tiles().size(), [&](size_t t, int) { bank.splat(t, {ones.data(), 0}); });
+  const std::vector<Tile>& tiles = lattice.tiling.tiles();
+  const Normalization kind = lattice.normalization;
+  FilterBank bank({&lattice}, 1);
+  const std::vector<float> ones(lattice.tiling.largest_tile(), 1.0f);
+  team.run(tiles.size(), [&](size_t t, int) { bank.splat(t, {ones.data(), 0}); });
   bank.blur(team);
-  team.run(tiling.tiles().size(), [&](size_t t, int) {
-    const Tile& tile = tiling.tiles()[t];
-    simd::Values n(&total[tile.offset], tile.padded_size);
-    bank.slice_tile(t, 0, {n.data(), 0});
-    if (lattice.normalization == Normalization::kSymmetric) n = n.sqrt();
-    if (lattice.normalization != Normalization::kNone) n = n.inverse();
+
+  const bool one_sided = kind == Normalization::kBefore || kind == Normalization::kAfter;
+  Buffer<float> scale(one_sided ? lattice.tiling.padded_size() : 0);
+  std::vector<float> largest(team.size(), 1.0f);
+  team.run(tiles.size(), [&](size_t t, int worker) {
+    float totals[kTilePoints];
+    bank.slice_tile(t, 0, {totals, 0});
+    simd::Values n(totals, tiles[t].padded_size);
+    if (one_sided) {
+      simd::Values(&scale[tiles[t].offset], n.size()) = n.inverse();
+    } else if (kind == Normalization::kNone) {
+      largest[worker] = std::max(largest[worker], n.maxCoeff());
+    } else {
+      n = n.sqrt().inverse();
+      float* weights = &lattice.weights[tiles[t].offset * lattice.corners];
+      with_corners(lattice.corners, [&](auto corners) {
+        for (int p = 0, size = tiles[t].padded_size; p < size; ++p) {
+          for (int m = 0; m < corners; ++m) weights[p * corners + m] *= totals[p];
+        }
+      });
+    }
   });
-  if (lattice.normalization != Normalization::kNone) {
-    lattice.scale = std::move(total);
-  } else {
-    for (float n : total) lattice.gain = std::max(lattice.gain, n);
-  }
+  lattice.scale = std::move(scale);
+  lattice.gain = *std::max_element(largest.begin(), largest.end());
 }
 
 }  // namespace
@@ -265,6 +311,12 @@ Lattice::Lattice(const Tiling& tiling, Features given, Normalization normalizati
     build<false>(*this, code, team);
   }
   normalize(*this, team);
+}
+
+float Lattice::factor(Normalization side, size_t point) const {
+  if (normalization != Normalization::kSymmetric) return normalization == side ? scale[point] : 1;
+  const float* first = &weights[point * corners];
+  return std::accumulate(first, first + corners, 0.0f);  // They summed to one.
 }
 
 }  // namespace dcrf

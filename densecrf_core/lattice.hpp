@@ -44,7 +44,7 @@ struct Lattice {
   int corners;
   float blur_correction;  // 1 / (1 + 2^-d)
 
-  // Per chunk of points, one row of kChunk values for each corner.
+  // [point][corner], in tile order.
   Buffer<float> weights;
   Buffer<std::uint16_t> corner_rows;  // Counted from the chunk's base row.
   Buffer<std::uint32_t> base_rows;    // Per chunk.
@@ -53,19 +53,23 @@ struct Lattice {
   PartedList<Ghost> ghosts;
   std::vector<Lines> lines;  // Per axis.
 
-  // Per point: 1 / n, or 1 / sqrt(n) if symmetric. Empty without normalization.
+  // Per point: 1 / n, if only one side is normalized. The symmetric 1 / sqrt(n) is in the weights.
   Buffer<float> scale;
   // About the most that the filter can return for values of one.
   float gain = 1;
 
   size_t rows() const { return tile_rows.back(); }
   size_t vertices() const { return rows() - ghosts.items.size(); }
-  bool scales_before() const {
-    return normalization == Normalization::kBefore || normalization == Normalization::kSymmetric;
+  // The power of n that divides a point's value before the filter, or after it.
+  float power(Normalization side) const {
+    return normalization == Normalization::kSymmetric ? 0.5f : normalization == side;
   }
-  bool scales_after() const {
-    return normalization == Normalization::kAfter || normalization == Normalization::kSymmetric;
+  // What `side` multiplies by that the weights do not hold, from `point` on. Null for ones.
+  const float* scale_on(Normalization side, size_t point) const {
+    return normalization == side && scale.size() ? &scale[point] : nullptr;
   }
+  // All that `side` multiplies by at a point.
+  float factor(Normalization side, size_t point) const;
 };
 
 // The lattice as plain arrays in array order: see `LatticeArrays` in Python.

@@ -21,21 +21,19 @@ void export_lattice(const Lattice& lattice, std::int32_t* vertices, Planes splat
                     Planes slice_weights, std::int32_t* neighbours) {
   const std::vector<std::int32_t> numbers = number_vertices(lattice);
   for (const Tile& tile : lattice.tiling.tiles()) {
-    size_t point = tile.offset;
-    for (const Run& run : tile.runs) {
-      for (size_t to = run.start; to < run.start + run.length; ++to, ++point) {
-        const float before = lattice.scales_before() ? lattice.scale[point] : 1;
-        const float after = lattice.scales_after() ? lattice.scale[point] : 1;
-        const size_t chunk = point / kChunk;
-        for (int m = 0; m < lattice.corners; ++m) {
-          const size_t from = (chunk * lattice.corners + m) * kChunk + point % kChunk;
-          vertices[m * lattice.tiling.array_size() + to] =
-              numbers[lattice.base_rows[chunk] + lattice.corner_rows[from]];
-          splat_weights[m][to] = lattice.weights[from] * before;
-          slice_weights[m][to] = lattice.weights[from] * after * lattice.blur_correction;
-        }
+    tile.for_each_point([&](size_t point, size_t to) {
+      const float* before = lattice.scale_on(Normalization::kBefore, point);
+      const float* after = lattice.scale_on(Normalization::kAfter, point);
+      const size_t chunk = point / kChunk;
+      for (int m = 0; m < lattice.corners; ++m) {
+        const size_t from = point * lattice.corners + m;
+        vertices[m * lattice.tiling.array_size() + to] =
+            numbers[lattice.base_rows[chunk] + lattice.corner_rows[from]];
+        splat_weights[m][to] = lattice.weights[from] * (before ? *before : 1);
+        slice_weights[m][to] =
+            lattice.weights[from] * (after ? *after : 1) * lattice.blur_correction;
       }
-    }
+    });
   }
 
   const size_t count = lattice.vertices();

@@ -17,24 +17,22 @@ namespace {
 
 using simd::Values;
 
-// The labels being filtered, with the lattices that carry them.
+// The labels being filtered, and how each term's result joins their logits.
 struct Columns {
   Columns(std::vector<int> live, const std::vector<Term>& terms, int all_labels)
-      : labels(std::move(live)), bank(lattices_of(terms), count()), gains(terms.size()) {
+      : labels(std::move(live)) {
     for (int i = 0; i < static_cast<int>(terms.size()); ++i) {
-      if (!terms[i].is_diagonal(all_labels)) {
-        matrix_taps.push_back({{i, nullptr}});
-        continue;
+      if (terms[i].is_diagonal(all_labels)) {
+        Tap& tap = diagonal_taps.emplace_back(Tap{i, {}});
+        for (int label : labels) tap.gains.push_back(-terms[i].mu[label]);
+      } else {
+        matrix_taps.push_back({{i, std::vector<float>(all_labels, 1.0f)}});
       }
-      for (int label : labels) gains[i].push_back(-terms[i].mu[label]);
-      diagonal_taps.push_back({i, gains[i].data()});
     }
   }
   int count() const { return static_cast<int>(labels.size()); }
 
   std::vector<int> labels;
-  FilterBank bank;
-  std::vector<std::vector<float>> gains;
   std::vector<Tap> diagonal_taps;             // Sliced together.
   std::vector<std::vector<Tap>> matrix_taps;  // Sliced one by one.
 };
@@ -86,7 +84,8 @@ class MeanField {
         request_(request),
         tiles_(scores.tiling().tiles()),
         team_(team),
-        live_(std::in_place, live, terms, scores.labels()),
+        live_(live, terms, scores.labels()),
+        bank_(lattices_of(terms), live_.count()),
         retiring_(std::move(dormant)),
         tile_planes_(team.size(), Scratch::kSingleRows + live.size() + 1,
                      scores.tiling().largest_tile()),
@@ -97,46 +96,45 @@ class MeanField {
     DormantPower previous;
     for (iteration_ = 0;; ++iteration_) {
       if (!pool_ && !retiring_.empty()) pool_.emplace(scores_, team_.size());
-      peaks_.assign(team_.size(), Peaks(live_->count() + 1));
+      peaks_.assign(team_.size(), Peaks(live_.count() + 1));
       team_.run(tiles_.size(), [this](size_t t, int worker) { update_tile(t, worker); });
 
       const DormantPower power = pool_ ? pool_->power() : DormantPower();
-      if (iteration_ > 0 && !selection.accept(previous, power, remaining())) return false;
+      if (iteration_ > 0 && !selection.accept(previous, power, iteration_ == 1, remaining() == 0))
+        return false;
       if (remaining() == 0) return true;
       previous = power;
+      bank_.blur(team_);
       choose_next_labels(selection);
-      live_->bank.blur(team_);
     }
   }
 
  private:
   int remaining() const { return request_.iterations - iteration_; }
-  bool has_dormant() const { return live_->count() < scores_.labels(); }
+  bool has_dormant() const { return live_.count() < scores_.labels(); }
 
   // A pass splats before its peaks are known, so a label retires one iteration after it fades.
   void choose_next_labels(const LabelSelection& selection) {
     std::vector<float> peaks(scores_.labels());
-    const std::vector<float> live_peaks = merge(peaks_, live_->count());
-    for (int row = 0; row < live_->count(); ++row) peaks[live_->labels[row]] = live_peaks[row];
-    if (narrower_) live_ = std::exchange(narrower_, std::nullopt);
-    retiring_.clear();
-    if (remaining() < 3) return;  // Too late to repay the move.
-    std::vector<int> kept = selection.choose(live_->labels, peaks, false);
-    retiring_ = without(live_->labels, kept);
-    if (!retiring_.empty()) narrower_.emplace(std::move(kept), terms_, scores_.labels());
+    const std::vector<float> live_peaks = merge(peaks_, live_.count());
+    for (int row = 0; row < live_.count(); ++row) peaks[live_.labels[row]] = live_peaks[row];
+    if (iteration_ > 0) live_ = Columns(without(live_.labels, retiring_), terms_, scores_.labels());
+    retiring_ = without(live_.labels, selection.choose(live_.labels, peaks, {}));
+    if (remaining() < 3) retiring_.clear();  // Too late to repay the move.
+    bank_.narrow(live_.count() - static_cast<int>(retiring_.size()));
   }
 
   void update_tile(size_t t, int worker) {
     const Tile& tile = tiles_[t];
     const Scratch scratch(tile_planes_[worker], chunk_planes_[worker]);
-    const int live = live_->count();
+    const int live = live_.count();
     if (iteration_ == 0 && pool_) pool_->add(t, retiring_, true, worker);
     if (iteration_ == 0 && request_.start) {
       tile.gather(request_.start, live, scratch.q);
     } else {
       compute_marginals(tile, scratch, peaks_[worker]);
     }
-    if (narrower_) {
+    if (iteration_ > 0 && !retiring_.empty()) {
       pool_->add(t, retiring_, !has_dormant(), worker);
       drop_retiring_rows(tile, scratch.q);
     }
@@ -146,44 +144,41 @@ class MeanField {
     if (request_.history) {
       tile.scatter(scratch.q, live, request_.history.from_row(size_t{1} * iteration_ * live));
     }
-    (narrower_ ? narrower_ : live_)->bank.splat(t, scratch.q);
+    bank_.splat(t, scratch.q);
   }
 
   void compute_marginals(const Tile& tile, const Scratch& scratch, Peaks& peaks) const {
-    std::vector<const float*> unary;
-    unary.reserve(live_->count() + 1);
-    for (int label : live_->labels) {
-      unary.push_back(scores_.read(tile, label, scratch.q[unary.size()]));
-    }
-    if (has_dormant()) unary.push_back(pool_->logits(tile));
-    const int rows = static_cast<int>(unary.size());
+    int rows = 0;
+    for (int label : live_.labels) scores_.read(tile, label, scratch.q[rows++]);
+    if (has_dormant()) std::copy_n(pool_->logits(tile), tile.padded_size, scratch.q[rows++]);
     const bool wants_logits = remaining() == 0 && request_.logits;
     for (int p = 0; p < tile.padded_size; p += kChunk) {
       const Planes chunk = scratch.q.from_point(p);
-      copy_chunk(unary.data(), rows, p, chunk);
+
       if (iteration_ > 0) add_messages(tile.offset + p, chunk, scratch.message);
       if (!wants_logits) softmax(chunk, rows, scratch.shift + p, scratch.total + p, peaks);
     }
   }
 
   void add_messages(size_t point, Planes logits, Planes message) const {
-    live_->bank.slice(point, live_->diagonal_taps, logits);
-    for (const std::vector<Tap>& taps : live_->matrix_taps) {
-      for (int row = 0; row < live_->count(); ++row) std::fill_n(message[row], kChunk, 0.0f);
-      live_->bank.slice(point, taps, message);
-      subtract_product(terms_[taps[0].lattice], false, live_->count(), message, logits);
+    bank_.slice(point, live_.diagonal_taps, logits);
+    for (const std::vector<Tap>& taps : live_.matrix_taps) {
+      for (int row = 0; row < live_.count(); ++row) std::fill_n(message[row], kChunk, 0.0f);
+      bank_.slice(point, taps, message);
+      subtract_product(terms_[taps[0].lattice], false, live_.count(), message, logits);
     }
   }
 
   void drop_retiring_rows(const Tile& tile, Planes q) const {
-    for (int kept = 0, row = 0; kept < narrower_->count(); ++kept, ++row) {
-      while (live_->labels[row] != narrower_->labels[kept]) ++row;
+    for (int kept = 0, row = 0; row < live_.count(); ++row) {
+      if (std::binary_search(retiring_.begin(), retiring_.end(), live_.labels[row])) continue;
       if (row > kept) std::copy_n(q[row], tile.padded_size, q[kept]);
+      ++kept;
     }
   }
 
   void write_results(const Tile& tile, const Scratch& scratch) const {
-    const int size = tile.padded_size, live = live_->count();
+    const int size = tile.padded_size, live = live_.count();
     if (request_.logits) return tile.scatter(scratch.q, live, request_.logits);
 
     // The largest row's Q is 1 / total, so a dormant label can win only if the pool's reaches that.
@@ -198,11 +193,11 @@ class MeanField {
     }
     for (int label = 0, row = 0; label < scores_.labels(); ++label) {
       const float* q = scratch.spare;
-      if (row < live && live_->labels[row] == label) {
+      if (row < live && live_.labels[row] == label) {
         q = scratch.q[row++];
       } else if (dormant_matter) {
-        probabilities(scores_.read(tile, label, scratch.spare), scratch.shift, scratch.total, size,
-                      scratch.spare);
+        scores_.read(tile, label, scratch.spare);
+        probabilities(scratch.spare, scratch.shift, scratch.total, size, scratch.spare);
       } else {
         continue;
       }
@@ -219,8 +214,9 @@ class MeanField {
   const std::vector<Tile>& tiles_;
   Team& team_;
   int iteration_ = 0;
-  std::optional<Columns> live_, narrower_;  // A pass splats into narrower_ if there is one.
-  std::vector<int> retiring_;               // The labels that join the pool in this pass.
+  Columns live_;
+  FilterBank bank_;
+  std::vector<int> retiring_;  // The labels that join the pool in this pass.
   std::optional<DormantPool> pool_;
   WorkerPlanes tile_planes_, chunk_planes_;
   std::vector<Peaks> peaks_;
@@ -237,7 +233,7 @@ int infer(const Scores& scores, const std::vector<Term>& terms, const InferenceR
   std::vector<int> labels(scores.labels());
   std::iota(labels.begin(), labels.end(), 0);
   for (;;) {
-    const std::vector<int> live = selection.choose(labels, scores.peaks(), true);
+    const std::vector<int> live = selection.choose(labels, scores.peaks(), scores.powers());
     if (MeanField(scores, used, request, live, without(labels, live), team).run(selection)) {
       return static_cast<int>(live.size());
     }

@@ -140,9 +140,10 @@ class HardLabels : public ScoreSource {
 
 std::unique_ptr<ScoreSource> array_source(const float* values, Shape shape, ScoreKind kind,
                                           const SamplePositions& positions) {
-  if (!positions[2].empty()) return std::make_unique<ResampledArray>(values, shape, kind, positions);
-  return std::make_unique<FullArray>(ConstPlanes{values, size_t{1} * shape[0] * shape[1] * shape[2]},
-                                     kind);
+  if (!positions[2].empty())
+    return std::make_unique<ResampledArray>(values, shape, kind, positions);
+  return std::make_unique<FullArray>(
+      ConstPlanes{values, size_t{1} * shape[0] * shape[1] * shape[2]}, kind);
 }
 
 std::unique_ptr<ScoreSource> label_source(const std::int32_t* labels, int count,

@@ -1,5 +1,6 @@
 #include "scores.hpp"
 
+#include "simd.hpp"
 #include "softmax.hpp"
 
 namespace dcrf {
@@ -9,30 +10,40 @@ Scores::Scores(const Tiling& tiling, int labels, std::unique_ptr<ScoreSource> so
     : tiling_(tiling),
       source_(std::move(source)),
       peaks_(labels),
+      powers_(labels),
       copy_(copy ? tiling.padded_size() * labels : 0) {
   Team team(runtime, tiling.padded_size());
-  const WorkerPlanes tile_scratch(team.size(), copy ? 0 : labels, tiling.largest_tile());
-  const WorkerPlanes chunk_scratch(team.size(), labels, kChunk);
+  const WorkerPlanes scratch(team.size(), labels, tiling.largest_tile());
   std::vector<Peaks> peaks(team.size(), Peaks(labels));
+  const Buffer<float> tile_powers(tiling.tiles().size() * labels);
   team.run(tiling.tiles().size(), [&](size_t t, int worker) {
     const Tile& tile = tiling.tiles()[t];
-    std::vector<const float*> rows(labels);
+    const Planes logits = scratch[worker];
     for (int l = 0; l < labels; ++l) {
-      float* row = copy ? copy_of(tile, l) : tile_scratch[worker][l];
-      source_->read(tile, l, row);
-      rows[l] = row;
+      source_->read(tile, l, logits[l]);
+      if (copy) std::copy_n(logits[l], tile.padded_size, copy_of(tile, l));
     }
     for (int p = 0; p < tile.padded_size; p += kChunk) {
       float shift[kChunk], total[kChunk];
-      copy_chunk(rows.data(), labels, p, chunk_scratch[worker]);
-      softmax(chunk_scratch[worker], labels, shift, total, peaks[worker]);
+      softmax(logits.from_point(p), labels, shift, total, peaks[worker]);
       if (std::count_if(total, total + kChunk, [](float sum) { return sum >= 1; }) < kChunk) {
         throw BadScores();
       }
     }
+    for (int l = 0; l < labels; ++l) {
+      tile_powers[t * labels + l] = simd::Values(logits[l], tile.size).square().sum();
+    }
   });
   peaks_ = merge(peaks, labels);
+  for (size_t i = 0; i < tile_powers.size(); ++i) {
+    powers_[i % labels] += static_cast<double>(tile_powers[i]) / tiling.padded_size();
+  }
   if (copy) source_.reset();
+}
+
+void Scores::read(const Tile& tile, int label, float* plane) const {
+  if (source_) return source_->read(tile, label, plane);
+  std::copy_n(copy_of(tile, label), tile.padded_size, plane);
 }
 
 }  // namespace dcrf

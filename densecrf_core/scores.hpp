@@ -21,15 +21,13 @@ class Scores {
   const Tiling& tiling() const { return tiling_; }
   int labels() const { return static_cast<int>(peaks_.size()); }
 
-  // The logits in tile order, padded: in `scratch`, or else in the copy.
-  const float* read(const Tile& tile, int label, float* scratch) const {
-    if (!source_) return copy_of(tile, label);
-    source_->read(tile, label, scratch);
-    return scratch;
-  }
+  // Writes the logits in tile order, padded.
+  void read(const Tile& tile, int label, float* plane) const;
 
   // Each label's largest probability.
   const std::vector<float>& peaks() const { return peaks_; }
+  // The mean of each label's squared probability.
+  const std::vector<double>& powers() const { return powers_; }
 
  private:
   float* copy_of(const Tile& tile, int label) const {
@@ -39,6 +37,7 @@ class Scores {
   const Tiling& tiling_;
   std::unique_ptr<ScoreSource> source_;
   std::vector<float> peaks_;
+  std::vector<double> powers_;
   Buffer<float> copy_;
 };
 

@@ -81,15 +81,15 @@ struct Row {
   EIGEN_ALWAYS_INLINE Row operator+(const Row& other) const {
     return {padd(head, other.head), tail + other.tail};
   }
-  EIGEN_ALWAYS_INLINE Row operator*(const Row& other) const {
-    return {pmul(head, other.head), tail * other.tail};
-  }
   EIGEN_ALWAYS_INLINE Row operator*(float factor) const {
     return {pmul(head, pset1<Head>(factor)), tail * factor};
   }
   // *this + factor * other
   EIGEN_ALWAYS_INLINE Row plus(float factor, const Row& other) const {
     return {pmadd(pset1<Head>(factor), other.head, head), tail.plus(factor, other.tail)};
+  }
+  EIGEN_ALWAYS_INLINE Row plus(const Row& factors, const Row& other) const {
+    return {pmadd(factors.head, other.head, head), tail.plus(factors.tail, other.tail)};
   }
 };
 
@@ -99,7 +99,7 @@ struct Row<0> {
   static Row load(const float*) { return {}; }
   void store(float*) const {}
   Row operator+(Row) const { return {}; }
-  Row operator*(Row) const { return {}; }
+  Row plus(Row, Row) const { return {}; }
   Row operator*(float) const { return {}; }
   Row plus(float, Row) const { return {}; }
 };

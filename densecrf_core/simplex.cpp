@@ -72,7 +72,8 @@ Simplices::Simplices(int dimensions)
       residual_(k_ * kChunk),
       sorted_(k_ * kChunk),
       nearest_(k_ * kChunk),
-      rank_(k_ * kChunk) {
+      rank_(k_ * kChunk),
+      place_(k_ * kChunk) {
   std::fill(sorted_.begin(), sorted_.end(), 0.0f);
 }
 
@@ -129,44 +130,47 @@ void Simplices::locate(ConstPlanes features) {
     residual[i] -= static_cast<float>(move * k);
     rank[i] = std::min(std::max(rank[i] + move * k, 0), k - 1);  // It indexes memory: never trust.
   }
+  std::int32_t* __restrict place = place_.data();
+  for (int i = 0; i < k; ++i) {
+    for (int p = 0; p < kChunk; ++p) place[i * kChunk + p] = p * k + k - 1 - rank[i * kChunk + p];
+  }
 }
 
 void Simplices::write_weights(float* __restrict weights) {
-  const int d = d_;
+  const int k = k_, count = k * kChunk;
   const float* __restrict residual = residual_.data();
-  const std::int32_t* __restrict rank = rank_.data();
+  const std::int32_t* __restrict place = place_.data();
   float* __restrict sorted = sorted_.data();
-  for (int i = 0; i <= d; ++i) {
-    for (int p = 0; p < kChunk; ++p) {
-      sorted[(d - rank[i * kChunk + p]) * kChunk + p] = residual[i * kChunk + p];
-    }
-  }
-  const float per_side = 1.0f / k_;
-  for (int p = 0; p < kChunk; ++p) weights[p] = 1 - (sorted[d * kChunk + p] - sorted[p]) * per_side;
-  for (int i = kChunk; i < (d + 1) * kChunk; ++i) {
-    weights[i] = (sorted[i] - sorted[i - kChunk]) * per_side;
-  }
+  for (int i = 0; i < count; i += 8)
+    simd::unrolled<8>([&](int n) { sorted[place[i + n]] = residual[i + n]; });
+  const float per_side = 1.0f / k;
+  for (int i = 1; i < count; ++i) weights[i] = (sorted[i] - sorted[i - 1]) * per_side;
+  for (int i = 0; i < count; i += k) weights[i] = 1 - (sorted[i + k - 1] - sorted[i]) * per_side;
 }
 
-void Simplices::write_keys(const KeyCode& code, int word, std::uint64_t* __restrict keys) {
-  const int d = d_;
+void Simplices::write_keys(const KeyCode& code, int word, std::uint64_t* __restrict keys) const {
+  const int k = k_;
   std::uint64_t first[kChunk];
   std::fill_n(first, kChunk, code.origin(word));
-  // Corner m + 1 is corner m, one step back along the axis whose rank is d - m.
-  for (int i = 0; i <= d; ++i) {
+  for (int i = 0; i < k; ++i) {
     const std::uint64_t step = code.step(word, i);
     const std::int32_t* __restrict nearest = &nearest_[i * kChunk];
-    const std::int32_t* __restrict rank = &rank_[i * kChunk];
+    const std::int32_t* __restrict place = &place_[i * kChunk];
     for (int p = 0; p < kChunk; ++p) first[p] += step * static_cast<std::uint64_t>(nearest[p]);
-    for (int p = 0; p < kChunk; ++p) keys[(d - rank[p]) * kChunk + p] = step;
+    for (int p = 0; p < kChunk; p += 8)
+      simd::unrolled<8>([&](int n) { keys[place[p + n]] = step; });
   }
-  for (int m = 0; m <= d; ++m) {
+  // Each corner is the one before it, one step back along the axis of the next least residual.
+  with_corners(k, [&](auto corners) {
     for (int p = 0; p < kChunk; ++p) {
-      const std::uint64_t step = keys[m * kChunk + p];
-      keys[m * kChunk + p] = first[p];
-      first[p] -= step;
+      std::uint64_t key = first[p];
+      for (int m = 0; m < corners; ++m) {
+        const std::uint64_t step = keys[p * corners + m];
+        keys[p * corners + m] = key;
+        key -= step;
+      }
     }
-  }
+  });
 }
 
 void Simplices::pull_back(ConstPlanes weight_gradient, Planes feature_gradient) const {

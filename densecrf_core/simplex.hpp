@@ -9,6 +9,24 @@
 
 namespace dcrf {
 
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
+// The usual corner counts become constants, so that their loops unroll.
+template <class Body>
+void with_corners(int corners, Body&& body) {
+  switch (corners) {
+    case 3:
+      return body(Constant<3>());
+    case 4:
+      return body(Constant<4>());
+    case 6:
+      return body(Constant<6>());
+    default:
+      return body(corners);
+  }
+}
+
 // Numbers the lattice's vertices linearly: one step along axis j adds step(j) to the key,
 // wherever it starts. Keys are exact. One word holds a key when the features' bounds allow.
 // Otherwise word 0 is a hash, and further words hold the coordinates.
@@ -37,9 +55,9 @@ class Simplices {
 
   void locate(ConstPlanes features);
 
-  // These write k rows of kChunk values, one row per corner.
+  // These write [point][corner].
   void write_weights(float* weights);
-  void write_keys(const KeyCode& code, int word, std::uint64_t* keys);
+  void write_keys(const KeyCode& code, int word, std::uint64_t* keys) const;
 
   // Turns a gradient for the weights (k rows) into one for the features (d rows).
   void pull_back(ConstPlanes weight_gradient, Planes feature_gradient) const;
@@ -51,6 +69,7 @@ class Simplices {
   // k rows of kChunk values each.
   Buffer<float> residual_, sorted_;
   Buffer<std::int32_t> nearest_, rank_;
+  Buffer<std::int32_t> place_;  // Where each residual goes in sorted_, which is [point][corner].
 };
 
 }  // namespace dcrf

@@ -57,8 +57,4 @@ void probabilities(const float* logits, const float* shift, const float* total, 
   }
 }
 
-void copy_chunk(const float* const* rows, int count, int point, Planes chunk) {
-  for (int row = 0; row < count; ++row) Row<kChunk>::load(rows[row] + point).store(chunk[row]);
-}
-
 }  // namespace dcrf

@@ -34,7 +34,4 @@ void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks);
 void probabilities(const float* logits, const float* shift, const float* total, int count,
                    float* out);
 
-// Copies the chunk at `point` out of separate rows.
-void copy_chunk(const float* const* rows, int count, int point, Planes chunk);
-
 }  // namespace dcrf

@@ -1,15 +1,12 @@
-// The threads of one call. They end with it, so nothing is left running to upset a fork.
+// The threads of one call. There is no standing pool and no global lock to upset a fork: a thread
+// lingers for a few milliseconds in case another call follows, and then ends.
 #pragma once
 
-#include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstddef>
 #include <exception>
 #include <functional>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <memory>
 
 namespace dcrf {
 
@@ -32,8 +29,10 @@ class FlushDenormals {
   FlushDenormals& operator=(const FlushDenormals&) = delete;
 
  private:
-  [[maybe_unused]] unsigned saved_mode_ = 0;
+  unsigned saved_mode_ = 0;
 };
+
+class TaskBoard;
 
 class Team {
  public:
@@ -45,31 +44,19 @@ class Team {
 
   int size() const { return size_; }
 
-  // Runs job(0..tasks-1, worker) in no fixed order, and rethrows the first exception.
+  // Runs job(0..tasks-1, worker) in no fixed order, and rethrows the first exception. The caller is
+  // worker 0, and never waits for a thread that has not begun a task.
   void run(std::size_t tasks, const Job& job);
 
   // Throws if the call was interrupted or has failed. A task that may be long calls it often.
   void checkpoint(int worker);
 
  private:
-  void serve(int worker);
-  bool run_one_task(int worker);
-  void fail(std::exception_ptr error);
-
   Runtime runtime_;
-  int size_;
+  int size_ = 1;
   FlushDenormals flush_;
-  std::vector<std::thread> workers_;
+  std::shared_ptr<TaskBoard> board_;
   std::chrono::steady_clock::time_point last_poll_ = std::chrono::steady_clock::now();
-
-  // A worker reads these two only while it holds a task, when they cannot change.
-  const Job* job_ = nullptr;
-  std::size_t tasks_ = 0;
-  std::atomic<std::size_t> unclaimed_{0}, unfinished_{0};
-  std::atomic<bool> failed_{false}, closing_{false};
-  std::exception_ptr error_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
 };
 
 }  // namespace dcrf

@@ -18,7 +18,8 @@ struct Term {
 std::vector<const Lattice*> lattices_of(const std::vector<Term>& terms);
 
 // For one chunk: out -= mu * values, or with the transpose of mu.
-void subtract_product(const Term& term, bool transposed, int labels, ConstPlanes values, Planes out);
+void subtract_product(const Term& term, bool transposed, int labels, ConstPlanes values,
+                      Planes out);
 
 // sums[i][j] -= the sum over `points` (whole chunks) of left[i] * right[j].
 void subtract_outer_product(ConstPlanes left, ConstPlanes right, int labels, int points,

@@ -35,6 +35,15 @@ struct Tile {
     std::fill(plane + size, plane + padded_size, plane[size - 1]);
   }
 
+  // Calls visit(place in tile order, place in array order).
+  template <class Visit>
+  void for_each_point(Visit visit) const {
+    size_t point = offset;
+    for (const Run& run : runs) {
+      for (int i = 0; i < run.length; ++i) visit(point++, run.start + i);
+    }
+  }
+
   // Array order to tile order.
   template <class T>
   void gather(const T* array, T* plane) const {

@@ -10,6 +10,7 @@
 
 namespace dcrf {
 
+constexpr size_t kBatch = 256;
 constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 
 inline int bits_to_hold(double count) {
@@ -22,8 +23,11 @@ template <bool Wide>
 struct KeyWidth {
   int stored_words;
   size_t words() const { return Wide ? stored_words : 1; }
-  bool same(const std::uint64_t* a, const std::uint64_t* b) const {
-    return Wide ? std::equal(a, a + stored_words, b) : *a == *b;
+  // Zero if the keys are the same.
+  std::uint64_t difference(const std::uint64_t* a, const std::uint64_t* b) const {
+    std::uint64_t bits = 0;
+    for (size_t word = 0; word < words(); ++word) bits |= a[word] ^ b[word];
+    return bits;
   }
 };
 
@@ -49,31 +53,29 @@ class LocalVertices {
     size_ = 0;
   }
 
-  // `keys` is [word][corner][point] for one chunk, and `numbers` is [corner][point].
-  void number(const std::uint64_t* keys, int corners, std::uint16_t* __restrict numbers) {
+  // `keys` is [word][count].
+  void number(const std::uint64_t* keys, size_t count, std::uint16_t* __restrict numbers) {
     const KeyWidth<Wide> width = width_;
     const size_t words = width.words(), last_slot = slots_.size() - 1;
-    const int shift = 64 - bits_, count = corners * kChunk;
+    const int shift = 64 - bits_;
     std::uint16_t* __restrict slots = slots_.data();
     std::uint64_t* known = keys_.data();
-    unsigned size = size_;
-    for (int p = 0; p < kChunk; ++p) {
-      for (int i = p; i < count; i += kChunk) {
-        // Whether a key is new is too random to predict. So it is stored as if it were, and the
-        // only branch is for a collision.
-        std::uint64_t* key = known + size * words;
-        for (size_t word = 0; word < words; ++word) key[word] = keys[word * count + i];
-        size_t slot = keys[i] * kGoldenRatio >> shift;
-        unsigned number = std::min<unsigned>(slots[slot], size);
-        while (!width.same(known + number * words, key)) {
-          slot = (slot + 1) & last_slot;
-          number = std::min<unsigned>(slots[slot], size);
-        }
-        size += slots[slot] == kEmpty;
-        numbers[i] = slots[slot] = static_cast<std::uint16_t>(number);
+    size_t size = size_;
+    for (size_t i = 0; i < count; ++i) {
+      // Whether a key is new is too random to predict. So it is stored as if it were, and the only
+      // branch is for a collision.
+      std::uint64_t* key = known + size * words;
+      size_t slot = keys[i] * kGoldenRatio >> shift;
+      for (size_t word = 0; word < words; ++word) key[word] = keys[word * count + i];
+      size_t number = std::min<size_t>(slots[slot], size);
+      while (width.difference(known + number * words, key)) {
+        slot = (slot + 1) & last_slot;
+        number = std::min<size_t>(slots[slot], size);
       }
+      size += slots[slot] == kEmpty;
+      numbers[i] = slots[slot] = static_cast<std::uint16_t>(number);
     }
-    size_ = size;
+    size_ = static_cast<int>(size);
   }
 
  private:
@@ -112,26 +114,42 @@ class VertexTable {
   void prefetch(size_t slot) const { simd::prefetch(&slots_[slot]); }
   std::uint32_t at(size_t slot) const { return slots_[slot].load(std::memory_order_relaxed); }
 
-  // The slot that holds `wanted`, or else the empty one where it belongs.
-  size_t find(const std::uint64_t* wanted, size_t slot) const {
-    for (;; slot = (slot + 1) & (slots_.size() - 1)) {
-      const std::uint32_t row = at(slot);
-      const bool empty = row == none_, found = width_.same(key(row), wanted);
-      if (empty | found) return slot;
+  // Returns the row's slot, which holds its owner once all rows are in.
+  size_t insert(std::uint32_t row) {
+    for (size_t slot = home(*key(row));; slot = after(slot)) {
+      for (std::uint32_t seen = at(slot); settles(seen, key(row));) {
+        if (seen <= row || slots_[slot].compare_exchange_weak(seen, row)) return slot;
+      }
     }
   }
 
-  // Returns the slot, which holds the owner once all rows are in.
-  size_t insert(std::uint32_t row) {
-    for (size_t slot = home(*key(row));;) {
-      slot = find(key(row), slot);
-      std::uint32_t seen = at(slot);
-      if (seen != none_ && !width_.same(key(seen), key(row))) continue;  // Taken just now.
-      if (seen <= row || slots_[slot].compare_exchange_strong(seen, row)) return slot;
+  // Finds the rows, or none(), of up to kBatch keys. They probe in rounds, so that their cache
+  // misses overlap and no branch depends on one.
+  void find(const std::uint64_t* wanted, size_t count, std::uint32_t* __restrict rows) const {
+    size_t slots[kBatch], open[kBatch];
+    for (size_t i = 0; i < count; ++i) {
+      open[i] = i;
+      prefetch(slots[i] = home(wanted[i * words()]));
+    }
+    while (count > 0) {
+      for (size_t n = 0; n < count; ++n) simd::prefetch(key(rows[open[n]] = at(slots[n])));
+      size_t still_open = 0;
+      for (size_t n = 0; n < count; ++n) {
+        const size_t i = open[still_open] = open[n];
+        slots[still_open] = after(slots[n]);
+        still_open += !settles(rows[i], &wanted[i * words()]);
+      }
+      count = still_open;
     }
   }
 
  private:
+  size_t after(size_t slot) const { return (slot + 1) & (slots_.size() - 1); }
+  // Whether a probe that finds `row` ends there: the slot is empty, or it holds the key.
+  bool settles(std::uint32_t row, const std::uint64_t* wanted) const {
+    return std::min<std::uint64_t>(row ^ none_, width_.difference(key(row), wanted)) == 0;
+  }
+
   KeyWidth<Wide> width_;
   const std::uint64_t* keys_;
   std::uint32_t none_;

@@ -86,9 +86,10 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   Floats scores_gradient(size), transposed(size), features(bilateral.features.count() * points);
   std::vector<double> mu(terms.size() * labels * labels);
   const ConstPlanes upstream{marginals.data(), points};
-  backward(tiling, terms,
-           {labels, iterations, full.history, upstream, {scores_gradient.data(), points}, mu.data(), {}},
-           runtime);
+  backward(
+      tiling, terms,
+      {labels, iterations, full.history, upstream, {scores_gradient.data(), points}, mu.data(), {}},
+      runtime);
   filter(bilateral, upstream, labels, Direction::kTransposed, {transposed.data(), points}, runtime);
   feature_gradient(bilateral, full.logits, upstream, 1, {features.data(), points}, runtime);
 
@@ -97,7 +98,7 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   export_lattice(spatial, vertices.data(), {splat.data(), points}, {slice.data(), points},
                  neighbours.data());
   std::printf("%zu %zu", spatial.vertices(), bilateral.vertices());
-  return {marginals, logits, confidence, scores_gradient, {mu.begin(), mu.end()},
+  return {marginals,  logits,   confidence, scores_gradient, {mu.begin(), mu.end()},
           transposed, features, slice};
 }
 
