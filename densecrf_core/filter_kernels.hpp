@@ -15,7 +15,7 @@ constexpr size_t kLookAhead = 160;  // Rows are prefetched this many items early
 
 // Twelve columns may as well take one packet of sixteen, unless memory is what counts.
 inline int pack_width(int columns, bool frugal) {
-  const int width = columns <= 1 ? columns : std::min(kMaxWidth, (columns + 3) / 4 * 4);
+  const int width = columns <= 2 ? columns : std::min(kMaxWidth, (columns + 3) / 4 * 4);
   return width == 12 && simd::kLanes == 16 && !frugal ? 16 : width;
 }
 
@@ -24,6 +24,8 @@ void with_width(int width, Body&& body) {
   switch (width) {
     case 1:
       return body(Constant<1>());
+    case 2:
+      return body(Constant<2>());
     case 4:
       return body(Constant<4>());
     case 8:

@@ -15,7 +15,8 @@ std::vector<float> merge(const std::vector<Peaks>& workers, int rows) {
 }
 
 void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks) {
-  constexpr int kAtOnce = 4;  // Independent packets hide each other's latency.
+  constexpr int kAtOnce = 4;       // Independent packets hide each other's latency.
+  constexpr int kRowsPerSum = 32;  // One running sum over hundreds of labels would lose digits.
   for (int p = 0; p < kChunk; p += kAtOnce * kLanes) {
     const auto at = [&](int row, int i) { return chunk[row] + p + i * kLanes; };
     Packet top[kAtOnce], sum[kAtOnce];
@@ -26,12 +27,17 @@ void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks) {
     for (int row = 1; row < rows; ++row) {
       unrolled<kAtOnce>([&](int i) { top[i] = pmax(top[i], load(at(row, i))); });
     }
-    for (int row = 0; row < rows; ++row) {
-      unrolled<kAtOnce>([&](int i) {
-        const Packet value = exp_below_88(psub(load(at(row, i)), top[i]));
-        store(at(row, i), value);
-        sum[i] = padd(sum[i], value);
-      });
+    for (int first = 0; first < rows; first += kRowsPerSum) {
+      Packet part[kAtOnce];
+      unrolled<kAtOnce>([&](int i) { part[i] = all(0); });
+      for (int row = first; row < std::min(first + kRowsPerSum, rows); ++row) {
+        unrolled<kAtOnce>([&](int i) {
+          const Packet value = exp_below_88(psub(load(at(row, i)), top[i]));
+          store(at(row, i), value);
+          part[i] = padd(part[i], value);
+        });
+      }
+      unrolled<kAtOnce>([&](int i) { sum[i] = padd(sum[i], part[i]); });
     }
     unrolled<kAtOnce>([&](int i) {
       store(shift + p + i * kLanes, top[i]);

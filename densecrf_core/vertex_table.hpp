@@ -10,7 +10,7 @@
 
 namespace dcrf {
 
-constexpr size_t kBatch = 256;
+constexpr size_t kBatch = 1024;
 constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 
 inline int bits_to_hold(double count) {
@@ -87,23 +87,27 @@ class LocalVertices {
   Buffer<std::uint64_t> keys_;
 };
 
-// Maps each key to the lowest row that has it, in whatever order threads insert them.
+// Maps each key to the lowest row that has it, in whatever order threads insert them. It is a view
+// of its slots: a loop works on a copy, whose fields can then stay in registers.
 template <bool Wide>
 class VertexTable {
  public:
+  using Slots = Buffer<std::atomic<std::uint32_t>>;
+
   // `keys` holds `rows` keys and one spare, which an empty slot points to.
-  VertexTable(const KeyCode& code, const std::uint64_t* keys, size_t rows, Team& team)
+  VertexTable(const KeyCode& code, const std::uint64_t* keys, size_t rows, Slots& slots, Team& team)
       : width_{code.words()}, keys_(keys), none_(static_cast<std::uint32_t>(rows)) {
     // Where nearly every key occurs, as on a plain grid, the key itself is the slot. That has no
     // collisions, and keeps neighbours close in memory.
     const bool direct = code.key_count() <= 4.0 * rows;
     shift_ = 64 - bits_to_hold(direct ? code.key_count() : 2.0 * rows);
     multiplier_ = direct ? std::uint64_t{1} << shift_ : kGoldenRatio;
-    slots_ = Buffer<std::atomic<std::uint32_t>>(size_t{1} << (64 - shift_));
-    const size_t part = std::min<size_t>(slots_.size(), 1 << 16);
-    team.run(slots_.size() / part, [&](size_t task, int) {
-      auto* slot = &slots_[task * part];
-      for (size_t i = 0; i < part; ++i) new (slot + i) std::atomic<std::uint32_t>(none_);
+    slots = Slots(size_t{1} << (64 - shift_));
+    slots_ = slots.data();
+    last_slot_ = slots.size() - 1;
+    const size_t part = std::min<size_t>(slots.size(), 1 << 16);
+    team.run(slots.size() / part, [part, first = slots_, none = none_](size_t task, int) {
+      for (size_t i = 0; i < part; ++i) new (first + task * part + i) std::atomic(none);
     });
   }
 
@@ -111,11 +115,15 @@ class VertexTable {
   size_t words() const { return width_.words(); }
   const std::uint64_t* key(size_t row) const { return keys_ + row * words(); }
   size_t home(std::uint64_t first_word) const { return first_word * multiplier_ >> shift_; }
-  void prefetch(size_t slot) const { simd::prefetch(&slots_[slot]); }
+  void prefetch(size_t slot) const { simd::prefetch(slots_ + slot); }
   std::uint32_t at(size_t slot) const { return slots_[slot].load(std::memory_order_relaxed); }
 
+  // A finer hash, for a bitmap of the keys that may be present.
+  size_t marks() const { return 4 * (last_slot_ + 1); }
+  size_t mark(std::uint64_t first_word) const { return first_word * multiplier_ >> (shift_ - 2); }
+
   // Returns the row's slot, which holds its owner once all rows are in.
-  size_t insert(std::uint32_t row) {
+  size_t insert(std::uint32_t row) const {
     for (size_t slot = home(*key(row));; slot = after(slot)) {
       for (std::uint32_t seen = at(slot); settles(seen, key(row));) {
         if (seen <= row || slots_[slot].compare_exchange_weak(seen, row)) return slot;
@@ -125,7 +133,8 @@ class VertexTable {
 
   // Finds the rows, or none(), of up to kBatch keys. They probe in rounds, so that their cache
   // misses overlap and no branch depends on one.
-  void find(const std::uint64_t* wanted, size_t count, std::uint32_t* __restrict rows) const {
+  EIGEN_ALWAYS_INLINE void find(const std::uint64_t* wanted, size_t count,
+                                std::uint32_t* rows) const {
     size_t slots[kBatch], open[kBatch];
     for (size_t i = 0; i < count; ++i) {
       open[i] = i;
@@ -144,7 +153,7 @@ class VertexTable {
   }
 
  private:
-  size_t after(size_t slot) const { return (slot + 1) & (slots_.size() - 1); }
+  size_t after(size_t slot) const { return (slot + 1) & last_slot_; }
   // Whether a probe that finds `row` ends there: the slot is empty, or it holds the key.
   bool settles(std::uint32_t row, const std::uint64_t* wanted) const {
     return std::min<std::uint64_t>(row ^ none_, width_.difference(key(row), wanted)) == 0;
@@ -155,7 +164,8 @@ class VertexTable {
   std::uint32_t none_;
   int shift_;
   std::uint64_t multiplier_;
-  Buffer<std::atomic<std::uint32_t>> slots_;
+  std::atomic<std::uint32_t>* slots_;
+  size_t last_slot_;
 };
 
 }  // namespace dcrf

@@ -22,7 +22,7 @@ def script_of(page):
         for line in re.findall(r"^\$ (pydcrf .*)", code.replace("\\\n", " "), re.MULTILINE):
             parts.append(
                 "import shlex as _shlex, subprocess as _subprocess, sys as _sys\n"
-                f"_subprocess.run([_sys.executable, '-m', *_shlex.split({line!r}, True)], check=True)"
+                f"_subprocess.check_call([_sys.executable, '-m', *_shlex.split({line!r}, True)])"
             )
     return "\n".join(parts)
 

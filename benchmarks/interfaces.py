@@ -1,0 +1,109 @@
+"""`refine`, `Refiner` and `refine_many` against the usual recipe on pydensecrf, and large images.
+
+python benchmarks/interfaces.py
+"""
+
+import multiprocessing
+import time
+from functools import partial
+from statistics import geometric_mean, median
+
+import cv2
+import numpy as np
+from scenes import REPORTED, mosaic, scored_images
+
+import pydcrf
+from pydcrf import densecrf
+from pydcrf.bench.cases import SETTINGS, Array, image_job
+from pydcrf.bench.measure import measure
+
+CORES = pydcrf.build_info()["threads"]
+
+
+def usual_recipe(image: Array, logits: Array, params: pydcrf.Params) -> Array:
+    """What scripts do with pydensecrf: resize, softmax, unary, inference, argmax."""
+    from pydensecrf import densecrf, utils
+
+    height, width = image.shape[:2]
+    scores = np.stack([cv2.resize(plane, (width, height)) for plane in logits])
+    scores = np.exp(scores - scores.max(axis=0))
+    crf = densecrf.DenseCRF2D(width, height, len(logits))
+    crf.setUnaryEnergy(utils.unary_from_softmax(scores / scores.sum(axis=0)))
+    crf.addPairwiseGaussian(params.gaussian_sxy, params.gaussian_weight)
+    crf.addPairwiseBilateral(
+        params.bilateral_sxy, params.bilateral_srgb, image, params.bilateral_weight
+    )
+    return np.argmax(crf.inference(params.iterations), axis=0).reshape(height, width)
+
+
+def one_image_at_a_time() -> None:
+    print("| logits to labels | recipe | `refine` | memory | same labels | second `Refiner` call |")
+    print("|---|---|---|---|---|---|")
+    speedups = []
+    for name in REPORTED:
+        for setting, params in SETTINGS.items():
+            rows = []
+            for image, logits in list(scored_images(name))[:3]:
+                expected, theirs = measure(partial(usual_recipe, image, logits, params))
+                labels, ours = measure(partial(pydcrf.refine, image, logits=logits, params=params))
+                again = partial(pydcrf.Refiner(image, params).refine, logits=logits)
+                again()
+                ratio, same = theirs.seconds / ours.seconds, np.mean(labels == expected)
+                rows.append([*theirs, *ours, ratio, same, measure(again)[1].seconds])
+            slow, heavy, fast, light, ratio, same, second = np.median(rows, axis=0)
+            speedups.append(ratio)
+            print(
+                f"| {name}, {setting} | {slow * 1000:,.0f} ms | {fast * 1000:.0f} ms, {ratio:.1f}x "
+                f"| {light:.0f} of {heavy:.0f} MB | {same:.3%} | {second * 1000:.0f} ms |",
+                flush=True,
+            )
+    print(f"| geometric mean | | {geometric_mean(speedups):.1f}x | | | |\n")
+
+
+def memory_against_labels() -> None:
+    image, logits = next(scored_images("voc"))
+    print("| labels, of which 21 are the network's | `refine`'s memory | labels x pixels |")
+    print("|---|---|---|")
+    for count in (21, 150, 1000):
+        padded = np.full((count, *logits.shape[1:]), logits.min(), np.float32)
+        padded[:21] = logits
+        cost = measure(partial(pydcrf.refine, image, logits=padded, params="deeplab"))[1]
+        print(f"| {count} | {cost.megabytes:.0f} MB | {count * image.size / 3 * 4e-6:.0f} MB |")
+    print()
+
+
+def throughput() -> None:
+    print(f"| images a second on {CORES} cores | pydensecrf, a process per core | `refine_many` |")
+    print("|---|---|---|")
+    with multiprocessing.get_context("spawn").Pool(CORES, cv2.setNumThreads, [1]) as pool:
+        for name, count in ("voc", 8), ("camvid", 16), ("clothing", 2):
+            scenes = (list(scored_images(name)) * 2)[:count]
+            for setting, params in SETTINGS.items():
+                pool.starmap(usual_recipe, [(*scenes[0], pydcrf.Params(0))] * CORES, 1)
+                start = time.perf_counter()
+                pool.starmap(usual_recipe, [(*scene, params) for scene in scenes], 1)
+                theirs = count / (time.perf_counter() - start)
+                samples = [{"image": image, "logits": logits} for image, logits in scenes] * 4
+                start = time.perf_counter()
+                ours = sum(1 for _ in pydcrf.refine_many(samples, params))
+                ours /= time.perf_counter() - start
+                cells = f"{theirs:.2f} | {ours:.1f}, {ours / theirs:.1f}x"
+                print(f"| {name}, {setting} | {cells} |", flush=True)
+    print()
+
+
+def time_against_pixels() -> None:
+    print("| ns a pixel | one CamVid frame | ten side by side | ratio |\n|---|---|---|---|")
+    for setting, params in SETTINGS.items():
+        shapes = [(360, 480), (720, 2400)]
+        jobs = [partial(image_job(*mosaic(*shape), params), densecrf) for shape in shapes]
+        rounds = [[measure(job)[1].seconds for job in jobs] for _ in range(5)]
+        small, large = map(median, (np.divide(rounds, np.prod(shapes, axis=1)) * 1e9).T)
+        print(f"| {setting} | {small:.0f} | {large:.0f} | {large / small:.2f} |")
+
+
+if __name__ == "__main__":
+    one_image_at_a_time()
+    memory_against_labels()
+    throughput()
+    time_against_pixels()
