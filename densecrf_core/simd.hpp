@@ -7,6 +7,11 @@
 
 #include "buffer.hpp"
 
+// A packet as a template argument loses its may_alias attribute. Only intrinsics touch memory here.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wignored-attributes"
+#endif
+
 namespace dcrf::simd {
 
 using Eigen::internal::padd;

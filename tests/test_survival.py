@@ -15,10 +15,13 @@ import pydcrf
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
-import os, re, signal, threading
+import os, re, signal, threading, time
 import numpy as np, pydcrf
 def status(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+def settled_threads():
+    time.sleep(0.5)  # A worker lingers after its call.
+    return status("Threads")
 def scene(side, labels):
     rng = np.random.default_rng(0)
     return rng.integers(0, 256, (side, side, 3), "u1"), rng.normal(size=(labels, 9, 9))
@@ -102,9 +105,9 @@ def test_ten_thousand_calls_leak_nothing():
                 except ValueError:
                     pass
         calls(1000)
-        memory, threads = status("VmRSS"), status("Threads")
+        memory, threads = status("VmRSS"), settled_threads()
         calls(10_000)
-        print(status("VmRSS") - memory, status("Threads") - threads)
+        print(status("VmRSS") - memory, settled_threads() - threads)
     """)
     assert int(grown_kib) < 1000  # 100 bytes a call would show.
     assert threads_left == "0"
@@ -116,7 +119,7 @@ def test_only_large_inputs_start_threads(side, expected):
     assert output_of(f"""
         crf = pydcrf.DenseCRF2D({side}, {side}, 3, threads=3)
         crf.addPairwiseGaussian(3, 3)
-        before = status("Threads")
+        before = settled_threads()
         def report(*_):  # Handlers run inside the call, when it polls for signals.
             print(status("Threads") - before, flush=True)
             os._exit(0)

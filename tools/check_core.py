@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = [*sorted((ROOT / "densecrf_core").glob("*.cpp")), ROOT / "tests/core/exercise.cpp"]
-# GCC warns that Eigen's vector types lose an aliasing attribute as template arguments.
-FLAGS = "-std=c++17 -ffp-contract=off -pthread -Wall -Wextra -Werror -Wno-ignored-attributes"
+FLAGS = "-std=c++17 -ffp-contract=off -pthread -Wall -Wextra -Werror"
 VERTEX_COUNTS = 4  # The first columns of the output.
 
 # The compiler's command, and what runs the program.
