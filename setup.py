@@ -15,7 +15,9 @@ CORE, NATIVE = Path("densecrf_core"), Path("pydcrf/_native")
 # Contraction is off so that every build finds the same lattice; the core fuses where it may.
 COMMON_FLAGS = {
     "unix": "-std=c++17 -O3 -g0 -ffp-contract=off -fno-math-errno -fvisibility=hidden -pthread",
-    "msvc": "/std:c++17 /O2 /fp:precise /EHsc /bigobj",
+    "msvc": "/std:c++17 /permissive- /Zc:lambda /O2 /fp:precise /EHsc /bigobj "
+    # Or a mutex crashes where another package has loaded an older C++ runtime.
+    "/D_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR",
 }
 AVX2 = "-mavx2 -mfma -mbmi -mbmi2"
 ISA_FLAGS = {

@@ -10,8 +10,11 @@ namespace {
 
 using simd::Values;
 
-// Tiles are summed in this many fixed groups, so the sums do not depend on the thread count.
-constexpr size_t kMostGroups = 64;
+// Tiles are summed in fixed groups, so that the sums do not depend on the thread count. Each group
+// has its own matrices, so large ones get fewer groups.
+size_t group_count(size_t tiles, size_t matrix_size) {
+  return std::min(tiles, std::clamp<size_t>((size_t{1} << 23) / matrix_size, 4, 64));
+}
 
 class Backward {
  public:
@@ -23,7 +26,7 @@ class Backward {
         team_(team),
         labels_(request.labels),
         matrix_size_(size_t{1} * labels_ * labels_),
-        groups_(std::min(tiles_.size(), kMostGroups)),
+        groups_(group_count(tiles_.size(), matrix_size_)),
         bank_(lattices_of(terms), labels_, Direction::kTransposed),
         planes_(team.size(), 3 * labels_ + 1, tiling.largest_tile()),
         group_sums_(groups_ * terms.size() * matrix_size_) {
@@ -34,7 +37,7 @@ class Backward {
     for (int step = request_.iterations; step >= 0; --step) {
       team_.run(groups_, [&](size_t group, int worker) {
         for (size_t t = group; t < tiles_.size(); t += groups_) {
-          update_tile(step, t, planes_[worker]);
+          update_tile(step, t, worker);
           team_.checkpoint(worker);
         }
       });
@@ -48,13 +51,14 @@ class Backward {
 
  private:
   // Finds G for the logits that `step` iterations produce, and passes it on.
-  void update_tile(int step, size_t t, Planes gradient) {
+  void update_tile(int step, size_t t, int worker) {
+    const Planes gradient = planes_[worker];
     const Tile& tile = tiles_[t];
     if (step == request_.iterations) {
       tile.gather(request_.logits_gradient, labels_, gradient);
       tile.scatter(gradient, labels_, request_.scores_gradient);
     } else {
-      step_back(step, t, gradient);
+      step_back(step, t, worker);
       add_to_scores_gradient(tile, gradient);
     }
     if (step == 0) return;
@@ -64,7 +68,8 @@ class Backward {
     bank_.splat(t, gradient);
   }
 
-  void step_back(int step, size_t t, Planes gradient) {
+  void step_back(int step, size_t t, int worker) {
+    const Planes gradient = planes_[worker];
     const Tile& tile = tiles_[t];
     const int size = tile.padded_size;
     const Planes q = gradient.from_row(labels_), filtered = q.from_row(labels_);
@@ -79,6 +84,7 @@ class Backward {
       subtract_outer_product(filtered, q, labels_, size, sums);
       for (int p = 0; p < size; p += kChunk) {
         subtract_product(terms_[i], true, labels_, filtered.from_point(p), gradient.from_point(p));
+        if (labels_ > kManyLabels) team_.checkpoint(worker);
       }
     }
     Values mean(filtered[labels_], size);

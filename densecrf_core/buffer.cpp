@@ -18,17 +18,30 @@ namespace dcrf {
 
 constexpr std::align_val_t kCacheLine{64};
 
+#ifdef __linux__
+static size_t kib_in(const char* path, const char* field) {
+  std::ifstream file(path);
+  size_t kib = 0;
+  for (std::string word; file >> word;) {
+    if (word == field) file >> kib;
+  }
+  return kib;
+}
+#endif
+
 // Linux grants memory that it does not have, and kills the process that then touches it.
 void require_memory([[maybe_unused]] size_t bytes) {
 #ifdef __linux__
   if (bytes < size_t{256} << 20) return;
-  std::ifstream meminfo("/proc/meminfo");
-  size_t free_kib = 0;
-  for (std::string word; meminfo >> word;) {
-    size_t kib = 0;
-    if ((word == "MemAvailable:" || word == "SwapFree:") && meminfo >> kib) free_kib += kib;
+  const size_t kib = bytes / 1024;
+  const size_t free = kib_in("/proc/meminfo", "MemAvailable:");
+  if (free > 0 && kib > free + kib_in("/proc/meminfo", "SwapFree:")) throw std::bad_alloc();
+  size_t container_bytes = 0;  // Stays zero if the file is missing, or says "max".
+  std::ifstream("/sys/fs/cgroup/memory.max") >> container_bytes;
+  if (container_bytes > 0 &&
+      kib + kib_in("/proc/self/status", "RssAnon:") > container_bytes / 1024) {
+    throw std::bad_alloc();
   }
-  if (free_kib > 0 && bytes / 1024 > free_kib) throw std::bad_alloc();
 #endif
 }
 

@@ -51,7 +51,7 @@ void DormantPool::add(size_t t, const std::vector<int>& labels, bool fresh, int 
 
 void DormantPool::measure(size_t t, const float* shift, const float* total) {
   const Tile& tile = scores_.tiling().tiles()[t];
-  float q[kTilePoints];
+  alignas(64) float q[kTilePoints];
   probabilities(logits(tile), shift, total, tile.padded_size, q);
   const auto power =
       ConstValues(q, tile.size).square() * ConstValues(&concentration_[tile.offset], tile.size);
@@ -60,14 +60,10 @@ void DormantPool::measure(size_t t, const float* shift, const float* total) {
 
 DormantPower DormantPool::power() const {
   DormantPower whole;
-  double points = 0;
   for (size_t t = 0; t < tile_power_.size(); ++t) {
-    const int size = scores_.tiling().tiles()[t].size;
-    points += size;
-    whole.mean += tile_power_[t].mean * size;
+    whole.mean += tile_power_[t].mean * scores_.tiling().tiles()[t].size / scores_.tiling().size();
     whole.peak = std::max(whole.peak, tile_power_[t].peak);
   }
-  whole.mean /= std::max(points, 1.0);
   return whole;
 }
 

@@ -18,13 +18,22 @@ FilterBank::FilterBank(std::vector<const Lattice*> lattices, int columns, Direct
   size_t rows = 0;
   for (const Lattice* lattice : lattices_) rows += lattice->rows();
   frugal_ = rows > 0 && rows > lattices_[0]->tiling.padded_size();
-  require_memory(rows * width_for(columns) * sizeof(float));
+
   for (int first = 0; first < columns; first += kMaxWidth) {
     Pack pack{
         first, std::min(kMaxWidth, columns - first), pack_width(columns - first, frugal_), {}};
     for (const Lattice* lattice : lattices_) pack.rows.emplace_back(lattice->rows() * pack.width);
     packs_.push_back(std::move(pack));
   }
+  require_memory(bytes());
+}
+
+size_t FilterBank::bytes() const {
+  size_t floats = 0;
+  for (const Pack& pack : packs_) {
+    for (const Buffer<float>& rows : pack.rows) floats += rows.size();
+  }
+  return floats * sizeof(float);
 }
 
 int FilterBank::width_for(int columns) {

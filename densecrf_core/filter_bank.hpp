@@ -26,6 +26,8 @@ class FilterBank {
   // The floats that a row takes. Two counts of columns with the same width cost the same.
   static int width_for(int columns);
 
+  size_t bytes() const;
+
   // Replaces the tile's share of every lattice with `values`, which are in tile order.
   void splat(size_t tile, ConstPlanes values);
 

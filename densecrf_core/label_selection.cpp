@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
 
 #include "filter_bank.hpp"
 
@@ -55,19 +53,18 @@ std::vector<int> LabelSelection::choose(const std::vector<int>& labels,
   const size_t count = FilterBank::width_for(needed);
   order.resize(std::min(count, order.size()));
   std::sort(order.begin(), order.end());
-  if (getenv("DCRF_TRACE")) fprintf(stderr, "%d:", (int)order.size());
   return order;
 }
 
 bool LabelSelection::accept(DormantPower previous, DormantPower now, bool first, bool last) {
   const double peak_error = weight_ * std::sqrt(previous.peak * now.peak);
   const double mean_error = weight_ * std::sqrt(previous.mean * now.mean);
-  const bool close =
-      peak_error <= kPeakError && mean_error <= (last ? kMeanError : kEarlyMeanError);
+  const bool faint = peak_error <= kPeakError && weight_ * std::sqrt(previous.peak) <= 1;
+  const bool close = faint && mean_error <= (last ? kMeanError : kEarlyMeanError);
   if (close || attempts_ == 0) return true;
   --attempts_;
   faint_power_ *= kCaution;
-  if (!first || peak_error > kPeakError) faint_peak_ *= kCaution;
+  if (!first || !faint) faint_peak_ *= kCaution;
   return false;
 }
 

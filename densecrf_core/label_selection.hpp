@@ -2,9 +2,9 @@
 //
 // Under attractive, diagonal terms a label's only message comes from its own Q, so a label that is
 // faint everywhere gets next to none, and may lie "dormant". With W the sum of the weights, its Q
-// is then off by about W * Q * filter(the previous Q). The filter does not amplify, so by
-// Cauchy-Schwarz all dormant labels together are off by at most W * sqrt(power * previous power).
-// That bound is checked after every iteration: the choice is never just trusted.
+// is then off by W * Q * filter(the previous Q), to first order. A normalized filter's gain is
+// about one, so by Cauchy-Schwarz all dormant labels together are off by about W * sqrt(power *
+// previous power) at most. That is checked after every iteration: the choice is never just trusted.
 #pragma once
 
 #include <vector>

@@ -26,13 +26,15 @@ class TileBuilder {
         vertices_(code.words(), size_t{1} * lattice.corners * lattice.tiling.largest_tile()) {}
 
   // Writes the tile's weights and rows, counted from zero. Returns each row's key.
-  Keys build(const Tile& tile) {
+  template <class Checkpoint>
+  Keys build(const Tile& tile, Checkpoint checkpoint) {
     const int corners = lattice_.corners, per_chunk = corners * kChunk;
     Keys keys;
     const auto flush = [&] {
       keys.insert(keys.end(), vertices_.keys(),
                   vertices_.keys() + vertices_.size() * code_.words());
       vertices_.clear();
+      checkpoint();
     };
     lattice_.features.read(tile, features_[0]);
     for (int p = 0; p < tile.padded_size; p += kChunk) {
@@ -66,10 +68,12 @@ Buffer<std::uint64_t> find_rows(Lattice& lattice, const KeyCode& code, Team& tea
   const std::vector<Tile>& tiles = lattice.tiling.tiles();
   const size_t words = code.words();
   std::vector<Keys> tile_keys(tiles.size());
+  std::atomic<size_t> key_bytes{0};
   std::vector<std::optional<TileBuilder<Wide>>> builders(team.size());
   team.run(tiles.size(), [&](size_t t, int worker) {
     if (!builders[worker]) builders[worker].emplace(lattice, code);
-    tile_keys[t] = builders[worker]->build(tiles[t]);
+    tile_keys[t] = builders[worker]->build(tiles[t], [&] { team.checkpoint(worker); });
+    require_memory(key_bytes += tile_keys[t].size() * sizeof(std::uint64_t));  // For their copy.
   });
 
   lattice.tile_rows = {0};
@@ -103,7 +107,7 @@ void normalize(Lattice& lattice, Team& team) {
   Buffer<float> scale(one_sided ? lattice.tiling.padded_size() : 0);
   std::vector<float> largest(team.size(), 1.0f);
   team.run(tiles.size(), [&](size_t t, int worker) {
-    float totals[kTilePoints];
+    alignas(64) float totals[kTilePoints];  // Eigen rounds an unaligned head differently.
     bank.slice_tile(t, 0, {totals, 0});
     simd::Values n(totals, tiles[t].padded_size);
     if (one_sided) {
@@ -136,6 +140,7 @@ Lattice::Lattice(const Tiling& tiling, Features given, Normalization normalizati
       corner_rows(tiling.padded_size() * corners),
       base_rows(tiling.padded_size() / kChunk),
       lines(corners) {
+  require_memory(weights.size() * (sizeof(float) + sizeof(std::uint16_t)));
   Team team(runtime, tiling.padded_size());
   const KeyCode code(features);
   const auto find = code.words() > 1 ? find_rows<true> : find_rows<false>;

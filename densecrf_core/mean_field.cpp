@@ -89,7 +89,13 @@ class MeanField {
         retiring_(std::move(dormant)),
         tile_planes_(team.size(), Scratch::kSingleRows + live.size() + 1,
                      scores.tiling().largest_tile()),
-        chunk_planes_(team.size(), live.size(), kChunk) {}
+        chunk_planes_(team.size(), live.size(), kChunk) {
+    // The results are allocated but not yet touched, so the system has not counted them.
+    const size_t arrays =
+        (request.marginals || request.logits) + (request.history ? request.iterations : 0);
+    require_memory(bank_.bytes() +
+                   arrays * scores.labels() * scores.tiling().size() * sizeof(float));
+  }
 
   // False if the dormant labels turned out to matter.
   bool run(LabelSelection& selection) {
@@ -132,7 +138,7 @@ class MeanField {
     if (iteration_ == 0 && request_.start) {
       tile.gather(request_.start, live, scratch.q);
     } else {
-      compute_marginals(tile, scratch, peaks_[worker]);
+      compute_marginals(tile, scratch, worker);
     }
     if (iteration_ > 0 && !retiring_.empty()) {
       pool_->add(t, retiring_, !has_dormant(), worker);
@@ -147,7 +153,7 @@ class MeanField {
     bank_.splat(t, scratch.q);
   }
 
-  void compute_marginals(const Tile& tile, const Scratch& scratch, Peaks& peaks) const {
+  void compute_marginals(const Tile& tile, const Scratch& scratch, int worker) {
     int rows = 0;
     for (int label : live_.labels) scores_.read(tile, label, scratch.q[rows++]);
     if (has_dormant()) std::copy_n(pool_->logits(tile), tile.padded_size, scratch.q[rows++]);
@@ -156,7 +162,8 @@ class MeanField {
       const Planes chunk = scratch.q.from_point(p);
 
       if (iteration_ > 0) add_messages(tile.offset + p, chunk, scratch.message);
-      if (!wants_logits) softmax(chunk, rows, scratch.shift + p, scratch.total + p, peaks);
+      if (!wants_logits) softmax(chunk, rows, scratch.shift + p, scratch.total + p, peaks_[worker]);
+      if (rows > kManyLabels) team_.checkpoint(worker);
     }
   }
 
@@ -229,7 +236,7 @@ int infer(const Scores& scores, const std::vector<Term>& terms, const InferenceR
   Team team(runtime, scores.tiling().padded_size());
   const std::vector<Term> used = request.iterations > 0 ? terms : std::vector<Term>();
   const bool needs_all = request.exact || request.start || request.logits || request.history;
-  LabelSelection selection(used, scores.labels(), !needs_all);
+  LabelSelection selection(used, scores.labels(), !needs_all && !scores.huge());
   std::vector<int> labels(scores.labels());
   std::iota(labels.begin(), labels.end(), 0);
   for (;;) {

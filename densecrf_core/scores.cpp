@@ -5,6 +5,8 @@
 
 namespace dcrf {
 
+constexpr float kHugeLogit = 2048;
+
 Scores::Scores(const Tiling& tiling, int labels, std::unique_ptr<ScoreSource> source, bool copy,
                Runtime runtime)
     : tiling_(tiling),
@@ -29,6 +31,8 @@ Scores::Scores(const Tiling& tiling, int labels, std::unique_ptr<ScoreSource> so
       if (std::count_if(total, total + kChunk, [](float sum) { return sum >= 1; }) < kChunk) {
         throw BadScores();
       }
+      if (simd::Values(shift, kChunk).abs().maxCoeff() > kHugeLogit) huge_ = true;
+      if (labels > kManyLabels) team.checkpoint(worker);
     }
     for (int l = 0; l < labels; ++l) {
       tile_powers[t * labels + l] = simd::Values(logits[l], tile.size).square().sum();
@@ -36,7 +40,7 @@ Scores::Scores(const Tiling& tiling, int labels, std::unique_ptr<ScoreSource> so
   });
   peaks_ = merge(peaks, labels);
   for (size_t i = 0; i < tile_powers.size(); ++i) {
-    powers_[i % labels] += static_cast<double>(tile_powers[i]) / tiling.padded_size();
+    powers_[i % labels] += static_cast<double>(tile_powers[i]) / tiling.size();
   }
   if (copy) source_.reset();
 }

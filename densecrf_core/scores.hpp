@@ -1,6 +1,7 @@
 // The unary term: a source of logits, and what one pass over its softmax has shown.
 #pragma once
 
+#include <atomic>
 #include <stdexcept>
 
 #include "score_sources.hpp"
@@ -28,6 +29,8 @@ class Scores {
   const std::vector<float>& peaks() const { return peaks_; }
   // The mean of each label's squared probability.
   const std::vector<double>& powers() const { return powers_; }
+  // Whether some point's best logit is so far from zero that adding a small number to it is lost.
+  bool huge() const { return huge_; }
 
  private:
   float* copy_of(const Tile& tile, int label) const {
@@ -38,6 +41,7 @@ class Scores {
   std::unique_ptr<ScoreSource> source_;
   std::vector<float> peaks_;
   std::vector<double> powers_;
+  std::atomic<bool> huge_{false};
   Buffer<float> copy_;
 };
 

@@ -144,8 +144,14 @@ void Simplices::write_weights(float* __restrict weights) {
   for (int i = 0; i < count; i += 8)
     simd::unrolled<8>([&](int n) { sorted[place[i + n]] = residual[i + n]; });
   const float per_side = 1.0f / k;
-  for (int i = 1; i < count; ++i) weights[i] = (sorted[i] - sorted[i - 1]) * per_side;
-  for (int i = 0; i < count; i += k) weights[i] = 1 - (sorted[i + k - 1] - sorted[i]) * per_side;
+
+  // Far from zero, rounding can leave a point just outside its simplex. A negative weight could
+  // then make a total weight negative, and its square root NaN.
+  for (int i = 1; i < count; ++i)
+    weights[i] = std::max(0.0f, (sorted[i] - sorted[i - 1]) * per_side);
+  for (int i = 0; i < count; i += k) {
+    weights[i] = std::max(0.0f, 1 - (sorted[i + k - 1] - sorted[i]) * per_side);
+  }
 }
 
 void Simplices::write_keys(const KeyCode& code, int word, std::uint64_t* __restrict keys) const {

@@ -20,7 +20,7 @@ struct Interrupted : std::exception {
   const char* what() const noexcept override { return "interrupted"; }
 };
 
-// Treats denormals as zero on this thread while it lives. They are up to 100 times slower.
+// Treats denormals as zero on this thread while it lives. Only x86 needs it: there they are slow.
 class FlushDenormals {
  public:
   FlushDenormals();

@@ -55,6 +55,7 @@ void Tiling::add_tile(Shape shape, Shape begin, Shape end, const std::uint8_t* m
   }
   if (tile.size == 0) return;
   tile.padded_size = (tile.size + kChunk - 1) / kChunk * kChunk;
+  size_ += tile.size;
   padded_size_ += tile.padded_size;
   largest_tile_ = std::max(largest_tile_, tile.padded_size);
   tiles_.push_back(std::move(tile));

@@ -14,6 +14,9 @@ namespace dcrf {
 constexpr int kTilePoints = 4096;
 constexpr int kChunk = 64;  // Inner loops take this many points at a time.
 
+// Past this many labels one tile can take long, so its chunks check for Ctrl-C.
+constexpr int kManyLabels = 256;
+
 using Shape = std::array<int, 3>;  // z, y, x
 
 // Consecutive points of one array row.
@@ -76,6 +79,7 @@ class Tiling {
 
   const std::vector<Tile>& tiles() const { return tiles_; }
   size_t array_size() const { return array_size_; }
+  size_t size() const { return size_; }  // The points that take part.
   size_t padded_size() const { return padded_size_; }
   int largest_tile() const { return largest_tile_; }  // Padded.
 
@@ -83,7 +87,7 @@ class Tiling {
   void add_tile(Shape shape, Shape begin, Shape end, const std::uint8_t* mask);
 
   std::vector<Tile> tiles_;
-  size_t array_size_, padded_size_ = 0;
+  size_t array_size_, size_ = 0, padded_size_ = 0;
   int largest_tile_ = 0;
 };
 

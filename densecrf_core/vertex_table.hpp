@@ -99,7 +99,7 @@ class VertexTable {
       : width_{code.words()}, keys_(keys), none_(static_cast<std::uint32_t>(rows)) {
     // Where nearly every key occurs, as on a plain grid, the key itself is the slot. That has no
     // collisions, and keeps neighbours close in memory.
-    const bool direct = code.key_count() <= 4.0 * rows;
+    const bool direct = code.key_count() <= std::min(4.0 * rows, 0x1p32);
     shift_ = 64 - bits_to_hold(direct ? code.key_count() : 2.0 * rows);
     multiplier_ = direct ? std::uint64_t{1} << shift_ : kGoldenRatio;
     slots = Slots(size_t{1} << (64 - shift_));

@@ -1,7 +1,7 @@
 """The typed face of the C++ core. Every public interface is a thin layer on this module.
 
 Arrays over points are C-contiguous float32 of shape (rows, N), with the N points in C order.
-Every call releases the GIL, serves Ctrl-C, and gives the same bits for any thread count.
+Calls release the GIL, long ones serve Ctrl-C, and all give the same bits for any thread count.
 Objects are immutable, so threads may share them. They do not pickle: keep their inputs.
 """
 
@@ -54,7 +54,7 @@ class Grid:
     """The points of a 1-, 2- or 3-D array, and their division into tiles.
 
     With a boolean `mask` of that shape only its true points take part. Arrays still cover all N
-    points: the others are not read, and are zero in results.
+    points: the others must hold valid numbers, have no effect, and are zero in results.
     """
 
     def __init__(self, shape: Sequence[int], mask: NDArray[np.bool_] | None = None) -> None:
@@ -250,6 +250,8 @@ class Scores:
         """
         check_size(grid.size, len(values))
         floats = as_float32(values)
+        if positions is not None and tuple(map(len, positions)) != grid.shape:
+            raise ValueError(f"positions must cover a grid of shape {grid.shape}")
         shape = _lift(grid.shape if positions is None else floats.shape[1:], 1)
         # Interpolation may pass over a bad value, and clipping may hide one.
         if positions is not None or kind == "probs":
@@ -334,7 +336,7 @@ class Inference(NamedTuple):
     """What `infer` returns. Parts that were not asked for are None."""
 
     values: NDArray[Any]  # float32 (L, N), or uint16 (N,) for labels
-    confidence: Floats | None  # (N,): each point's largest Q
+    confidence: Floats | None  # (N,): each point's largest Q; not with logits
     history: Floats | None  # (iterations, L, N): the Q that each iteration filtered
     filtered_labels: int  # how many labels were ever filtered; fewer than L if some were skipped
 
@@ -358,7 +360,7 @@ def infer(
     """
     grid, num_labels = scores.grid, scores.num_labels
     values = grid._new(dtype=np.uint16) if output == "labels" else grid._new(num_labels)
-    confidences = grid._new() if confidence else None
+    confidences = grid._new() if confidence and output != "logits" else None
     past = grid._new(iterations, num_labels) if history else None
     filtered_labels = core.infer(
         scores._native,

@@ -177,3 +177,9 @@ def test_feature_gradient_matches_finite_differences(normalization, dimensions):
 def test_bad_features_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         Kernel(Grid((3,)), **options)
+
+
+@pytest.mark.parametrize("dimensions", [5, 20, 32])
+def test_weights_are_never_negative_even_at_the_limit(dimensions):
+    features = 2**20 - np.random.default_rng(0).uniform(0, 1000, (dimensions, 20_000))
+    assert kernel_of(features).arrays().splat_weights.min() >= 0

@@ -139,3 +139,10 @@ def test_impossible_labels_and_large_offsets(offset):
     logits[4:, :40] = -np.inf
     result, _ = compare(logits)
     assert not result.values[4:, : 40 * SHAPE[1]].any()
+
+
+@pytest.mark.parametrize("fill", [-1e5, -1e9, np.finfo("f4").min])
+def test_a_pixel_whose_logits_are_all_masked_out(fill):
+    logits = np.vstack([blobs(), np.full((124, *SHAPE), -20.0)])
+    logits[:, 5, 5] = fill
+    compare(logits, weights=(1, 0))

@@ -160,3 +160,17 @@ def test_joblib_workers_run_after_the_parent_used_threads():
     expected = job()
     results = joblib.Parallel(2, timeout=120)(joblib.delayed(job)() for _ in range(2))
     np.testing.assert_array_equal(results, [expected] * 2)
+
+
+def test_the_interpreter_exits_while_a_daemon_thread_is_inside_the_core():
+    assert output_of("""
+        crf = pydcrf.DenseCRF2D(200, 200, 3, threads=2)
+        crf.addPairwiseGaussian(3, 3)
+        threading.Thread(target=crf.inference, args=[2**31 - 1], daemon=True).start()
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+        lingering = SlowToGo()
+        time.sleep(0.2)
+        print("done")
+    """) == ["done"]

@@ -1,5 +1,7 @@
 # Passes views to the core and releases the GIL. `pydcrf._engine` is the only caller: it checks
-# values and allocates results. The sizes that memory safety rests on are checked again here.
+# values and allocates results. The shapes of the arrays that it only passes on are checked here.
+
+import threading
 
 from cython.operator cimport dereference
 from libc.stdint cimport int32_t, uint8_t, uint16_t
@@ -10,10 +12,13 @@ from libcpp.vector cimport vector
 cimport pydcrf._native.densecrf_core as cpp
 
 
-cdef cpp.Runtime runtime(int threads) noexcept nogil:
+cdef cpp.Runtime runtime(int threads) except *:
     cdef cpp.Runtime granted
     granted.threads = threads
-    granted.interrupted = cpp.python_interrupted
+    granted.interrupted = NULL
+    # Only the main thread handles signals, and a daemon that asks for the GIL at exit is killed.
+    if threading.get_ident() == threading.main_thread().ident:
+        granted.interrupted = cpp.python_interrupted
     return granted
 
 
@@ -83,10 +88,11 @@ cdef class Lattice:
         else:
             floats_view = channels
             features.channels = &floats_view[0, 0]
+        cdef cpp.Runtime granted = runtime(threads)
         with nogil:
             self.core.reset(new cpp.Lattice(
                 dereference(tiling.core), features, <cpp.Normalization>normalization,
-                runtime(threads)))
+                granted))
 
     @property
     def num_vertices(self):
@@ -98,8 +104,9 @@ cdef class Lattice:
         cdef cpp.Planes target = self.tiling.writing(result, rows)
         cdef cpp.Direction direction = (
             cpp.Direction.kTransposed if transpose else cpp.Direction.kForward)
+        cdef cpp.Runtime granted = runtime(threads)
         with nogil:
-            cpp.filter(dereference(self.core), source, rows, direction, target, runtime(threads))
+            cpp.filter(dereference(self.core), source, rows, direction, target, granted)
 
     def feature_gradient(self, const float[:, ::1] left, const float[:, ::1] right,
                          float[:, ::1] result, int threads):
@@ -107,9 +114,10 @@ cdef class Lattice:
         cdef cpp.ConstPlanes sliced = self.tiling.reading(left, rows)
         cdef cpp.ConstPlanes splatted = self.tiling.reading(right, rows)
         cdef cpp.Planes target = self.tiling.writing(result, self.dimensions)
+        cdef cpp.Runtime granted = runtime(threads)
         with nogil:
             cpp.feature_gradient(
-                dereference(self.core), sliced, splatted, rows, target, runtime(threads))
+                dereference(self.core), sliced, splatted, rows, target, granted)
 
     def export(self, int32_t[:, ::1] vertices, float[:, ::1] splat_weights,
                float[:, ::1] slice_weights, int32_t[:, :, ::1] neighbours):
@@ -131,9 +139,10 @@ cdef Scores survey(Tiling tiling, int labels, unique_ptr[cpp.ScoreSource]& sourc
     cdef Scores scores = Scores()
     require(labels > 0)
     scores.tiling, scores.borrowed = tiling, None if copy else array
+    cdef cpp.Runtime granted = runtime(threads)
     with nogil:
         scores.core.reset(new cpp.Scores(
-            dereference(tiling.core), labels, move(source), copy, runtime(threads)))
+            dereference(tiling.core), labels, move(source), copy, granted))
     return scores
 
 
@@ -186,8 +195,9 @@ def infer(Scores scores, terms, int iterations, const float[:, ::1] start, bint 
         request.labels = &labels[0]
     if confidence is not None:
         request.confidence = &confidence[0]
+    cdef cpp.Runtime granted = runtime(threads)
     with nogil:
-        filtered = cpp.infer(dereference(scores.core), pairwise, request, runtime(threads))
+        filtered = cpp.infer(dereference(scores.core), pairwise, request, granted)
     return filtered
 
 
@@ -203,5 +213,6 @@ def backward(Tiling tiling, terms, const float[:, ::1] history, const float[:, :
     request.scores_gradient = tiling.writing(grad_scores, rows)
     request.step_gradients = tiling.writing(grad_steps, history.shape[0])
     request.mu_gradients = &grad_mu[0, 0, 0]
+    cdef cpp.Runtime granted = runtime(threads)
     with nogil:
-        cpp.backward(dereference(tiling.core), pairwise, request, runtime(threads))
+        cpp.backward(dereference(tiling.core), pairwise, request, granted)

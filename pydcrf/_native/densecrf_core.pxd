@@ -27,7 +27,6 @@ cdef extern from "filter_bank.hpp" namespace "dcrf" nogil:
         int& operator[](size_t)
     cdef cppclass Tiling:
         Tiling(Shape, const uint8_t*) except +raise_in_python
-        size_t array_size()
     cdef cppclass Features:
         int axes
         Shape origin
