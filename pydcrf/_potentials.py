@@ -74,6 +74,13 @@ class LogisticUnary(Unary):
         return self._weights @ self._features
 
 
+def check_costs(array: NDArray[Any], name: str) -> None:
+    """Refuse weights that are not finite, or so large that messages could overflow."""
+    largest = max(finite_range(array, name), key=abs)
+    if abs(largest) > MAX_COST:
+        raise ValueError(f"{name} holds {largest:g}; the limit is {MAX_COST:g} either side of 0")
+
+
 def checked_compat(compat: ArrayLike, num_labels: int) -> NDArray[np.float64]:
     """A copy of `compat`, which must be a number, a vector (L,) or a matrix (L, L)."""
     array = real_array(compat, "compat")
@@ -82,9 +89,7 @@ def checked_compat(compat: ArrayLike, num_labels: int) -> NDArray[np.float64]:
         raise ValueError(
             f"compat has shape {array.shape}, but must be a number, {shapes[0]} or {shapes[1]}"
         )
-    largest = max(finite_range(array, "compat"), key=abs)
-    if abs(largest) > MAX_COST:
-        raise ValueError(f"compat holds {largest:g}; the limit is {MAX_COST:g} either side of 0")
+    check_costs(array, "compat")
     return private_copy(array, np.float64)
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, Self
@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._atomic import atomic_path
-from pydcrf._checks import finite_range, one_of, real_array, whole_number, widths
+from pydcrf._checks import one_of, real_array, whole_number, widths
+from pydcrf._potentials import check_costs
 
 Width = float | tuple[float, ...]
 Compatibility = tuple[float, ...] | tuple[tuple[float, ...], ...]
 
 _FORMAT = "pydcrf-params"
 _VERSION = 1
+_WIDTH_LIMITS = (1e-30, 1e30)
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +43,12 @@ class Params:
         The cost of label pairs, as a diagonal or a matrix whose symmetric part is used. It is
         multiplied by the term's weight; negative entries attract. None is minus the identity,
         the Potts model. Arrays are stored as tuples.
+
+    Attributes
+    ----------
+    adaptive
+        True if these stand for the default, as `params=None` does; `tune` returns such when no
+        fixed setting is as good. The numbers are then only typical, and `replace` fixes them.
     """
 
     iterations: int = 5
@@ -51,11 +59,12 @@ class Params:
     bilateral_weight: float = 7.0
     gaussian_compatibility: Compatibility | None = None
     bilateral_compatibility: Compatibility | None = None
+    adaptive: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            check = _CHECKS[field.name.rpartition("_")[2]]
-            object.__setattr__(self, field.name, check(getattr(self, field.name), field.name))
+        for name in _ARGUMENTS:
+            check = _CHECKS[name.rpartition("_")[2]]
+            object.__setattr__(self, name, check(getattr(self, name), name))
         gaussian, bilateral = self.gaussian_compatibility, self.bilateral_compatibility
         if gaussian and bilateral and len(gaussian) != len(bilateral):
             raise ValueError(
@@ -68,11 +77,18 @@ class Params:
             f"{name}=<shape {np.shape(value)}>" if np.size(value) > 16 else f"{name}={value!r}"
             for name, value in self._given().items()
         )
-        return f"Params({', '.join(shown)})"
+        return f"Params({', '.join(shown)})" + (".as_adaptive()" if self.adaptive else "")
 
     def _given(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
+
+    def as_adaptive(self) -> Self:
+        """A copy that stands for the default; see `adaptive`."""
+        if self.num_labels:
+            raise ValueError("adaptive params stand for the default, which has no compatibility")
+        copy = replace(self)
+        object.__setattr__(copy, "adaptive", True)
+        return copy
 
     @property
     def num_labels(self) -> int | None:
@@ -98,6 +114,8 @@ class Params:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write these parameters as JSON. An older file is replaced only by a whole new one."""
         document = {"format": _FORMAT, "version": _VERSION, **self._given()}
+        if self.adaptive:
+            document["adaptive"] = True
         # One line per key and per matrix row; `indent` would give every number a line.
         lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in document.items())
         with atomic_path(path) as temporary:
@@ -108,12 +126,17 @@ class Params:
         """Read a file that `save` wrote. Any other content raises `ValueError`."""
         try:
             document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
-            return cls(**_stored_fields(document))
+            stored = _stored_fields(document)
+            adaptive = stored.pop("adaptive", False)
+            return cls(**stored).as_adaptive() if adaptive else cls(**stored)
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             problem = f"it is cut short, or is not JSON ({error})"
         except (TypeError, ValueError) as error:
             problem = str(error)
         raise ValueError(f"cannot read parameters from {os.fspath(path)}: {problem}")
+
+
+_ARGUMENTS = [member.name for member in fields(Params) if member.init]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -130,15 +153,16 @@ def _stored_fields(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
         raise ValueError(f'it lacks "format": "{_FORMAT}"; write it with Params.save')
     version = document.pop("version", None)
-    if version != _VERSION:
+    if version != _VERSION or isinstance(version, bool):
         raise ValueError(
             f"its version is {version!r}, and this release reads version {_VERSION}; "
             "upgrade pydcrf if a newer one wrote it"
         )
-    valid = [field.name for field in fields(Params)]
-    for key in document:
-        one_of(key, valid, "each key")
-    missing = [key for key in valid if key not in document and "compatibility" not in key]
+    for key, value in document.items():
+        one_of(key, [*_ARGUMENTS, "adaptive"], "each key")
+        if key == "adaptive" and not isinstance(value, bool):
+            raise ValueError(f"adaptive must be true or false, not {value!r}")
+    missing = [key for key in _ARGUMENTS if key not in document and "compatibility" not in key]
     if missing:
         raise ValueError(f"it lacks {', '.join(missing)}; give each a value")
     return document
@@ -146,6 +170,9 @@ def _stored_fields(document: Any) -> dict[str, Any]:
 
 def _width(value: Any, name: str) -> Width:
     checked = widths(value, max(real_array(value, name).size, 1), name)
+    least, greatest = _WIDTH_LIMITS
+    if min(checked) < least or max(checked) > greatest:
+        raise ValueError(f"{name} must be from {least:g} to {greatest:g}, not {value!r}")
     return checked[0] if len(checked) == 1 else checked
 
 
@@ -153,6 +180,7 @@ def _weight(value: Any, name: str) -> float:
     array = real_array(value, name)
     if array.size != 1 or not np.isfinite(array):
         raise ValueError(f"{name} must be one finite number, not {value!r}")
+    check_costs(array, name)
     return float(array.item())
 
 
@@ -162,7 +190,7 @@ def _compatibility(value: Any, name: str) -> Compatibility | None:
     array = real_array(value, name).astype(np.float64)
     if not array.size or array.ndim not in (1, 2) or len(array) != array.shape[-1]:
         raise ValueError(f"{name} must have the shape (L,) or (L, L), not {array.shape}")
-    finite_range(array, name)
+    check_costs(array, name)
     return tuple(array.tolist() if array.ndim == 1 else map(tuple, array.tolist()))
 
 

@@ -176,24 +176,16 @@ def search(
 
     (tuned_unseen,) = runner.run([best], unseen)
     to_beat = _score(default + default_unseen, metric)
-    keep_default = best == origin or _score(results[best] + tuned_unseen, metric) < to_beat
-    if keep_default and not one_default:
-        _require_match(runner.run([origin], range(len(samples)))[0], to_beat, metric)
+    is_worse = _score(results[best] + tuned_unseen, metric) < to_beat
+    keep_default = is_worse or (one_default and best == origin)
     shown = (plain_unseen, default_unseen, tuned_unseen)
     if not plain_unseen.points:
         shown, unseen = (plain, default, results[best]), []
     names = ("no CRF", "default", "tuned")
     figures = {name: counts.metrics() for name, counts in zip(names, shown, strict=True)}
-    params = origin if keep_default else best
+    default_params = origin if one_default else origin.as_adaptive()
+    params = default_params if keep_default else best
     return Tuning(params, keep_default, metric, len(results), (*searched,), (*unseen,), figures)
-
-
-def _require_match(counts: Counts, to_beat: float, metric: str) -> None:
-    if _score(counts, metric) < to_beat:
-        raise ValueError(
-            "no single setting that was tried matches the default, which adapts to each of these "
-            "samples; keep the default, search for longer, or tune samples of one size and kind"
-        )
 
 
 def _climb(
@@ -267,7 +259,8 @@ def tune(
     Returns
     -------
     Params
-        Never worse in `metric` than the default, over `samples`.
+        Never worse in `metric` than the default, over `samples`. If the default differs among
+        them and no one setting matches it, the result is `adaptive`: it stands for the default.
 
     See Also
     --------

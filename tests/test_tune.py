@@ -1,4 +1,6 @@
 import itertools
+import pickle
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,12 +62,17 @@ def test_the_default_is_kept_when_the_best_setting_fails_elsewhere(noisy, metric
     assert pydcrf.evaluate(samples, found.params) == pydcrf.evaluate(samples)
 
 
-def test_one_setting_that_loses_to_the_adaptive_default_is_not_returned():
+def test_the_adaptive_default_is_kept_when_no_one_setting_matches_it(tmp_path):
     samples = [scene(0), scene(1, zoom=4)]
     for sample in samples:
         sample["truth"] = pydcrf.refine(sample["image"], logits=sample["logits"])
-    with pytest.raises(ValueError, match="keep the default"):
-        search(samples, trials=1)
+    found = search(samples, trials=5)
+    found.params.save(tmp_path / "tuned.json")
+    params = pydcrf.Params.load(tmp_path / "tuned.json")
+    assert found.is_default
+    assert params == found.params == pickle.loads(pickle.dumps(params))
+    assert pydcrf.evaluate(samples, params).after.accuracy == 1
+    assert pydcrf.evaluate(samples, replace(params)).after.accuracy < 1
 
 
 def test_one_sample_is_tuned_on_with_a_caveat(noisy):

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pydcrf._checks import as_float32, finite_range, one_of, real_array
+from pydcrf._checks import as_float32, one_of, real_array
 from pydcrf._engine import MAX_COST, MAX_LABELS, Floats
+from pydcrf._potentials import check_costs
 
 Convention = Literal["torch", "keras", "caffe"]
 Weights = Mapping[str, Any] | Iterable[Any]
@@ -42,9 +43,7 @@ def checked_matrices(values: Iterable[ArrayLike], num_labels: int | None = None)
                 f"{name} has shape {matrix.shape}, but {num_labels} labels need "
                 f"{(num_labels, num_labels)}"
             )
-        largest = max(map(abs, finite_range(matrix, name)))
-        if largest > MAX_COST:
-            raise ValueError(f"{name} holds a weight of {largest:g}; the limit is {MAX_COST:g}")
+        check_costs(matrix, name)
         matrices.append(as_float32(matrix).copy())
     return matrices
 

@@ -28,7 +28,7 @@ def check_output(output: Output) -> None:
 
 def settle_params(params: Params | None, image: ImageReading, reading: Reading) -> Params:
     """`params`, once they are known to fit the prediction's classes, or else the default."""
-    if params is None:
+    if params is None or params.adaptive:
         return default_params(summarize(image, reading))
     params.check_labels(reading.num_labels)
     if params.num_labels and not np.array_equal(reading.class_ids, range(params.num_labels)):
