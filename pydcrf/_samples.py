@@ -1,4 +1,4 @@
-"""Labelled samples, as `evaluate`, `tune` and `fit` take them."""
+"""Samples: dicts of `refine`'s input arguments, with `truth` for `evaluate`, `tune` and `fit`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from pydcrf._checks import first_place, one_of, real_array, whole_number
 
-IMAGE_KEYS = ("channel_axis", "value_range", "spacing", "mask")
+_IMAGE_KEYS = ("channel_axis", "value_range", "spacing", "mask")
 PREDICTION_KEYS = (
     "probs", "logits", "labels", "class_axis", "align_corners", "confidence", "ignore", "num_labels"
 )  # fmt: skip
-_KEYS = ("image", "truth", "void", *PREDICTION_KEYS, *IMAGE_KEYS)
+_KEYS = ("image", "truth", "void", *PREDICTION_KEYS, *_IMAGE_KEYS)
 
 
 class Sample(NamedTuple):
@@ -25,9 +25,9 @@ class Sample(NamedTuple):
     truth: NDArray[np.integer[Any]]  # class ids, void included
     valid: NDArray[np.bool_]  # where `truth` is not void
 
-    def truth_for(self, shape: tuple[int, ...], num_labels: int) -> NDArray[np.integer[Any]]:
+    def truth_for(self, shape: tuple[int, ...], class_ids: NDArray[Any]) -> NDArray[Any]:
         """The truth in the ids of the result, checked against the image and the prediction."""
-        truth = self.truth
+        truth, num_labels = self.truth, len(class_ids)
         if truth.shape != shape:
             swapped = "; width and height look swapped" if truth.shape[::-1] == shape else ""
             raise ValueError(
@@ -35,6 +35,7 @@ class Sample(NamedTuple):
                 f"image, {shape}{swapped}"
             )
         if self.prediction.get("labels") is not None:  # Hard labels may lack a class of the truth.
+            self._check_mask_ids(class_ids)
             return truth
         unknown = ((truth < 0) | (truth >= num_labels)) & self.valid
         if not unknown.any():
@@ -47,9 +48,20 @@ class Sample(NamedTuple):
             f"{num_labels - 1}; if it marks unlabelled points, give it as void"
         )
 
+    def _check_mask_ids(self, class_ids: NDArray[Any]) -> None:
+        """Refuse two masks that spell the foreground differently, and so could never agree."""
+        for given, true in (1, 255), (255, 1):
+            if np.array_equal(class_ids, (0, given)):
+                ids = self.truth[self.valid]
+                if ids.any() and np.all((ids == 0) | (ids == true)):
+                    raise ValueError(
+                        f"the foreground is {given} in labels but {true} in truth; give both the "
+                        "same ids, such as labels > 0 and truth > 0"
+                    )
 
-def split_sample(sample: Mapping[str, Any], void: int | None = 255) -> Sample:
-    """Check and sort a dict of `refine`'s input arguments, `truth`, and perhaps its own `void`."""
+
+def sorted_arguments(sample: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """A sample's image, and its arguments for `Refiner` and for `Refiner.prepare`."""
     if not isinstance(sample, Mapping):
         raise TypeError(
             f"a sample must be a dict such as {{'image': ..., 'logits': ..., 'truth': ...}}, "
@@ -57,32 +69,41 @@ def split_sample(sample: Mapping[str, Any], void: int | None = 255) -> Sample:
         )
     for key in sample:
         one_of(key, _KEYS, "each key of a sample")
-    for key in ("image", "truth"):
-        if sample.get(key) is None:
-            raise ValueError(f"a sample needs the key {key!r}; this one has {list(sample)}")
-    truth = _class_ids(real_array(sample["truth"], "truth"))
+    return (
+        _required(sample, "image"),
+        {key: sample[key] for key in _IMAGE_KEYS if key in sample},
+        {key: sample[key] for key in PREDICTION_KEYS if key in sample},
+    )
+
+
+def _required(sample: Mapping[str, Any], key: str) -> Any:
+    if sample.get(key) is None:
+        raise ValueError(f"a sample needs the key {key!r}; this one has {list(sample)}")
+    return sample[key]
+
+
+def split_sample(sample: Mapping[str, Any], void: int | None = 255) -> Sample:
+    """Check and sort a dict of `refine`'s input arguments, `truth`, and perhaps its own `void`."""
+    arguments = sorted_arguments(sample)
+    truth = _class_ids(real_array(_required(sample, "truth"), "truth"))
     void = sample.get("void", void)
     if void is None:
         valid = np.ones(truth.shape, bool)
     else:
         valid = truth != whole_number(void, "void", -(2**63), 2**63 - 1)
-    return Sample(
-        sample["image"],
-        {key: sample[key] for key in IMAGE_KEYS if key in sample},
-        {key: sample[key] for key in PREDICTION_KEYS if key in sample},
-        truth,
-        valid,
-    )
+    return Sample(*arguments, truth, valid)
 
 
 def _class_ids(truth: NDArray[Any]) -> NDArray[np.integer[Any]]:
     if truth.dtype.kind != "f":
         return truth.astype(np.uint8) if truth.dtype.kind == "b" else truth
-    bad = ~np.isfinite(truth) | (truth != np.rint(truth))
+    with np.errstate(invalid="ignore"):
+        ids = truth.astype(np.int64)
+    bad = ids != truth
     if bad.any():
         place = first_place(bad)
         raise ValueError(f"truth holds {truth[place]} at index {place}; it must hold class ids")
-    return truth.astype(np.int64)
+    return ids
 
 
 def numbered(samples: Iterable[Mapping[str, Any]]) -> Iterator[tuple[int, Mapping[str, Any]]]:

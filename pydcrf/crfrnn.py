@@ -19,6 +19,7 @@ from pydcrf._rnn.weights import (
     initial_weights,
     read_par_files,
 )
+from pydcrf.utils import in_colour
 
 __all__ = ["WEIGHT_NAMES", "CrfRnn", "convert_weights", "high_dim_filter", "read_par_files"]
 
@@ -132,7 +133,7 @@ class CrfRnn:
 
 def _channels_first(image: ArrayLike) -> NDArray[Any]:
     """`image` as an array, with the two layouts that cannot be mistaken made (C, H, W)."""
-    array = real_array(image, "image")
+    array = real_array(in_colour(image), "image")
     from_pillow = hasattr(image, "getbands")
     return np.atleast_3d(array).transpose(2, 0, 1) if from_pillow or array.ndim == 2 else array
 

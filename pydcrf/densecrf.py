@@ -21,7 +21,7 @@ from pydcrf._potentials import (
     private_copy,
 )
 from pydcrf._runtime import thread_count
-from pydcrf.utils import PROBABILITY_RANGE, label_array
+from pydcrf.utils import PROBABILITY_RANGE, in_colour, label_array
 
 __all__ = [
     "CONST_KERNEL",
@@ -336,7 +336,7 @@ class DenseCRF2D(DenseCRF):
         compat, kernel, normalization
             See `addPairwiseEnergy`.
         """
-        image = real_array(rgbim, "rgbim")
+        image = real_array(in_colour(rgbim), "rgbim")
         if image.shape[:2] != self._shape or image.ndim > 3 or not image.size:
             raise ValueError(
                 f"rgbim has shape {image.shape}, but the model needs {self._shape}, height by "

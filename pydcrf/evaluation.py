@@ -28,7 +28,7 @@ class Case:
         self._refiner = Refiner(parts.image, threads=threads, **parts.image_arguments)
         self._prediction = self._refiner.prepare(params=params, **parts.prediction)
         self._truth = Truth(
-            parts.truth_for(self._refiner.shape, self._prediction.num_labels), parts.valid
+            parts.truth_for(self._refiner.shape, self._prediction.class_ids), parts.valid
         )
         self.default_params = default_params(self._prediction.summary)
 

@@ -162,7 +162,7 @@ def create_pairwise_bilateral(
     -----
     As in pydensecrf, a sequence that is too short leaves the other axes or channels unscaled.
     """
-    image = real_array(img, "img")
+    image = real_array(in_colour(img), "img")
     if chdim is None or chdim == -1:
         channels = image[None]
     else:
@@ -184,6 +184,11 @@ def compute_unary(labels: ArrayLike, M: int, GT_PROB: float = 0.5) -> Floats:
 def softmax_to_unary(sm: ArrayLike, GT_PROB: float | None = 1) -> Floats:
     """`unary_from_softmax` under its older name, with `GT_PROB` as the scale and no clip."""
     return unary_from_softmax(sm, GT_PROB, None)
+
+
+def in_colour(image: Any) -> Any:
+    """A Pillow image with a palette as RGB, since NumPy would see its indices; else `image`."""
+    return image.convert("RGB") if hasattr(image, "getpalette") and image.mode[0] == "P" else image
 
 
 def fraction(value: Any, name: str, *, zero: bool = False, one: bool = False) -> float:

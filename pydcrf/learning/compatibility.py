@@ -52,7 +52,8 @@ def fit(
         Where to start: a `Params`, a preset's name, or None for the default of the sample of
         median size. Its widths and iterations are kept, and a term of weight 0 stays out.
     loss
-        "iou" (soft mIoU), "likelihood" or "hamming".
+        "iou" (soft mIoU), "likelihood" or "hamming". "iou" raises mIoU, but tends to give up the
+        default parameters' gain in boundary accuracy.
     balance
         The last two losses weigh a point by its class's size to the power of minus this: at 0
         all points count equally, which suits accuracy, and at 1 all classes do.
@@ -165,7 +166,7 @@ def _survey(source: _Source, params: Params | None) -> _Survey:
         sample, refiner, prediction = source.open(params)
         if params is not None:
             params.check_labels(prediction.num_labels)
-        truth = sample.truth_for(refiner.shape, prediction.num_labels)
+        truth = sample.truth_for(refiner.shape, prediction.class_ids)
     class_ids = prediction.class_ids.astype(np.int64)
     # No parameter changes the result outside the mask, or for a class that has no row.
     counted = sample.valid & np.isin(truth, class_ids)

@@ -55,6 +55,11 @@ class Objective:
                 "every point of the truth is void, masked or of a class that is never predicted; "
                 "give truth with labelled points"
             )
+        if num_classes > 1 and not self.tallies[:, 1:].any():
+            raise ValueError(
+                "apart from void, truth holds only the first class, so the CRF would learn to "
+                "erase the others; if 255 is the foreground, pass void=None"
+            )
 
     def with_iterations(self, iterations: int) -> "Objective":
         other = copy.copy(self)

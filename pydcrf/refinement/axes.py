@@ -109,6 +109,12 @@ def find_class_axis(shape: Shape, class_axis: int | None, image: Shape, name: st
             f"{name} has the shape {shape} for an image of {image}: the class axis looks last; "
             "pass class_axis=-1, or class_axis=0 if it really is first"
         )
+    if class_axis is None and _looks_batched(shape, image):
+        raise ValueError(
+            f"{name} has the shape {shape} for an image of {image}, whose first axis looks like a "
+            "batch; pass one image at a time without that axis, or for a volume give the scores a "
+            "class axis and name it with class_axis="
+        )
     if without(shape, axis) == image[::-1]:
         require_shape(without(shape, axis), image, f"the grid of {name}")
     return axis
@@ -122,6 +128,13 @@ def _looks_class_last(shape: Shape, image: Shape) -> bool:
         return True
     square = len(set(front)) == 1 and front[0] >= _SMALLEST_SQUARE_GRID
     return (square or is_scaled(front, image)) and not is_scaled(back, image)
+
+
+def _looks_batched(shape: Shape, image: Shape) -> bool:
+    """Whether what would be read as the slices of a volume's scores are more likely classes."""
+    if len(image) < 3 or shape[-3] == image[0] or _is_reduction(shape[-3:], image):
+        return False
+    return image[0] == 1 or (len(shape) == 4 and shape[0] == image[0])
 
 
 def require_shape(shape: Shape, image: Shape, name: str) -> None:

@@ -23,6 +23,8 @@ _PERCENTILES = (0.1, 99.9)
 _MOST_SAMPLES = 2**22
 # Outliers stop here, far from every other colour but still within what the lattice resolves.
 _FARTHEST_COLOUR = 2**15
+# Beyond 2 to this power, either way, a range's span or its reciprocal could overflow.
+_SAFE_EXPONENT = 40
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,6 @@ class ImageReading:
         """A term's spatial widths in points, in array order."""
         xyz = widths(getattr(params, f"{term}_sxy"), len(self.shape), f"{term}_sxy")
         return tuple(width / step for width, step in zip(xyz[::-1], self.spacing, strict=True))
-
-
-def in_colour(image: Any) -> Any:
-    """A Pillow image with a palette as RGB, since NumPy would see its indices; else `image`."""
-    return image.convert("RGB") if hasattr(image, "getpalette") and image.mode[0] == "P" else image
 
 
 def read_image(
@@ -136,6 +133,11 @@ def _scaled_channels(
     if pixels.dtype == np.uint8 and reading.value_range == (0, 255):
         return channels
     low, high = reading.value_range
+    _, exponent = math.frexp(max(-low, high))
+    if abs(exponent) > _SAFE_EXPONENT:
+        with np.errstate(over="ignore"):
+            channels = np.ldexp(channels.astype(float), -exponent)
+        low, high = math.ldexp(low, -exponent), math.ldexp(high, -exponent)
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = np.subtract(channels, low, dtype=np.result_type(channels.dtype, np.float32))
         scaled *= 255 / (high - low)

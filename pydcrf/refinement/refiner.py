@@ -5,16 +5,17 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
 
-from pydcrf._checks import one_of, real_array
-from pydcrf._engine import Grid, Kernel, Term, check_size
+from pydcrf._checks import real_array
+from pydcrf._engine import Grid, Kernel, check_size
 from pydcrf._runtime import thread_count
-from pydcrf._samples import IMAGE_KEYS, PREDICTION_KEYS
+from pydcrf._samples import PREDICTION_KEYS, sorted_arguments
 from pydcrf.params import Params, as_params
 from pydcrf.refinement import axes
 from pydcrf.refinement.axes import ChannelAxis, Shape
-from pydcrf.refinement.image import PreparedImage, TermName, as_mask, in_colour, read_image
+from pydcrf.refinement.image import PreparedImage, TermName, as_mask, read_image
 from pydcrf.refinement.prediction import Prediction, only_prediction, read_prediction
 from pydcrf.refinement.solve import Output, solve
+from pydcrf.utils import in_colour
 
 
 def refine(
@@ -217,17 +218,9 @@ class Refiner:
         threads: int | None = None,
     ) -> tuple[Self, Prediction]:
         """The refiner and prepared prediction for a dict of `refine`'s input arguments."""
-        for key in sample:
-            one_of(
-                key,
-                ("image", *IMAGE_KEYS, *PREDICTION_KEYS, "truth", "void"),
-                "each key of a sample",
-            )
-        if "image" not in sample:
-            raise ValueError(f"a sample needs an 'image', but has only {', '.join(sample)}")
-        described = {key: sample[key] for key in IMAGE_KEYS if key in sample}
-        refiner = cls(sample["image"], params, threads=threads, **described)
-        return refiner, refiner.prepare(**{k: sample[k] for k in PREDICTION_KEYS if k in sample})
+        image, image_arguments, prediction = sorted_arguments(sample)
+        refiner = cls(image, params, threads=threads, **image_arguments)
+        return refiner, refiner.prepare(**prediction)
 
     @property
     def grid(self) -> Grid:
@@ -242,10 +235,6 @@ class Refiner:
     def kernel(self, term: TermName, params: Params) -> Kernel:
         """The lattice of the "gaussian" or "bilateral" term under `params`."""
         return self._prepared([]).kernel(term, params)
-
-    def terms(self, params: Params, num_labels: int) -> list[Term]:
-        """The pairwise terms that have an effect under `params`."""
-        return self._prepared([]).terms(params, num_labels)
 
 
 class _BorrowingRefiner(Refiner):

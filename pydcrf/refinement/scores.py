@@ -12,11 +12,10 @@ from pydcrf._checks import as_float32, first_place
 from pydcrf._engine import Grid, Scores, check_size, sample_positions
 from pydcrf.refinement.axes import Shape, find_class_axis, without
 from pydcrf.refinement.survey import Piece, Scan
+from pydcrf.utils import PROBABILITY_RANGE
 
 Positions = Sequence[NDArray[np.float64]] | None
 
-# Cubic resizing overshoots 0..1 by up to this much.
-_OVERSHOOT = 0.25
 # Loose enough for probabilities that were stored in 16 bits.
 _SUM_TOLERANCE = 0.01
 
@@ -62,10 +61,9 @@ class ScoreReading:
         self, grid: Grid, values: NDArray[Any], positions: Positions, threads: int | None, name: str
     ) -> Scores:
         floats = self.class_first(values)
+        least, greatest = PROBABILITY_RANGE
         try:
-            if self.kind == "probs" and (
-                floats.min() < -_OVERSHOOT or floats.max() > 1 + _OVERSHOOT
-            ):
+            if self.kind == "probs" and (floats.min() < least or floats.max() > greatest):
                 raise ValueError(
                     f"{name} spans {values.min():g} to {values.max():g}, so it holds logits or has "
                     "a wrong scale; pass it as logits=, or scale it to 0..1"
