@@ -407,3 +407,14 @@ def test_a_failed_write_leaves_the_older_output(refined, tmp_path):
         refined(save(tmp_path / "mask.npy", rough_classes().astype(int) - 1), ".png")
     assert np.array_equal(load(older), true_classes())
     assert {path.name for path in tmp_path.iterdir()} == {"photo.png", "mask.npy", "out.png"}
+
+
+@pytest.mark.parametrize("factor", [1.9, 2, 3.7, 8])
+def test_enlarging_by_nearest_neighbour_keeps_the_reading(photo, tmp_path, factor):
+    rows, columns = np.mgrid[-1:1:30j, -1:1.2:40j]
+    soft = np.rint(255 * np.exp(-3 * (rows**2 + columns**2))).astype(np.uint8)
+    many_ids = np.random.default_rng(0).permutation(100).reshape(10, 10).repeat(3, 0).repeat(4, 1)
+    grid = np.arange(100).reshape(10, 10).repeat(3, 0).repeat(4, 1)
+    for small, kind in (soft, "probs"), (many_ids, "labels"), (grid, "labels"):
+        large = cv2.resize(small.astype(np.uint8), None, None, factor, factor, cv2.INTER_NEAREST)
+        assert Pair(photo, save(tmp_path / "mask.png", large)).reading.kind == kind

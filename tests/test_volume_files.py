@@ -9,6 +9,7 @@ from PIL import Image
 from scenes import PRESET, load, photograph, rough_classes, run, true_classes
 
 from pydcrf.io import Pair, read_image, read_sample, refine_file
+from pydcrf.io.formats import read_raster
 
 SCAN = np.stack([photograph()[..., 1].astype(np.uint16) * 4] * 6)
 ROUGH, TRUE = np.stack([rough_classes()] * 6), np.stack([true_classes()] * 6)
@@ -135,3 +136,14 @@ def test_a_volume_cannot_be_a_png_but_its_preview_can(tmp_path):
     refine_file(case, case, tmp_path / "out.npz", PRESET, preview=tmp_path / "preview.png")
     assert np.array_equal(np.load(tmp_path / "out.npz")["init"], TRUE)
     assert load(tmp_path / "preview.png").ndim == 3
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "RGB", "RGBA", "RGBX", "I;16", "I", "F"])
+@pytest.mark.parametrize("pages", [1, 3])
+def test_lzw_changes_no_value(tmp_path, mode, pages):
+    noise = np.random.default_rng(0).integers(0, 120, 4 * 30 * 40, np.uint8)
+    picture = Image.frombytes(mode, (40, 30), noise.tobytes())
+    others = [picture.copy() for _ in range(pages - 1)]
+    picture.save(tmp_path / "lzw.tif", compression="tiff_lzw", save_all=True, append_images=others)
+    pixels = read_raster(tmp_path / "lzw.tif", "image").pixels
+    assert np.array_equal(pixels, np.squeeze([np.array(picture)] * pages))

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from pydcrf.io.colours import distinct, grey_plane, has_colour_channels, pack, unpack
 from pydcrf.io.formats.raster import Raster
 from pydcrf.refinement.summary import Kind
+from pydcrf.utils import PROBABILITY_RANGE
 
-# Cubic resizing pushes probabilities this far past 0 and 1.
-_PROBABILITY_RANGE = (-0.25, 1.25)
 _MANY_VALUES = 64
 _MAX_STEPS = 100_000
 
@@ -65,7 +64,7 @@ def _examine_floats(values: NDArray[Any]) -> Evidence:
     if values.itemsize == 2:
         values = values.astype(np.float32)  # NumPy is slow at float16.
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-    in_range = _PROBABILITY_RANGE[0] <= low and high <= _PROBABILITY_RANGE[1]
+    in_range = PROBABILITY_RANGE[0] <= low and high <= PROBABILITY_RANGE[1]
     if in_range and _sums_to_one(values):
         return Evidence(("probs",))
     scores: tuple[Kind, ...] = ("probs", "logits") if in_range else ("logits",)
@@ -85,6 +84,7 @@ def _examine_greys(greys: NDArray[Any], lossy: bool) -> Evidence:
     found = Evidence(("labels",), _ids(values), picture=True, lossy=lossy)
     if not lossy and set(values[:3].tolist()) <= {0, white}:
         return found._replace(kinds=("labels", "probs"))
+    greys = _before_enlarging(greys, len(values))
     steps = _measure_steps(greys, packed=False)
     is_smooth = len(values) > 3 and steps.jumps < 0.3
     if not (lossy or (is_smooth and len(values) > _MANY_VALUES) or _is_mask(greys, values, steps)):
@@ -93,6 +93,21 @@ def _examine_greys(greys: NDArray[Any], lossy: bool) -> Evidence:
         blended = _BLENDED.format(count=len(values), values="grey levels")
         found = found._replace(doubt=f"{blended}, or give --kind probs if it is a soft mask")
     return found._replace(kinds=("probs",))
+
+
+def _before_enlarging(greys: NDArray[Any], levels: int) -> NDArray[Any]:
+    """One point per cell, if nearest-neighbour enlarging made it: that sharpens every step."""
+    cells = greys
+    for axis in np.argsort(greys.shape)[-2:]:
+        others = tuple(other for other in range(greys.ndim) if other != axis)
+        starts = 1 + np.flatnonzero(np.diff(cells, axis=axis).any(axis=others))
+        widths = np.diff(starts)
+        if len(widths) < 4 or not 2 <= np.median(widths) <= widths.min() + 1:
+            return greys
+        if widths.min() == 1 and levels <= _MANY_VALUES:  # Simple shapes repeat some lines too.
+            return greys
+        cells = cells.take([0, *starts], axis)
+    return cells if levels < cells.size - 2 else greys  # A grid of numbered cells is labels.
 
 
 def _is_mask(greys: NDArray[Any], values: NDArray[Any], steps: _Steps) -> bool:

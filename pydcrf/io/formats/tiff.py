@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
+from PIL import Image, ImageSequence
 
 from pydcrf.io.formats import pictures
 from pydcrf.io.formats.raster import Raster, full_palette
@@ -33,8 +34,8 @@ def read(path: Path) -> Raster:
             return pictures.read(path)
         parts, page = _parts(file), file.pages.first
         raster = _undecoded(file)
-        if _needs_opencv(page):
-            pixels = _read_with_opencv(path, page)
+        if _lacks_codec(page):
+            pixels = _read_with_libtiff(path, page)
             if raster.inverted and pixels.itemsize == 1:  # These come as they are displayed.
                 pixels = ~pixels
         else:
@@ -47,7 +48,7 @@ def read(path: Path) -> Raster:
 def describe(path: Path) -> Raster | None:
     """What `read` gives, with zeros for pixels; None unless tifffile alone can read it in parts."""
     with tifffile.TiffFile(path) as file:
-        if _needs_pillow(file) or _needs_opencv(file.pages.first) or len(_parts(file)) > 1:
+        if _needs_pillow(file) or _lacks_codec(file.pages.first) or len(_parts(file)) > 1:
             return None
         return _undecoded(file)
 
@@ -85,16 +86,27 @@ def _needs_pillow(file: Any) -> bool:
     return len(file.pages) == 1 and (page.photometric in _DISPLAY_PHOTOMETRICS or is_turned)
 
 
-def _needs_opencv(page: Any) -> bool:
+def _lacks_codec(page: Any) -> bool:
     """tifffile leaves LZW, the commonest compression, to a large package that we don't require."""
     codecs = tifffile.TIFF
     decodes = page.compression in codecs.DECOMPRESSORS and page.predictor in codecs.UNPREDICTORS
-    return not decodes and page.samplesperpixel in (1, 3, 4) and page.axes != "SYX"
+    # Pillow and OpenCV know pictures only. For other bands, tifffile's error names the package.
+    colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else 1
+    is_picture = page.samplesperpixel in (colours, 4 if colours == 3 else 1) or _has_alpha(page)
+    return not decodes and is_picture and page.axes != "SYX"
 
 
-def _read_with_opencv(path: Path, page: Any) -> NDArray[Any]:
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE or page.dtype == bool:
-        return pictures.read(path).pixels  # OpenCV would give the colours, not the ids.
+def _has_alpha(page: Any) -> bool:
+    return page.dtype == np.uint8 and page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
+
+
+def _read_with_libtiff(path: Path, page: Any) -> NDArray[Any]:
+    # OpenCV would give a palette's colours rather than its ids, and multiply colours by alpha.
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE or page.dtype == bool or _has_alpha(page):
+        with Image.open(path) as picture:
+            pages = [np.array(frame) for frame in ImageSequence.Iterator(picture)]
+        pixels = np.stack([frame for frame in pages if frame.shape == page.shape])
+        return pixels.view(np.uint8) != 0 if pixels.dtype == bool else pixels
     import cv2
 
     decoded, frames = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
