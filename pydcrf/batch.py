@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
@@ -77,12 +77,7 @@ def refine_many(
 
 
 def _refine_one(params: Params | None, output: Output, sample: Any, threads: int) -> Any:
-    if not isinstance(sample, Mapping):
-        raise TypeError(
-            "a sample must be a dict such as {'image': ..., 'logits': ...}, not a "
-            + type(sample).__name__
-        )
-    if "prediction" not in sample:
+    if not isinstance(sample, Mapping) or "prediction" not in sample:
         refiner, prediction = Refiner.from_sample(sample, params, threads)
         return refiner.run(prediction, output=output)
     from pydcrf.io import refine_file
@@ -98,7 +93,7 @@ def _results(futures: Generator[Future[Any], None, None], errors: str) -> Iterat
             try:
                 result = future.result()
             except Exception as error:
-                if errors == "raise":
+                if errors == "raise" or isinstance(error, CancelledError):
                     error.add_note(f"in sample {index}")
                     raise
                 result = error

@@ -2,10 +2,13 @@
 
 import asyncio
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from typing import Any
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 30
@@ -36,7 +39,7 @@ def connect(address: str) -> Iterator[Executor]:
     Raises
     ------
     ConnectionError
-        If no scheduler answers within 5 seconds, or it has no worker after 30 more.
+        If no scheduler answers within 5 seconds, or it has no worker for 30, at first or later.
     """
     require_dask()
     from distributed import Client
@@ -55,15 +58,38 @@ def connect(address: str) -> Iterator[Executor]:
             "the address that it prints"
         )
     with Client(address) as client:
+        no_workers = ConnectionError(
+            f"the Dask scheduler at {address} has no workers; start some with "
+            f"`dask worker {address}`"
+        )
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError:
-            raise ConnectionError(
-                f"the Dask scheduler at {address} has no workers; start some with "
-                f"`dask worker {address}`"
-            ) from None
-        # Tasks write files, so Dask must not take two equal calls for one.
-        yield client.get_executor(pure=False)
+            raise no_workers from None
+        finished, deserted = threading.Event(), threading.Event()
+        threading.Thread(target=_watch, args=(client, finished, deserted), daemon=True).start()
+        try:
+            # Tasks write files, so Dask must not take two equal calls for one.
+            yield client.get_executor(pure=False)
+        except Exception as error:
+            if deserted.is_set():
+                raise no_workers from error
+            raise
+        finally:
+            finished.set()
+
+
+def _watch(client: Any, finished: threading.Event, deserted: threading.Event) -> None:
+    """Close the client, which cancels its tasks, rather than let them wait for ever for workers."""
+    last_seen = time.monotonic()
+    while not finished.wait(_WORKER_SECONDS / 10):
+        with suppress(Exception):  # The client itself deals with a lost scheduler.
+            if client.nthreads() or not client.futures:
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _WORKER_SECONDS:
+                deserted.set()
+                client.close()
+                return
 
 
 async def _identify(address: str) -> str | None:

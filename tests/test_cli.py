@@ -36,7 +36,8 @@ def test_help_lists_every_command_and_loads_no_heavy_library():
 def test_every_number_of_params_has_a_flag():
     text = run("refine", "--help").output
     for field in fields(pydcrf.Params):
-        assert "compatibility" in field.name or f"--{field.name.replace('_', '-')} " in text
+        if field.init and "compatibility" not in field.name:
+            assert f"--{field.name.replace('_', '-')} " in text
 
 
 @pytest.mark.parametrize(
@@ -176,3 +177,49 @@ def test_truth_is_read_in_the_predictions_ids(tmp_path):
     assert samples.class_name(sample["truth"][10, 10]) == "#ff8000"
     with pytest.raises(ValueError, match="one has colours"):
         load_samples(paths[0], tmp_path / "logits.npy", paths[2], Options())[0][0]
+
+
+def test_an_unwritable_output_is_called_by_its_own_name(monkeypatch):
+    def refuse(path, *arguments):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    monkeypatch.setattr("pydcrf.io.formats.pictures.write", refuse)
+    said = run("refine", "photo.png", "mask.png", "-o", "out.png", status=1).stderr
+    assert said == "Error: out.png: Permission denied\n"
+
+
+def test_a_lone_parameter_flag_shows_the_rest_of_the_setting():
+    arguments = "refine", "photo.png", "mask.png", "-o", "out.png", "--iterations", 2
+    assert f"--bilateral-sxy {pydcrf.Params().bilateral_sxy:g}" in run(*arguments).stderr
+    assert not run(*arguments, "--preset", "irn").stderr
+
+
+@pytest.mark.parametrize("suffix", [".png", ".npy"])
+def test_tiles_take_folders_with_one_reading(tmp_path, suffix):
+    pytest.importorskip("distributed", reason="needs the dask extra")
+    void = np.where(scenes.rough_classes() == 2, 255, scenes.rough_classes()).astype(np.uint8)
+    contents = [void, void * (void == 255)] if suffix == ".png" else [scenes.logits()] * 2
+    for name, content in zip(("a", "sub/b"), contents, strict=True):
+        save(tmp_path / f"images/{name}.png", scenes.photograph())
+        save(tmp_path / f"masks/{name}{suffix}", content)
+    (tmp_path / "images/0.png").write_bytes(b"cut short")
+    save(tmp_path / f"masks/0{suffix}", contents[0])
+    whole = run("refine", "images", "masks", "-o", "whole", status=1)
+    tiled = run("refine", "images", "masks", "-o", "tiled", "--tile", 32, status=1)
+    assert tiled.stdout.splitlines()[0] == whole.stdout.splitlines()[0]
+    assert "2 files done, 1 failed" in tiled.stdout
+    for name in ("a.png", "sub/b.png"):
+        assert np.mean(load(f"tiled/{name}") == load(f"whole/{name}")) >= 0.999
+
+
+@pytest.mark.parametrize("out", ["out/mask.png", "out/"])
+def test_a_later_run_clears_what_a_kill_left(tmp_path, out):
+    script = (
+        "import os, sys; from pydcrf._atomic import atomic_path\n"
+        "with atomic_path('out/mask.png') as ours, atomic_path('out/other.png') as others:\n"
+        "    ours.touch(), others.touch(), os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    run("refine", "photo.png", "mask.png", "-o", out)
+    names = sorted(path.name.rpartition("-")[2] for path in (tmp_path / "out").iterdir())
+    assert names == ["mask.png", "other.png"]

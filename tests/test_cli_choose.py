@@ -79,6 +79,12 @@ def test_fit_writes_the_librarys_result(samples):
     assert "mIoU" in run("evaluate", "--params", "fitted.json").stdout
 
 
+def test_fit_takes_a_balance(samples):
+    run("fit", "-o", "fitted.json", "--loss", "likelihood", "--balance", "0", "--passes", "3")
+    expected = pydcrf.fit(samples, loss="likelihood", balance=0, passes=3)
+    assert pydcrf.Params.load("fitted.json") == expected
+
+
 @pytest.mark.parametrize("command", ["tune", "fit"])
 def test_an_input_is_never_replaced(samples, command):
     assert "truth/a.png" in run(command, "-o", "truth/a.png", status=2).stderr

@@ -180,6 +180,24 @@ def test_a_scheduler_without_workers_is_explained(tmp_path, monkeypatch):
             stack.enter_context(cluster.connect(address))
 
 
+@pytest.mark.parametrize("tiled", [False, True])
+def test_losing_every_worker_ends_the_run(dask, monkeypatch, tiled):
+    def run():
+        with cluster.connect(dask.address) as executor:
+            while dask.workers:
+                dask.workers.pop().kill()
+            wait_until(lambda: not dask.client.nthreads())
+            if tiled:
+                refine_tiled(IMAGE, logits=LOGITS, tile=50).compute()
+            else:
+                samples = [{"image": IMAGE, "logits": LOGITS}] * 2
+                list(refine_many(samples, PARAMS, executor, errors="return"))
+
+    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 1)
+    with pytest.raises(ConnectionError, match="has no workers"):
+        run()
+
+
 def test_an_empty_address_starts_no_cluster():
     with pytest.raises(ValueError, match="tcp://HOST:PORT"):
         ExitStack().enter_context(cluster.connect(""))

@@ -62,6 +62,7 @@ def assert_like_untiled(image, prediction, suffix, **options):
         ("p.npy", np.moveaxis(softmax(LOGITS, axis=0), 0, -1), {}, ".npy", {}),
         ("p.npy", LOGITS[0] - LOGITS[1:].max(0), {}, ".npz", {}),
         ("p.npy", VOID.astype("i8"), {}, ".npy", {"confidence": 0.9}),
+        ("p.npy", VOID[None, ..., None], {}, ".npy", {}),
         ("p.tif", LOGITS, TILED, ".tif", {}),
         ("p.tif", VOID, TILED, ".tif", {}),
         ("p.tif", VOID, {}, ".png", {"ignore": None}),
@@ -102,12 +103,18 @@ def test_a_volume_keeps_its_spacing(suffix):
     assert_like_untiled(*paths, suffix)
 
 
-def test_a_tiff_result_is_tiled_and_georeferenced():
+@pytest.mark.parametrize(("name", "array"), [("p.npy", LOGITS), ("p.npy", VOID), ("p.png", VOID)])
+def test_a_tiff_result_is_tiled_and_georeferenced(name, array):
     image = save("image.tif", IMAGE, extratags=[PIXEL_SCALE], **TILED)
-    refine_files(image, save("p.npy", LOGITS), "out.tif", tile=64)
+    refine_files(image, save(name, array), "out.tif", tile=64)
     with tifffile.TiffFile("out.tif") as file:
         assert file.pages.first.is_tiled
         assert_allclose(file.pages.first.tags[33550].value, PIXEL_SCALE[3])
+
+
+def test_a_value_range_is_of_the_displayed_greys():
+    image = save("i.tif", IMAGE[..., 0], photometric="miniswhite")
+    assert_like_untiled(image, save("p.npy", LOGITS), ".npy", value_range=(0, 120))
 
 
 def test_zarr_in_and_out_replaces_an_earlier_result(tmp_path):

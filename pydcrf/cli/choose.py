@@ -148,8 +148,15 @@ def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
 @click.option(
     "--loss",
     type=click.Choice(["iou", "likelihood", "hamming"]),
-    help="What to optimise: soft mIoU, log-likelihood, or accuracy with every class weighted "
-    "equally.  [default: iou]",
+    help="What to optimise: soft mIoU, log-likelihood, or soft accuracy. The first raises mIoU, "
+    "but may give up the gain near boundaries.  [default: iou]",
+)
+@click.option(
+    "--balance",
+    type=click.FloatRange(0, 1),
+    metavar="B",
+    help="For the last two losses: at 0 all pixels count equally, and at 1 all classes do.  "
+    "[default: 0.5]",
 )
 @click.option(
     "--regularization",

@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
+USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
 _INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
 # The library's messages name its arguments; here they are flags.
@@ -61,7 +61,7 @@ def plain_errors() -> Iterator[None]:
             raise click.UsageError(error.format_message()) from None  # Without the usage lines.
         except Exception as error:
             is_the_clusters = type(error).__module__.startswith(("distributed", "concurrent"))
-            if not (isinstance(error, _USER_ERRORS) or is_the_clusters):
+            if not (isinstance(error, USER_ERRORS) or is_the_clusters):
                 raise
             raise click.ClickException(click.format_filename(describe(error))) from error
         except KeyboardInterrupt:

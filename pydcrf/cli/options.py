@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from pydcrf.cli.messages import say
 from pydcrf.params import PRESETS, Params
 
 Command = Callable[..., Any]
@@ -54,6 +55,11 @@ _FIELDS: dict[str, tuple[Any, str, str]] = {
     "bilateral_weight": (float, "W", "Strength of that sharing, in logits. 0 turns it off."),
 }
 
+
+def _flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
+
+
 _PARAMETER_OPTIONS = [
     click.option(
         "--preset",
@@ -68,14 +74,15 @@ _PARAMETER_OPTIONS = [
         type=click.Path(exists=True, dir_okay=False),
         metavar="FILE",
         help="A setting that `pydcrf tune` or `pydcrf fit` wrote. The six flags below change one "
-        "value of the preset, of this file, or else of the setting shown in brackets.",
+        "value of the preset or of this file. With neither, any one of them turns off the "
+        "automatic choice, and the other five take the fixed values in brackets.",
     ),
     *(
         click.option(
-            f"--{name.replace('_', '-')}",
+            _flag(name),
             type=kind,
             metavar=unit,
-            help=f"{meaning}  [{getattr(Params(), name):g}]",
+            help=f"{meaning}  [fixed: {getattr(Params(), name):g}]",
         )
         for name, (kind, unit, meaning) in _FIELDS.items()
     ),
@@ -135,6 +142,20 @@ def _with_options(command: Command, options: list[Any]) -> Command:
     return command
 
 
+def _changed(start: Params | None, changes: dict[str, Any]) -> Params:
+    """A fixed setting. If it takes the place of the automatic one, the user hears its values."""
+    params = replace(start or Params(), **changes)
+    others = [name for name in _FIELDS if name not in changes]
+    if others and (start is None or start.adaptive):
+        fixed = " ".join(f"{_flag(name)} {_spell(getattr(params, name))}" for name in others)
+        say(f"A parameter flag turns off the automatic choice; using {fixed}.", problem=True)
+    return params
+
+
+def _spell(value: float | tuple[float, ...]) -> str:
+    return ",".join(f"{part:g}" for part in (value if isinstance(value, tuple) else [value]))
+
+
 def parameter_options(command: Command) -> Command:
     """Add the flags of the CRF's parameters. `command` gets `params`, None for the default."""
 
@@ -145,7 +166,7 @@ def parameter_options(command: Command) -> Command:
         params = Params.load(params_file) if params_file else PRESETS.get(preset or "")
         changes = {name: value for name in _FIELDS if (value := arguments.pop(name)) is not None}
         if changes:
-            params = replace(params or Params(), **changes)
+            params = _changed(params, changes)
         return command(params=params, **arguments)
 
     return _with_options(with_params, _PARAMETER_OPTIONS)

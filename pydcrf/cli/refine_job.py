@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,8 +13,9 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from pydcrf._atomic import clearing_leftovers
 from pydcrf.batch import refine_many
-from pydcrf.cli.messages import describe, say
+from pydcrf.cli.messages import USER_ERRORS, describe, say
 from pydcrf.cli.samples import find_matches
 from pydcrf.io import (
     Match,
@@ -77,14 +78,20 @@ class RefineJob:
         """Do the work and print its summary. Returns whether every file succeeded."""
         inputs = self.image, self.prediction
         to_folder = self.out.endswith(("/", os.sep)) or Path(self.out).is_dir()
-        if self.tile is not None:
-            self._run_tiled(self.tile)
-        elif any(suffix_of(path) == ".zarr" for path in inputs):
+        has_zarr = any(map(_is_array_folder, inputs))
+        if self.tile is None and has_zarr:
             raise click.UsageError("a Zarr array is refined block by block; add --tile 1024")
-        elif to_folder or any(path.is_dir() for path in inputs):
+        if self.tile is not None and self.preview is not None:
+            raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
+        names_zarr = has_zarr or (self.tile is not None and suffix_of(Path(self.out)) == ".zarr")
+        if not names_zarr and (to_folder or any(path.is_dir() for path in inputs)):
             self._run_folder()
         else:
-            self._run_file()
+            with clearing_leftovers(filter(None, (self.out, self.preview))):
+                if self.tile is None:
+                    self._run_file()
+                else:
+                    self._run_tiled()
         ignore = self.options.ignore
         if self.tally.points and not self.tally.unknown and isinstance(ignore, int | tuple):
             say(f"Warning: no pixel is {spell(ignore)}, so --ignore had no effect.", problem=True)
@@ -128,23 +135,42 @@ class RefineJob:
     def _run_folder(self) -> None:
         matches = self._find_matches()
         with self._cluster() as executor:
-            reading = survey(
-                matches, self.options, executor=executor, jobs=self.jobs, progress=True
-            )
+            reading = self._survey(matches, executor)
             reading.check_label_options()
-            outputs = (path for match in matches for path in self._outputs(match, reading) if path)
+            outputs = [str(path) for m in matches for path in self._outputs(m, reading) if path]
             refuse_overwriting(outputs, (path for match in matches for path in match.paths))
             say(f"Reading the predictions as {reading}.")
             todo = [m for m in matches if not self._is_finished(self._outputs(m, reading)[0])]
             self.tally.skipped = len(matches) - len(todo)
             Path(self.out).mkdir(parents=True, exist_ok=True)
-            samples = self._samples(todo, reading)
-            results = refine_many(samples, self.params, executor, jobs=self.jobs, errors="return")
             try:
-                self._collect(todo, results)
-            except KeyboardInterrupt:
+                with clearing_leftovers(outputs):
+                    self._collect(todo, self._results(todo, reading, executor))
+            except (KeyboardInterrupt, CancelledError):
                 say(f"{self.tally} Add --resume to go on from here.")
                 raise
+
+    def _survey(self, matches: list[Match], executor: Executor | None) -> Reading:
+        if self.tile is None:
+            return survey(matches, self.options, executor=executor, jobs=self.jobs, progress=True)
+        from pydcrf.tiled import survey_blocks
+
+        return survey_blocks(matches, self.options)
+
+    def _results(
+        self, matches: list[Match], reading: Reading, executor: Executor | None
+    ) -> Iterator[Outcome | Exception]:
+        samples = self._samples(matches, reading)
+        if self.tile is None:
+            yield from refine_many(samples, self.params, executor, jobs=self.jobs, errors="return")
+            return
+        for sample in samples:
+            try:
+                yield self._in_tiles(
+                    sample["image"], sample["prediction"], sample["out"], reading=reading
+                )
+            except USER_ERRORS as error:
+                yield error
 
     def _find_matches(self) -> list[Match]:
         inputs, out = [self.image, self.prediction], Path(self.out)
@@ -183,25 +209,26 @@ class RefineJob:
                 with bar.external_write_mode(sys.stderr):
                     say(f"Failed: {match.paths[1]}: {describe(result)}", problem=True)
 
-    def _run_tiled(self, tile: int) -> None:
-        from pydcrf.tiled import refine_files
-        from pydcrf.tiled.sources import is_zarr
-
-        if self.preview is not None:
-            raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
-        for path in (self.image, self.prediction):
-            if path.is_dir() and not is_zarr(path):
-                raise click.UsageError(f"--tile takes one image at a time, not the folder {path}")
+    def _run_tiled(self) -> None:
         if self._is_finished(self.out):
             self.tally.skipped = 1
             return
-        paths = self.image, self.prediction, self.out
         with self._cluster():
-            reading = refine_files(
-                *paths, tile=tile, params=self.params, threads=self.jobs, **asdict(self.options)
-            )
-        say(f"Read {self.prediction} as {reading}.")
-        self.tally.done = 1
+            outcome = self._in_tiles(self.image, self.prediction, self.out, **asdict(self.options))
+        say(f"Read {self.prediction} as {outcome.reading}.")
+        self.tally.add(outcome)
+
+    def _in_tiles(self, *paths: Any, **known: Any) -> Outcome:
+        """Its changes go uncounted, since that would take another pass over the files."""
+        from pydcrf.tiled import refine_files
+
+        settings = {"tile": self.tile, "params": self.params, "threads": self.jobs, **known}
+        return Outcome(0, 0, 0, refine_files(*paths, **settings))
+
+
+def _is_array_folder(path: Path) -> bool:
+    is_marked = any((path / name).is_file() for name in ("zarr.json", ".zarray"))
+    return is_marked or suffix_of(path) == ".zarr"
 
 
 def _check_folders(written: list[Path], inputs: list[Path]) -> None:

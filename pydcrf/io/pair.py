@@ -13,7 +13,7 @@ from pydcrf.io.formats.nifti import check_same_orientation
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import read_guide
 from pydcrf.io.labels import LabelMap, paint_classes
-from pydcrf.io.layout import find_layout, plane_shape
+from pydcrf.io.layout import Layout, find_layout, plane_shape
 from pydcrf.io.reading import Options, Reading, decide
 
 
@@ -88,15 +88,18 @@ class Pair:
             raster = Raster(result, header="probs")
         else:
             raise ValueError(f"cannot write probabilities to {path}; end its name in .npy")
-        write_raster(path, raster if suffix_of(path) in ARRAY else self._placed(raster))
+        if suffix_of(path) not in ARRAY:
+            raster = placed(raster, self._image, self._prediction, self.layout)
+        write_raster(path, raster)
 
-    def _placed(self, raster: Raster) -> Raster:
-        """`raster` with the header and spacing of either file, if it has none of its own."""
-        on_the_points = self.layout.grid == self.layout.image_shape
-        for source in (raster, self._image, *[self._prediction] * on_the_points):
-            if source.header is not None and not source.bare:
-                return replace(raster, header=source.header, spacing=source.spacing)
-        return raster
+
+def placed(result: Raster, image: Raster, prediction: Raster, layout: Layout) -> Raster:
+    """`result` with the header and spacing of either file, if it has none of its own."""
+    on_the_points = layout.grid == layout.image_shape
+    for source in (result, image, *[prediction] * on_the_points):
+        if source.header is not None and not source.bare:
+            return replace(result, header=source.header, spacing=source.spacing)
+    return result
 
 
 def _settle(raster: Raster, options: Options | Reading) -> Reading:

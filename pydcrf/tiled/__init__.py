@@ -7,6 +7,7 @@ from pydcrf.cluster import missing_libraries, require_dask
 if TYPE_CHECKING or not missing_libraries():
     from pydcrf.tiled.arrays import refine_tiled
     from pydcrf.tiled.files import refine_files
+    from pydcrf.tiled.inputs import survey_blocks
 else:
     # `from pydcrf import *` and `help(pydcrf)` must work without the extra.
     def refine_tiled(*arguments: Any, **options: Any) -> None:
@@ -19,4 +20,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["refine_files", "refine_tiled"]
+__all__ = ["refine_files", "refine_tiled", "survey_blocks"]

@@ -12,7 +12,7 @@ from pydcrf._checks import whole_number
 from pydcrf._runtime import thread_count
 from pydcrf.params import Params, as_params
 from pydcrf.refinement.axes import ChannelAxis, Shape, find_channel_axis, possible_grids, without
-from pydcrf.refinement.image import ImageReading, in_colour, read_image
+from pydcrf.refinement.image import ImageReading, read_image
 from pydcrf.refinement.prediction import Reading, only_prediction, read_prediction
 from pydcrf.refinement.scores import ScoreReading
 from pydcrf.refinement.solve import Output, check_output, settle_params
@@ -20,6 +20,7 @@ from pydcrf.tiled.blocks import Call, Part, compute, cut, inserted, lazy_array, 
 from pydcrf.tiled.job import BlockJob, Threads, default_overlap, scores_under
 from pydcrf.tiled.scribbles import share_out
 from pydcrf.tiled.sources import as_source
+from pydcrf.utils import in_colour
 
 Sides = int | Sequence[int] | None
 Jobs = dict[Shape, tuple[BlockJob, list[Part]]]

@@ -32,6 +32,7 @@ def refine_files(
     tile: Sides = None,
     params: Params | str | None = None,
     kind: Kind | None = None,
+    reading: Reading | None = None,
     threads: int | None = None,
     **options: Any,
 ) -> Reading:
@@ -50,6 +51,8 @@ def refine_files(
         As in `refine_tiled`.
     kind, **options
         What is known about the files: the fields of `pydcrf.io.Options`.
+    reading
+        In place of those, the reading that was taken of their folder.
     threads
         How many of this machine's cores to use.
 
@@ -58,7 +61,7 @@ def refine_files(
     pydcrf.io.Reading
         How the prediction was read.
     """
-    params, known = as_params(params), Options(kind, **options)
+    params, known = as_params(params), reading or Options(kind, **options)
     inputs, out = (Path(image_path), Path(prediction_path)), Path(out_path).absolute()
     check_output_path(out)
     refuse_overwriting([out], inputs)
@@ -75,9 +78,8 @@ def refine_files(
             output="probs" if gives_probs else "labels",
             threads=each,
         )
-    pixels, form = (
-        (result, Raster(np.empty(0), header="probs")) if gives_probs else pair.painted(result)
-    )
+    form = Raster(np.empty(0), header="probs")
+    pixels, form = (result, form) if gives_probs else pair.painted(result, suffix_of(out))
     write_array(out, pixels, form, _blocks_at_once(at_once))
     return pair.reading
 

@@ -1,7 +1,8 @@
 """Image and prediction files as lazy arguments of `refine_tiled`, read as `pydcrf.io` does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,18 +15,19 @@ from numpy.typing import NDArray
 from pydcrf._checks import real_array
 from pydcrf.io.colours import has_colour_channels, split_alpha
 from pydcrf.io.evidence import Evidence, examine
-from pydcrf.io.formats import TIFF, read_raster, suffix_of, tiff
+from pydcrf.io.folders import Match
+from pydcrf.io.formats import ARRAY, TIFF, naming_damage, read_raster, suffix_of, tiff
 from pydcrf.io.formats.nifti import check_same_orientation
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import read_guide
 from pydcrf.io.labels import LabelMap, paint_classes
 from pydcrf.io.layout import find_layout, plane_shape
-from pydcrf.io.pair import score_values
+from pydcrf.io.pair import placed, score_values
 from pydcrf.io.reading import Options, Reading, decide
 from pydcrf.refinement.axes import Shape, without
 from pydcrf.refinement.survey import Piece
 from pydcrf.tiled.blocks import inserted, scan_blocks
-from pydcrf.tiled.sources import Window, as_source, naming_damage
+from pydcrf.tiled.sources import Window, as_source
 
 T = TypeVar("T")
 
@@ -121,12 +123,14 @@ def _colour_axis(raster: Raster) -> int | None:
 class LazyPair:
     """An image file and its prediction file, as `pydcrf.io.Pair` but with their pixels unread."""
 
-    def __init__(self, image: Path, prediction: Path, options: Options) -> None:
+    def __init__(self, image: Path, prediction: Path, known: Options | Reading) -> None:
         self._image = _as_displayed(Stored.open(image, read_guide))
-        self._prediction = Stored.open(prediction, partial(read_raster, role="prediction"))
+        self._prediction = _open_prediction(prediction)
         check_same_orientation(self._image.form, self._prediction.form)
-        reading = _decide(self._prediction, options)
+        reading = _settle(self._prediction, known)
+        options = reading.options
         layout = find_layout(self._image.outline, plane_shape(self._prediction.outline), reading)
+        self._layout = layout
         volume = len(layout.image_shape) == 3
         self.reading = replace(reading, class_axis=layout.class_axis, volume=volume)
         self.sample = {
@@ -150,8 +154,16 @@ class LazyPair:
         found = self._prediction.survey(partial(_unknown_in, self.reading))
         return next((value for value in found if value is not None), None)
 
-    def painted(self, labels: da.Array) -> tuple[da.Array, Raster]:
-        """The pixels of the file that holds `labels`, and its form."""
+    def painted(self, labels: da.Array, suffix: str) -> tuple[da.Array, Raster]:
+        """The pixels of a file with this suffix that holds `labels`, and its form."""
+        pixels, form = self._paint(labels)
+        if suffix not in (*ARRAY, ".zarr"):
+            return pixels, placed(form, self._image.form, self._prediction.form, self._layout)
+        if self.reading.kind == "labels" and self._prediction.form.bare:
+            pixels = pixels.reshape(self._prediction.source.shape)  # with its axes of length 1
+        return pixels, form
+
+    def _paint(self, labels: da.Array) -> tuple[da.Array, Raster]:
         paint = partial(paint_classes, image=self._image.form, soft_mask=self.reading.soft_mask)
         if self.reading.kind == "labels":
             outline = self._prediction.outline
@@ -177,6 +189,8 @@ def _as_displayed(image: Stored) -> Stored:
     shape, form = image.source.shape, image.form
     if form.bare and len(shape) == 4 and shape[0] == 1:
         return Stored(image.converted(_own_pixels, shape[1:]), form)
+    if form.inverted:
+        return Stored(image.converted(_inverted_pixels, shape), replace(form, inverted=False))
     axis = _colour_axis(image.outline)
     has_alpha = axis is not None and shape[axis] in (2, 4) and not form.spacing
     if form.palette is None and not (has_alpha and all(image.survey(_is_opaque))):
@@ -186,19 +200,49 @@ def _as_displayed(image: Stored) -> Stored:
     return Stored(colours, replace(form, palette=None, channel_axis=-1))
 
 
-def _decide(prediction: Stored, options: Options) -> Reading:
-    """One reading for all the blocks, which vote as the files of a folder do."""
-    evidence: list[Evidence] = [examine(prediction.corner())]
+def _open_prediction(path: Path) -> Stored:
+    return Stored.open(path, partial(read_raster, role="prediction"))
+
+
+def _evidence(prediction: Stored, options: Options) -> list[Evidence]:
+    """That of each block, or of one if it is clearly of scores."""
+    first = examine(prediction.corner())
     are_scores = prediction.source.dtype.kind == "f" and (
-        options.kind in ("probs", "logits") or evidence[0].kinds in (("probs",), ("logits",))
+        options.kind in ("probs", "logits") or first.kinds in (("probs",), ("logits",))
     )
-    if not are_scores:
-        evidence = prediction.survey(examine)
-    reading = decide(evidence, options)
+    return [first] if are_scores else prediction.survey(examine)
+
+
+def _settle(prediction: Stored, known: Options | Reading) -> Reading:
+    """One reading for all the blocks, which vote as the files of a folder do."""
+    options = known.options if isinstance(known, Reading) else known
+    evidence = _evidence(prediction, options)
+    reading = known if isinstance(known, Reading) else decide(evidence, options)
     reading.check_label_options()
-    for found in evidence:  # Alone, a block may well look like another kind.
-        reading.check_fits(found._replace(kinds=(reading.kind,)))
+    # Alone, a block may well look like another kind.
+    kinds = tuple(dict.fromkeys(kind for found in evidence for kind in found.kinds))
+    for found in evidence:
+        reading.check_fits(found._replace(kinds=kinds))
     return reading
+
+
+def survey_blocks(matches: Sequence[Match], options: Options) -> Reading:
+    """`pydcrf.io.survey` for files too large to read whole."""
+
+    def gather() -> Iterator[Evidence]:
+        for match in matches:
+            with suppress(ValueError, OSError, MemoryError):
+                yield from _evidence(_open_prediction(Path(match.paths[1])), options)
+
+    reading = decide(gather(), options)
+    for match in matches if reading.kind != "labels" else ():
+        with suppress(ValueError, OSError, MemoryError):
+            return LazyPair(Path(match.paths[0]), Path(match.paths[1]), reading).reading
+    return reading
+
+
+def _inverted_pixels(raster: Raster) -> NDArray[Any]:
+    return ~raster.pixels
 
 
 def _own_pixels(raster: Raster) -> NDArray[Any]:

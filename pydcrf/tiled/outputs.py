@@ -6,7 +6,6 @@ write to the same file and a task can safely run twice. Other formats are then c
 
 import itertools
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ import zarr
 from numpy.typing import NDArray
 from tqdm.dask import TqdmCallback
 
-from pydcrf._atomic import atomic_path
+from pydcrf._atomic import atomic_path, scratch_path
 from pydcrf.io.formats import TIFF, check_writable, suffix_of, tiff, write_raster
 from pydcrf.io.formats.raster import Raster
 from pydcrf.tiled.blocks import cut
@@ -55,10 +54,8 @@ def write_array(
     out: Path, pixels: da.Array, form: Raster, scheduling: AbstractContextManager[Any]
 ) -> None:
     """Compute `pixels` into the file `out`. Leaving `scheduling` waits for running tasks."""
-    folder = out.resolve().parent
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        blocks = Path(name, "blocks")
+    with scratch_path(out) as scratch:
+        blocks = scratch / "blocks"
         stored = zarr.create_array(
             blocks, shape=pixels.shape, chunks=pixels.chunksize, dtype=pixels.dtype
         )
@@ -67,7 +64,7 @@ def write_array(
             da.store(pixels, _Blocks(blocks), lock=False)
         suffix = suffix_of(out)
         if suffix == ".zarr":
-            _replace_folder(out.resolve(), blocks, Path(name, "old"))
+            _replace_folder(out.resolve(), blocks, scratch / "old")
         elif suffix == ".npy":
             with atomic_path(out) as path:
                 _copy_to_npy(path, stored)

@@ -2,8 +2,6 @@
 
 import mmap
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +12,7 @@ import zarr
 from numpy.typing import NDArray
 
 from pydcrf._checks import real_array
+from pydcrf.io.formats import TIFF, naming_damage, suffix_of
 
 Window = tuple[slice, ...]
 
@@ -86,20 +85,6 @@ def is_zarr(path: Path) -> bool:
         return False
 
 
-@contextmanager
-def naming_damage(path: str | Path) -> Iterator[None]:
-    """Turn whatever a decoder raises for a damaged file into a `ValueError` that names it."""
-    try:
-        yield
-    except (ImportError, MemoryError, FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:
-        raise ValueError(
-            f"cannot read {path} in blocks ({error}); it must be a whole .npy file, TIFF file or "
-            "Zarr array"
-        ) from error
-
-
 def open_array(path: str | os.PathLike[str]) -> Any:
     """The array in a `.npy` file, a TIFF file or a Zarr folder, none of which is read yet."""
     path = Path(path).absolute()  # Workers have other working directories.
@@ -107,8 +92,10 @@ def open_array(path: str | os.PathLike[str]) -> Any:
         if path.is_dir():
             array = zarr.open_array(path, mode="r")
             return ZarrArray(str(path), array.shape, array.dtype)
-        if path.suffix.lower() == ".npy":
+        if suffix_of(path) == ".npy":
             return MappedArray.like(np.lib.format.open_memmap(path, "r"))
+        if suffix_of(path) not in TIFF:
+            raise ValueError("only .npy files, TIFF files and Zarr arrays are read in blocks")
         return _open_tiff(path)
 
 

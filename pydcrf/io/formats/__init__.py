@@ -1,16 +1,17 @@
 """Reading and writing rasters. The suffix picks the library, which is imported when needed."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from pydcrf._atomic import FilePath as FilePath
 from pydcrf._atomic import atomic_path
 from pydcrf._checks import real_array
 from pydcrf.io.formats import arrays, nifti, pictures
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster
-
-FilePath = str | os.PathLike[str]
 
 ARRAY = (".npy", ".npz")
 NIFTI = (".nii", ".nii.gz")
@@ -32,19 +33,27 @@ def suffix_of(path: FilePath) -> str:
     return split_suffix(path)[1]
 
 
+@contextmanager
+def naming_damage(path: FilePath) -> Iterator[None]:
+    """Turn whatever a decoder raises for a damaged file into a `ValueError` that names it."""
+    try:
+        yield
+    except (ImportError, MemoryError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        hint = ": pip install imagecodecs" if "'imagecodecs'" in str(error) else ""
+        raise ValueError(f"cannot read {path}: {str(error) or 'it is damaged'}{hint}") from error
+
+
 def read_raster(path: FilePath, role: Role) -> Raster:
     """Decode a file. A missing one raises `OSError`, and a damaged one `ValueError`."""
     path = Path(path)
     path.stat()
-    try:
+    with naming_damage(path):
         raster = _decode(path, role)
         pixels = real_array(raster.pixels, "its content")
         if not pixels.size or not pixels.ndim:
             raise ValueError(f"its array has the shape {pixels.shape}")
-    except (ImportError, MemoryError, PermissionError):
-        raise
-    except Exception as error:  # Each decoder has errors of its own for a damaged file.
-        raise ValueError(f"cannot read {path}: {str(error) or 'it is damaged'}") from error
     return replace(raster, pixels=pixels)
 
 
