@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 import skimage.data
 from scipy.special import softmax
+from scored_sets import print_row
 
 from pydcrf.bench.agreement import agreement
 from pydcrf.crfrnn import CrfRnn
@@ -88,7 +89,7 @@ def seconds(job: Job) -> float:
 
 
 def measure(layer: CrfRnn, image: np.ndarray, logits: np.ndarray, rounds: int) -> dict[str, str]:
-    """One column of the table: medians over interleaved rounds, after a warm-up."""
+    """One row of the table: medians over interleaved rounds, after a warm-up."""
     peer = peer_job(layer, image, logits)
     match = agreement(softmax(layer(image, logits).reshape(LABELS, -1), axis=0), peer())
     ours = [lambda: layer(image, logits), lambda: train_step(layer, image, logits)]
@@ -103,13 +104,13 @@ def measure(layer: CrfRnn, image: np.ndarray, logits: np.ndarray, rounds: int) -
     theirs = statistics.median(peer_times)
     forward, both, torch_forward, torch_both = np.median(our_times, axis=0)
     return {
-        "pydensecrf, forward": f"{theirs * 1e3:.0f} ms",
-        "forward": f"{forward * 1e3:.0f} ms",
-        "forward and backward": f"{both * 1e3:.0f} ms",
         "speed-up of forward (target: at least 5x)": f"{theirs / forward:.1f}x",
         "both passes over forward (target: at most 3.5)": f"{both / forward:.2f}",
         "PyTorch adds to forward (target: under 10%)": f"{torch_forward / forward - 1:+.1%}",
         "PyTorch adds to both passes (target: under 10%)": f"{torch_both / both - 1:+.1%}",
+        "pydensecrf, forward": f"{theirs * 1e3:.0f} ms",
+        "forward": f"{forward * 1e3:.0f} ms",
+        "forward and backward": f"{both * 1e3:.0f} ms",
         "labels equal to pydensecrf's": f"{match.labels:.3%}",
         "mean of the largest difference in Q": f"{match.mean_delta:.0e}",
     }
@@ -129,11 +130,12 @@ def main() -> None:
     for layer in cases.values():  # First, before the peer and PyTorch add to the peak.
         train_step(layer, image, logits)
     peak = peak_megabytes()
-    columns = [measure(layer, image, logits, rounds) for layer in cases.values()]
-    print(f"| {size} x {size}, {THREADS} threads | {' | '.join(cases)} |\n|---|--:|--:|")
-    for row in columns[0]:
-        print(f"| {row} | {' | '.join(column[row] for column in columns)} |")
-    print(f"\nBoth passes peak at {peak:.0f} MB for the whole process (target: under 1 GB).")
+    print(f"Both passes peak at {peak:.0f} MB for the whole process (target: under 1 GB).\n")
+    for index, (name, layer) in enumerate(cases.items()):
+        figures = measure(layer, image, logits, rounds)
+        if index == 0:
+            print_row(f"{size} x {size}, {THREADS} threads", *figures, heading=True)
+        print_row(name, *figures.values())
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import scored_sets as sets
 
 import pydcrf
 
+# The first two check the target, a gain of 1.5 mIoU on each set.
 ROWS = [("camvid", 1), ("clothing", 3), ("clothing", 1)]
 
 

@@ -22,38 +22,27 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import Image
+from recipe import usual_recipe
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
-
-def usual_recipe(folder: Path, setting: list[float], image_path: Path) -> None:
-    """Resize, softmax, pydensecrf, argmax and save, as most projects do it."""
-    from pydensecrf.densecrf import DenseCRF2D
-    from pydensecrf.utils import unary_from_softmax
-
+def usual_file(folder: Path, setting: list[float], image_path: Path) -> None:
     cv2.setNumThreads(1)
-    iterations, gaussian_sxy, gaussian_weight, sxy, srgb, weight = setting
     image = np.array(Image.open(image_path).convert("RGB"))
-    height, width = image.shape[:2]
-    coarse = np.load(folder / "scores" / f"{image_path.stem}.npy").astype(np.float32)
-    logits = np.stack([cv2.resize(plane, (width, height)) for plane in coarse])
-    odds = np.exp(logits - logits.max(axis=0))
-    crf = DenseCRF2D(width, height, len(logits))
-    crf.setUnaryEnergy(unary_from_softmax(odds / odds.sum(axis=0)))
-    crf.addPairwiseGaussian(sxy=gaussian_sxy, compat=gaussian_weight)
-    crf.addPairwiseBilateral(sxy=sxy, srgb=srgb, rgbim=image, compat=weight)
-    labels = np.argmax(crf.inference(int(iterations)), axis=0).reshape(height, width)
+    logits = np.load(folder / "scores" / f"{image_path.stem}.npy").astype(np.float32)
+    labels = usual_recipe(image, logits, setting)
     Image.fromarray(labels.astype(np.uint8)).save(folder / "theirs" / f"{image_path.stem}.png")
 
 
 def usual_script(folder: Path, processes: int, setting: list[float]) -> None:
     (folder / "theirs").mkdir(exist_ok=True)
     with multiprocessing.Pool(processes) as pool:
-        pool.map(partial(usual_recipe, folder, setting), sorted((folder / "images").iterdir()), 1)
+        pool.map(partial(usual_file, folder, setting), sorted((folder / "images").iterdir()), 1)
 
 
 def sources(folder: Path) -> list[list[tuple[Path, Path]]]:
     """The images and logits of each set."""
+    from scenes import DATA
+
     if DATA.is_dir():
         sets = (sorted((DATA / name / "images").iterdir()) for name in ("voc", "camvid"))
         return [[(p, p.parents[1] / "logits" / f"{p.stem}.npy") for p in paths] for paths in sets]
@@ -91,22 +80,25 @@ def equal_share(folder: Path) -> float:
 
 
 def compare(folder: Path, count: int, preset: str) -> None:
+    from scenes import DATA
+    from scored_sets import print_row
+
     import pydcrf
 
     cores, setting = pydcrf.build_info()["threads"], astuple(pydcrf.PRESETS[preset])[:6]
     fill(folder, count)
     ours = ["-m", "pydcrf", "refine", folder / "images", folder / "scores", "-o", folder / "ours"]
+    data = "VOC and CamVid" if DATA.is_dir() else "scikit-image"
+    title = f"{count} {data} images, `{preset}`, {cores} cores"
+    print_row(title, "time", "images per second", heading=True)
     our_times = [seconds(*ours, "--preset", preset)]
     theirs = seconds(__file__, "--usual-script", folder, cores, *setting)
+    print_row("pydensecrf script, a process per core", f"{theirs:.1f} s", f"{count / theirs:.1f}")
     our_times += [seconds(*ours, "--preset", preset) for _ in range(2)]
     median = statistics.median(our_times)
-    data = "VOC and CamVid" if DATA.is_dir() else "scikit-image"
-    print(f"| {count} {data} images, `{preset}`, {cores} cores | time | images per second |")
-    print("|---|---|---|")
-    print(f"| pydensecrf script, a process per core | {theirs:.1f} s | {count / theirs:.1f} |")
-    print(f"| `pydcrf refine` | {median:.1f} s | {count / median:.1f} |")
-    print(f"| speed-up (target: at least 8x) | {theirs / median:.1f}x | |")
-    print(f"| labels that are equal | {equal_share(folder):.3%} | |")
+    print_row("`pydcrf refine`", f"{median:.1f} s", f"{count / median:.1f}")
+    print_row("speed-up (target: at least 8x)", f"{theirs / median:.1f}x", "")
+    print_row("labels that are equal", f"{equal_share(folder):.3%}", "")
 
 
 def main() -> None:

@@ -2,12 +2,12 @@
 
 import argparse
 import sys
-from pathlib import Path
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 from PIL import Image
+from scenes import DATA
 from scipy import ndimage
 from skimage.morphology import skeletonize
 
@@ -15,7 +15,6 @@ import pydcrf
 
 Sample = dict[str, Any]
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SETS = ("voc", "camvid", "clothing")
 VOID = 255
 # CamVid has no background class, so its foreground is poles, cars and pedestrians.

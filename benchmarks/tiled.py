@@ -20,21 +20,19 @@ import cv2
 import numpy as np
 import skimage.data
 import tifffile
+from scenes import DATA, scored_images
+from scored_sets import print_row
 
 import pydcrf
 
-CAMVID = Path(__file__).resolve().parents[2] / "shared" / "data" / "camvid"
 FRAME = 500  # the side of one photograph in the mosaic
 GRID = 36  # and of its scores
 LABELS = 11
 
 
 def load_frames() -> list[tuple[np.ndarray, np.ndarray]]:
-    if CAMVID.is_dir():
-        pairs = [
-            (cv2.imread(str(path))[..., ::-1], np.load(CAMVID / "logits" / f"{path.stem}.npy"))
-            for path in sorted((CAMVID / "images").iterdir())
-        ]
+    if DATA.is_dir():
+        pairs = list(scored_images("camvid", slice(None)))
     else:
         logits = np.load(files("pydcrf") / "data" / "astronaut.npy")[-LABELS:]
         pairs = [(skimage.data.astronaut(), logits)]
@@ -53,6 +51,10 @@ def write_inputs(folder: Path, side: int) -> None:
     np.save(folder / "image.npy", image)
     np.save(folder / "coarse.npy", coarse)
     tifffile.imwrite(folder / "image.tif", image, tile=(512, 512), compression="zlib")
+
+
+def write_full_scores(folder: Path, side: int) -> None:
+    coarse = np.load(folder / "coarse.npy")
     full = np.lib.format.open_memmap(folder / "full.npy", "w+", "f4", (LABELS, side, side))
     for label, plane in enumerate(coarse):
         full[label] = cv2.resize(plane, (side, side))
@@ -94,8 +96,8 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a 1,500 x 1,500 image")
     side, corner = (1500, 500) if parser.parse_args().quick else (10_000, 2000)
     print(f"{side:,} x {side:,}, {LABELS} labels, {pydcrf.build_info()}\n")
-    print("| files | total | per pixel | untiled, per pixel | ratio | peak memory |")
-    print("|---|---|---|---|---|---|")
+    titles = "files", "total", "per pixel", "untiled, per pixel", "ratio", "peak memory"
+    print_row(*titles, heading=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         alone(write_inputs, folder, side)
@@ -103,13 +105,12 @@ def main() -> None:
             ("tiled TIFF, coarse logits, to TIFF", "image.tif", "coarse.npy", "labels.tif"),
             ("`.npy`, full-size logits, to Zarr", "image.npy", "full.npy", "labels.zarr"),
         ]:
+            if scores == "full.npy":
+                alone(write_full_scores, folder, side)
             whole = alone(untiled, folder, scores, corner)
             each, peak = alone(tiled, folder, image, scores, out, side)
-            print(
-                f"| {case} | {each * side**2:.1f} s | {each * 1e9:.0f} ns | {whole * 1e9:.0f} ns "
-                f"| {each / whole:.2f} | {peak / 1e9:.2f} GB |",
-                flush=True,
-            )
+            times = f"{each * side**2:.1f} s", f"{each * 1e9:.0f} ns", f"{whole * 1e9:.0f} ns"
+            print_row(case, *times, f"{each / whole:.2f}", f"{peak / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

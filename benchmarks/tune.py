@@ -4,6 +4,7 @@ It is given one half of the images. The figures are points over no CRF on the ot
 """
 
 import time
+from dataclasses import astuple
 
 import scored_sets as sets
 
@@ -19,8 +20,8 @@ def main() -> None:
         params = pydcrf.tune(given, progress=False)
         seconds = time.perf_counter() - started
         gains = (sets.gains(pydcrf.evaluate(unseen, setting)) for setting in (None, params))
-        numbers = [f"{value:g}" for value in vars(params).values() if value is not None]
-        result = "{}; {}, {}; {}, {}, {}".format(*numbers)
+        numbers = [f"{value:g}" for value in astuple(params)[:6]]
+        result = "the default" if params.adaptive else "{}; {}, {}; {}, {}, {}".format(*numbers)
         sets.print_row(name, f"{len(given)} / {len(unseen)}", *gains, f"{seconds:.0f}", result)
 
 
