@@ -5,35 +5,21 @@ python benchmarks/interfaces.py
 
 import multiprocessing
 import time
+from dataclasses import astuple
 from functools import partial
 from statistics import geometric_mean, median
 
 import cv2
 import numpy as np
+from recipe import usual_recipe
 from scenes import REPORTED, mosaic, scored_images
 
 import pydcrf
 from pydcrf import densecrf
-from pydcrf.bench.cases import SETTINGS, Array, image_job
+from pydcrf.bench.cases import SETTINGS, image_job
 from pydcrf.bench.measure import measure
 
 CORES = pydcrf.build_info()["threads"]
-
-
-def usual_recipe(image: Array, logits: Array, params: pydcrf.Params) -> Array:
-    """What scripts do with pydensecrf: resize, softmax, unary, inference, argmax."""
-    from pydensecrf import densecrf, utils
-
-    height, width = image.shape[:2]
-    scores = np.stack([cv2.resize(plane, (width, height)) for plane in logits])
-    scores = np.exp(scores - scores.max(axis=0))
-    crf = densecrf.DenseCRF2D(width, height, len(logits))
-    crf.setUnaryEnergy(utils.unary_from_softmax(scores / scores.sum(axis=0)))
-    crf.addPairwiseGaussian(params.gaussian_sxy, params.gaussian_weight)
-    crf.addPairwiseBilateral(
-        params.bilateral_sxy, params.bilateral_srgb, image, params.bilateral_weight
-    )
-    return np.argmax(crf.inference(params.iterations), axis=0).reshape(height, width)
 
 
 def one_image_at_a_time() -> None:
@@ -44,7 +30,9 @@ def one_image_at_a_time() -> None:
         for setting, params in SETTINGS.items():
             rows = []
             for image, logits in list(scored_images(name))[:3]:
-                expected, theirs = measure(partial(usual_recipe, image, logits, params))
+                expected, theirs = measure(
+                    partial(usual_recipe, image, logits, astuple(params)[:6])
+                )
                 labels, ours = measure(partial(pydcrf.refine, image, logits=logits, params=params))
                 again = partial(pydcrf.Refiner(image, params).refine, logits=logits)
                 again()
@@ -79,9 +67,9 @@ def throughput() -> None:
         for name, count in ("voc", 8), ("camvid", 16), ("clothing", 2):
             scenes = (list(scored_images(name)) * 2)[:count]
             for setting, params in SETTINGS.items():
-                pool.starmap(usual_recipe, [(*scenes[0], pydcrf.Params(0))] * CORES, 1)
+                pool.starmap(usual_recipe, [(*scenes[0], (0, 3, 3, 80, 13, 10))] * CORES, 1)
                 start = time.perf_counter()
-                pool.starmap(usual_recipe, [(*scene, params) for scene in scenes], 1)
+                pool.starmap(usual_recipe, [(*scene, astuple(params)[:6]) for scene in scenes], 1)
                 theirs = count / (time.perf_counter() - start)
                 samples = [{"image": image, "logits": logits} for image, logits in scenes] * 4
                 start = time.perf_counter()

@@ -1,16 +1,24 @@
 // Vectors for every instruction set from one text, on Eigen's packets.
 #pragma once
 
+#if defined(__GNUC__) && !defined(__clang__)
+// A packet as a template argument loses its may_alias attribute. Only intrinsics touch memory here.
+#pragma GCC diagnostic ignored "-Wignored-attributes"
+// GCC 12 takes the deliberately undefined operands in its own AVX-512 header for mistakes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <Eigen/Core>
+#pragma GCC diagnostic pop
+#else
+#include <Eigen/Core>
+#endif
+
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 
 #include "buffer.hpp"
-
-// A packet as a template argument loses its may_alias attribute. Only intrinsics touch memory here.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wignored-attributes"
-#endif
 
 namespace dcrf::simd {
 

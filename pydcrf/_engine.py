@@ -131,8 +131,9 @@ class Kernel:
                 f"{name} gives {self.num_features} features per point; the lattice takes 1 to "
                 f"{MAX_FEATURES}"
             )
-        ranges = [(o, o + n - 1) for o, n in zip(origin, grid.shape, strict=True)]
-        ranges = ranges[::-1] if len(axis_widths) else []
+        ranges: list[tuple[float, float]] = []
+        if len(axis_widths):
+            ranges += [(o, o + n - 1) for o, n in zip(origin, grid.shape, strict=True)][::-1]
         if len(channels):
             ranges += [finite_range(channels, name)] * len(channels)
         feature_widths = [*axis_widths[::-1], *channel_widths]
@@ -214,7 +215,7 @@ def _feature_bounds(
 def sample_positions(size: int, source_size: int, align_corners: bool) -> NDArray[np.float64]:
     """Where each of `size` points falls on an axis of `source_size` scores, as in PyTorch."""
     if align_corners:
-        return np.arange(size) * ((source_size - 1) / max(size - 1, 1))
+        return np.arange(size, dtype=np.float64) * ((source_size - 1) / max(size - 1, 1))
     return np.clip((np.arange(size) + 0.5) * (source_size / size) - 0.5, 0, source_size - 1)
 
 

@@ -23,7 +23,6 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
-EMULATED_CPUS = {"Westmere": "baseline", "Haswell": "avx2"}
 
 
 def run(*command: object, cwd: Path | None = None, **environment: str) -> str:
@@ -92,10 +91,13 @@ def main() -> None:
 
         with ThreadPoolExecutor(2) as pool:
             labels = dict(zip(ways, pool.map(try_way, ways), strict=True))
-        for cpu, isa in EMULATED_CPUS.items():
-            emulated = ["qemu-x86_64", "-cpu", cpu, scratch / "wheel/bin/python", "-m", "pydcrf"]
-            printed, labels[cpu] = demo(scratch / "wheel", *emulated)
-            assert isa in printed, printed
+        python = scratch / "wheel/bin/python"
+        emulated = ["qemu-x86_64", "-cpu", "Haswell", python, "-m", "pydcrf"]
+        printed, labels["AVX2 only"] = demo(scratch / "wheel", *emulated)
+        assert "avx2" in printed, printed
+        old_cpu = ["qemu-x86_64", "-cpu", "Westmere", python, ROOT / "tools/smoke_core.py"]
+        assert run(*old_cpu, cwd=scratch).split() == ["baseline", "ok"]
+        print("no AVX: the wheel chose its baseline core, which ran")
         for name, result in labels.items():
             same = np.mean(result == labels["wheel"])
             assert same >= 0.9999, f"{name}: only {same:.4%} of the labels are the wheel's"
