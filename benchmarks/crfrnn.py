@@ -98,7 +98,7 @@ def measure(layer: CrfRnn, image: np.ndarray, logits: np.ndarray, rounds: int) -
         job()
     peer_times, our_times = [], []
     for index in range(rounds):
-        if index % 2 == 0:  # It takes most of the time, and varies least.
+        if index % 7 == 0:  # It takes most of the time, and varies least.
             peer_times.append(seconds(peer))
         our_times.append([seconds(job) for job in ours])
     theirs = statistics.median(peer_times)
@@ -124,7 +124,7 @@ def peak_megabytes() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    size, rounds = (64, 1) if parser.parse_args().quick else (500, 5)
+    size, rounds = (64, 1) if parser.parse_args().quick else (500, 21)
     image, logits = photograph(size)
     cases = layers()
     for layer in cases.values():  # First, before the peer and PyTorch add to the peak.
