@@ -11,6 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 def real_array(value: ArrayLike, name: str) -> NDArray[Any]:
     """View `value` as an array of real numbers in native byte order, copying only if needed."""
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ValueError(
+            f"{name} is a masked array, whose hidden values would be used; pass {name}.filled(0), "
+            "and give `refine` the valid points as mask="
+        )
     if hasattr(value, "detach"):  # A tensor: NumPy takes neither its gradient nor bfloat16.
         value = value.detach()
         if "bfloat16" in str(getattr(value, "dtype", "")):

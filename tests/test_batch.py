@@ -6,9 +6,9 @@ import threading
 import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import file_scenes
 import numpy as np
 import pytest
-import scenes
 
 import pydcrf
 from pydcrf.batch import map_in_order
@@ -16,7 +16,10 @@ from pydcrf.batch import map_in_order
 
 def _samples(count):
     for shift in range(count):
-        yield {"image": scenes.photograph(), "logits": np.roll(scenes.logits(), 3 * shift, axis=2)}
+        yield {
+            "image": file_scenes.photograph(),
+            "logits": np.roll(file_scenes.logits(), 3 * shift, axis=2),
+        }
 
 
 @pytest.mark.parametrize("output", ["labels", "probs"])
@@ -29,15 +32,15 @@ def test_results_are_those_of_refine_in_order(output, jobs):
 
 def test_a_process_pool_refines_arrays_and_files(tmp_path):
     files = {
-        "image": scenes.save(tmp_path / "photo.png", scenes.photograph()),
-        "prediction": scenes.save(tmp_path / "mask.png", scenes.rough_classes()),
+        "image": file_scenes.save(tmp_path / "photo.png", file_scenes.photograph()),
+        "prediction": file_scenes.save(tmp_path / "mask.png", file_scenes.rough_classes()),
         "out": tmp_path / "out.png",
     }
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        labels, outcome = pydcrf.refine_many([*_samples(1), files], scenes.PRESET, pool)
-    assert np.array_equal(labels, scenes.true_classes())
-    assert np.array_equal(scenes.load(files["out"]), scenes.true_classes())
-    assert outcome.changed == np.sum(scenes.true_classes() != scenes.rough_classes())
+        labels, outcome = pydcrf.refine_many([*_samples(1), files], file_scenes.PRESET, pool)
+    assert np.array_equal(labels, file_scenes.true_classes())
+    assert np.array_equal(file_scenes.load(files["out"]), file_scenes.true_classes())
+    assert outcome.changed == np.sum(file_scenes.true_classes() != file_scenes.rough_classes())
 
 
 @pytest.mark.parametrize("own_executor", [False, True])
@@ -79,7 +82,7 @@ def test_a_bad_sample_is_raised_in_its_turn_or_returned():
     good, bad = _samples(2)
     bad["logits"][0, 0, 0] = np.nan
     results = pydcrf.refine_many([good, bad, good])
-    assert next(results).shape == scenes.SHAPE
+    assert next(results).shape == file_scenes.SHAPE
     with pytest.raises(ValueError, match="in sample 1"):
         next(results)
     kinds = map(type, pydcrf.refine_many([good, bad, "x", good], errors="return"))

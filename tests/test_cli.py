@@ -4,10 +4,10 @@ import subprocess
 import sys
 from dataclasses import fields, replace
 
+import file_scenes
 import numpy as np
 import pytest
-import scenes
-from scenes import load, run, save
+from file_scenes import load, run, save
 from skimage.data import astronaut
 
 import pydcrf
@@ -18,9 +18,9 @@ from pydcrf.io import Options
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save(tmp_path / "photo.png", scenes.photograph())
-    save(tmp_path / "mask.png", scenes.rough_classes())
-    save(tmp_path / "logits.npy", scenes.logits()[:, ::4, ::4])
+    save(tmp_path / "photo.png", file_scenes.photograph())
+    save(tmp_path / "mask.png", file_scenes.rough_classes())
+    save(tmp_path / "logits.npy", file_scenes.logits()[:, ::4, ::4])
 
 
 def test_help_lists_every_command_and_loads_no_heavy_library():
@@ -59,18 +59,18 @@ def test_flags_mean_what_refines_arguments_mean(flags, arguments):
     pydcrf.Params(iterations=1).save("p.json")
     run("refine", "photo.png", "logits.npy", "-o", "new/out.npy", *flags.split())
     logits = np.load("logits.npy")
-    expected = pydcrf.refine(scenes.photograph(), logits=logits, output="probs", **arguments)
+    expected = pydcrf.refine(file_scenes.photograph(), logits=logits, output="probs", **arguments)
     assert np.array_equal(np.load("new/out.npy"), expected)
 
 
 def test_confidence_reaches_the_crf():
     run("refine", "photo.png", "mask.png", "-o", "out.png", "--confidence", "0.99999999")
-    assert np.array_equal(load("out.png"), scenes.rough_classes())
+    assert np.array_equal(load("out.png"), file_scenes.rough_classes())
 
 
 def test_it_says_its_reading_and_the_share_changed():
     text = run("refine", "photo.png", "mask.png", "-o", "out.png", "--preset", "irn").stdout
-    share = np.mean(scenes.rough_classes() != scenes.true_classes())
+    share = np.mean(file_scenes.rough_classes() != file_scenes.true_classes())
     assert "as hard labels" in text
     assert f"1 file done, 0 failed; {share:.2%} of pixels changed" in text
 
@@ -82,7 +82,7 @@ def test_an_ignore_that_matches_nothing_is_pointed_out():
 
 def test_two_files_may_go_into_a_folder():
     run("refine", "photo.png", "logits.npy", "-o", "results/")
-    assert load("results/logits.png").shape == scenes.SHAPE
+    assert load("results/logits.png").shape == file_scenes.SHAPE
 
 
 def test_tiles_give_the_whole_images_labels():
@@ -102,8 +102,8 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
         load("p.png")[44 + 4 : 44 + 384 : 8, left + 4 : left + 512 : 8]
         for left in range(16, 4 * 528, 528)
     )
-    changed = scenes.rough_classes() != scenes.true_classes()
-    assert np.array_equal(photo, scenes.photograph())
+    changed = file_scenes.rough_classes() != file_scenes.true_classes()
+    assert np.array_equal(photo, file_scenes.photograph())
     assert np.array_equal((before != after).any(axis=-1), changed)
     assert np.array_equal(np.ptp(changes, axis=-1) > 0, changed)
 
@@ -140,10 +140,10 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
     ],
 )
 def test_a_mistake_gives_one_line_and_writes_nothing(tmp_path, line, words):
-    save(tmp_path / "small.png", scenes.rough_classes()[::2, ::2])
+    save(tmp_path / "small.png", file_scenes.rough_classes()[::2, ::2])
     (tmp_path / "notes.txt").write_text("no picture")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    result = scenes.CliRunner().invoke(scenes.main, line.split(), catch_exceptions=False)
+    result = file_scenes.CliRunner().invoke(file_scenes.main, line.split(), catch_exceptions=False)
     assert result.exit_code != 0
     assert len(result.stderr.splitlines()) == 1
     assert words in result.stderr
@@ -167,13 +167,13 @@ def test_the_demo_and_the_command_that_it_suggests(tmp_path):
 def test_truth_is_read_in_the_predictions_ids(tmp_path):
     colours = np.array([[0, 0, 0], [255, 128, 0], [10, 200, 250]], np.uint8)
     paths = [tmp_path / name for name in ("photo.png", "guess.png", "truth.png")]
-    save(paths[1], colours[scenes.true_classes()])
-    save(paths[2], colours[scenes.true_classes()])
+    save(paths[1], colours[file_scenes.true_classes()])
+    save(paths[2], colours[file_scenes.true_classes()])
     samples, problems = load_samples(*paths, Options(ignore="black"))
     (sample,) = samples
     assert not problems
     assert np.array_equal(sample["truth"], sample["labels"])
-    assert np.array_equal(sample["truth"] == sample["void"], scenes.true_classes() == 0)
+    assert np.array_equal(sample["truth"] == sample["void"], file_scenes.true_classes() == 0)
     assert samples.class_name(sample["truth"][10, 10]) == "#ff8000"
     with pytest.raises(ValueError, match="one has colours"):
         load_samples(paths[0], tmp_path / "logits.npy", paths[2], Options())[0][0]
@@ -197,10 +197,12 @@ def test_a_lone_parameter_flag_shows_the_rest_of_the_setting():
 @pytest.mark.parametrize("suffix", [".png", ".npy"])
 def test_tiles_take_folders_with_one_reading(tmp_path, suffix):
     pytest.importorskip("distributed", reason="needs the dask extra")
-    void = np.where(scenes.rough_classes() == 2, 255, scenes.rough_classes()).astype(np.uint8)
-    contents = [void, void * (void == 255)] if suffix == ".png" else [scenes.logits()] * 2
+    void = np.where(file_scenes.rough_classes() == 2, 255, file_scenes.rough_classes()).astype(
+        np.uint8
+    )
+    contents = [void, void * (void == 255)] if suffix == ".png" else [file_scenes.logits()] * 2
     for name, content in zip(("a", "sub/b"), contents, strict=True):
-        save(tmp_path / f"images/{name}.png", scenes.photograph())
+        save(tmp_path / f"images/{name}.png", file_scenes.photograph())
         save(tmp_path / f"masks/{name}{suffix}", content)
     (tmp_path / "images/0.png").write_bytes(b"cut short")
     save(tmp_path / f"masks/0{suffix}", contents[0])

@@ -1,12 +1,12 @@
 """Each kind of file gives the right classes, and gets its own form back."""
 
 import cv2
+import file_scenes
 import numpy as np
 import pytest
-import scenes
 import tifffile
+from file_scenes import load, rough_classes, save, true_classes
 from PIL import Image
-from scenes import load, rough_classes, save, true_classes
 
 import pydcrf
 from pydcrf.io import Options, Pair, read_image, read_sample, refine_file
@@ -16,7 +16,7 @@ COLOURS = np.array([[0, 0, 0], [255, 128, 0], [10, 200, 250]], np.uint8)
 
 @pytest.fixture
 def photo(tmp_path):
-    return save(tmp_path / "photo.png", scenes.photograph())
+    return save(tmp_path / "photo.png", file_scenes.photograph())
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def refined(photo, tmp_path):
 
     def refine(prediction, suffix=None, image=photo, **options):
         out = tmp_path / f"out{suffix or prediction.suffix}"
-        refine_file(image, prediction, out, scenes.PRESET, options=Options(**options))
+        refine_file(image, prediction, out, file_scenes.PRESET, options=Options(**options))
         return out
 
     return refine
@@ -148,7 +148,7 @@ def test_an_ignored_colour_is_matched_through_a_palette_too(photo, tmp_path, ign
 @pytest.mark.parametrize("ignore", ["transparent", "black", 0])
 def test_scribbles_on_a_clear_layer_fill_the_image(photo, tmp_path, ignore):
     colours = np.array([[0, 0, 255, 255], [255, 0, 0, 255], [0, 255, 0, 255]], np.uint8)
-    layer = np.zeros((*scenes.SHAPE, 4), np.uint8)
+    layer = np.zeros((*file_scenes.SHAPE, 4), np.uint8)
     layer[3::7] = colours[true_classes()[3::7]]
     out = tmp_path / "out.png"
     refine_file(photo, save(tmp_path / "s.png", layer), out, options=Options(ignore=ignore))
@@ -161,18 +161,18 @@ def _once_jpeg(pixels):
 
 def _resized_mask():
     mask = (rough_classes()[::2, ::2] == 1).astype(np.uint8) * 255
-    return cv2.resize(mask, scenes.SHAPE[::-1])
+    return cv2.resize(mask, file_scenes.SHAPE[::-1])
 
 
 @pytest.mark.parametrize(
     ("name", "pixels", "palette"),
     [
-        ("soft.png", scenes.soft_mask(), None),
-        ("soft.png", scenes.soft_mask(65_535), None),
-        ("soft.png", np.dstack([scenes.soft_mask()] * 3), None),
-        ("soft.png", 255 - scenes.soft_mask(), np.arange(255, -1, -1).repeat(3)),
-        ("small.png", scenes.soft_mask()[::2, ::2], None),
-        ("blocks.png", scenes.soft_mask()[::2, ::2].repeat(3, axis=0).repeat(3, axis=1), None),
+        ("soft.png", file_scenes.soft_mask(), None),
+        ("soft.png", file_scenes.soft_mask(65_535), None),
+        ("soft.png", np.dstack([file_scenes.soft_mask()] * 3), None),
+        ("soft.png", 255 - file_scenes.soft_mask(), np.arange(255, -1, -1).repeat(3)),
+        ("small.png", file_scenes.soft_mask()[::2, ::2], None),
+        ("blocks.png", file_scenes.soft_mask()[::2, ::2].repeat(3, axis=0).repeat(3, axis=1), None),
         ("once-jpeg.png", _once_jpeg((rough_classes() == 1).astype(np.uint8) * 255), None),
         ("resized.png", _resized_mask(), None),
         ("mask.jpg", (rough_classes() == 1).astype(np.uint8) * 255, None),
@@ -186,7 +186,7 @@ def test_a_soft_mask_is_the_probability_of_the_foreground(
     with Image.open(path) as picture:
         greys = np.array(picture if pixels.dtype == np.uint16 else picture.convert("L"))
     probs = greys / np.iinfo(greys.dtype).max
-    expected = pydcrf.refine(scenes.photograph(), probs=probs, params=scenes.PRESET)
+    expected = pydcrf.refine(file_scenes.photograph(), probs=probs, params=file_scenes.PRESET)
     assert "soft mask" in str(Pair(photo, path).reading)
     assert np.array_equal(load(refined(path, ".png")), expected * 255)
 
@@ -241,17 +241,19 @@ def _save_scores(path, scores):
 @pytest.mark.parametrize("arrangement", ["first", "last", "batch first", "batch last"])
 @pytest.mark.parametrize("stride", [1, 4])
 def test_scores_in_any_arrangement(refined, tmp_path, suffix, kind, arrangement, stride):
-    scores = (scenes.logits() if kind == "logits" else scenes.probabilities())[
+    scores = (file_scenes.logits() if kind == "logits" else file_scenes.probabilities())[
         :, ::stride, ::stride
     ]
     stored = np.moveaxis(scores, 0, -1) if "last" in arrangement else scores
     path = _save_scores(tmp_path / f"s{suffix}", stored[None] if "batch" in arrangement else stored)
-    expected = pydcrf.refine(scenes.photograph(), **{kind: scores}, params=scenes.PRESET)
+    expected = pydcrf.refine(file_scenes.photograph(), **{kind: scores}, params=file_scenes.PRESET)
     assert np.array_equal(load(refined(path, ".png")), expected)
 
 
 def test_scores_give_visible_classes_or_probabilities(refined, tmp_path):
-    path = save(tmp_path / "scores.npy", np.moveaxis(scenes.logits(), 0, -1).astype(np.float16))
+    path = save(
+        tmp_path / "scores.npy", np.moveaxis(file_scenes.logits(), 0, -1).astype(np.float16)
+    )
     with Image.open(refined(path, ".png")) as out:
         assert out.getpalette()[:9] == [0, 0, 0, 128, 0, 0, 0, 128, 0]
     probs = np.load(refined(path))
@@ -261,8 +263,8 @@ def test_scores_give_visible_classes_or_probabilities(refined, tmp_path):
 
 
 def test_more_than_256_classes_give_16_bits(refined, tmp_path):
-    scores = np.full((300, *scenes.SHAPE), -20, np.float32)
-    scores[[0, 100, 299]] = scenes.logits()
+    scores = np.full((300, *file_scenes.SHAPE), -20, np.float32)
+    scores[[0, 100, 299]] = file_scenes.logits()
     out = load(refined(save(tmp_path / "scores.npy", scores), ".png"))
     assert out.dtype == np.uint16
     assert np.array_equal(out, np.array([0, 100, 299])[true_classes()])
@@ -277,21 +279,23 @@ def test_a_class_axis_in_doubt_names_the_flag_that_settles_it(photo, tmp_path):
 
 
 def test_kind_overrides_the_values(photo, tmp_path):
-    path = save(tmp_path / "s.npy", scenes.logits() / 10)
+    path = save(tmp_path / "s.npy", file_scenes.logits() / 10)
     assert "probs" in read_sample(photo, path)
     assert "logits" in read_sample(photo, path, Options(kind="logits"))
 
 
 def test_an_archive_with_several_arrays(photo, tmp_path):
-    np.savez(tmp_path / "named.npz", logits=scenes.logits(), size=[48, 64])
-    assert np.array_equal(read_sample(photo, tmp_path / "named.npz")["logits"], scenes.logits())
-    np.savez(tmp_path / "unnamed.npz", a=scenes.logits(), b=scenes.logits())
+    np.savez(tmp_path / "named.npz", logits=file_scenes.logits(), size=[48, 64])
+    assert np.array_equal(
+        read_sample(photo, tmp_path / "named.npz")["logits"], file_scenes.logits()
+    )
+    np.savez(tmp_path / "unnamed.npz", a=file_scenes.logits(), b=file_scenes.logits())
     with pytest.raises(ValueError, match=r"\['a', 'b'\]"):
         Pair(photo, tmp_path / "unnamed.npz")
 
 
 def test_pickles_are_never_loaded(photo, tmp_path):
-    path = save(tmp_path / "s.npy", np.array({"logits": scenes.logits()}))
+    path = save(tmp_path / "s.npy", np.array({"logits": file_scenes.logits()}))
     with pytest.raises(ValueError, match="pickles are never loaded"):
         Pair(photo, path)
 
@@ -318,14 +322,14 @@ def test_pillows_size_limit_is_kept_and_explained(photo, monkeypatch):
     [("CMYK", "a.tif"), ("RGBA", "a.png"), ("RGBA", "a.tif"), ("P", "a.png"), ("P", "a.tif")],
 )
 def test_a_photograph_is_read_as_displayed(tmp_path, mode, name):
-    picture = Image.fromarray(scenes.photograph())
+    picture = Image.fromarray(file_scenes.photograph())
     (picture.quantize() if mode == "P" else picture.convert(mode)).save(tmp_path / name)
-    assert np.array_equal(read_image(tmp_path / name), scenes.photograph())
+    assert np.array_equal(read_image(tmp_path / name), file_scenes.photograph())
 
 
 def test_cmyk_jpeg_is_not_inverted(tmp_path):
-    Image.fromarray(scenes.photograph()).convert("CMYK").save(tmp_path / "a.jpg", quality=100)
-    assert np.abs(read_image(tmp_path / "a.jpg") - scenes.photograph().astype(int)).max() <= 3
+    Image.fromarray(file_scenes.photograph()).convert("CMYK").save(tmp_path / "a.jpg", quality=100)
+    assert np.abs(read_image(tmp_path / "a.jpg") - file_scenes.photograph().astype(int)).max() <= 3
 
 
 def test_what_transparency_hides_is_not_seen(tmp_path):
@@ -336,7 +340,7 @@ def test_what_transparency_hides_is_not_seen(tmp_path):
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 @pytest.mark.parametrize("grey", [False, True])
 def test_a_16_bit_photograph_keeps_its_low_bits(refined, tmp_path, suffix, grey):
-    pixels = scenes.photograph().astype(np.uint16) + 1024
+    pixels = file_scenes.photograph().astype(np.uint16) + 1024
     pixels = pixels[..., 1] if grey else pixels
     image = tmp_path / f"deep{suffix}"
     cv2.imwrite(str(image), pixels if grey else pixels[..., ::-1])
@@ -349,13 +353,13 @@ def test_a_16_bit_photograph_keeps_its_low_bits(refined, tmp_path, suffix, grey)
 def test_exif_rotation(refined, tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
-    stored = np.rot90(scenes.photograph())
+    stored = np.rot90(file_scenes.photograph())
     image = save(tmp_path / name, stored, exif=exif, **({"quality": 100} if "jpg" in name else {}))
-    assert np.median(np.abs(read_image(image) - scenes.photograph().astype(int))) <= 1
+    assert np.median(np.abs(read_image(image) - file_scenes.photograph().astype(int))) <= 1
     assert load(refined(save(tmp_path / "m.png", rough_classes()), image=image)).shape == (48, 64)
     for prediction in (
         save(tmp_path / "m.png", np.rot90(rough_classes())),
-        save(tmp_path / "s.npy", np.rot90(scenes.logits(), axes=(1, 2))[:, ::4, ::4]),
+        save(tmp_path / "s.npy", np.rot90(file_scenes.logits(), axes=(1, 2))[:, ::4, ::4]),
     ):
         with pytest.raises(ValueError, match=r"EXIF.*unrotated"):
             Pair(image, prediction)
@@ -363,12 +367,12 @@ def test_exif_rotation(refined, tmp_path, name):
 
 @pytest.mark.parametrize("channels_first", [False, True])
 def test_an_image_of_many_bands(refined, tmp_path, channels_first):
-    bands = np.dstack([scenes.photograph()] * 2)
+    bands = np.dstack([file_scenes.photograph()] * 2)
     image = tmp_path / "bands.tif"
     tifffile.imwrite(image, np.moveaxis(bands, -1, 0) if channels_first else bands)
     for prediction in (
         save(tmp_path / "m.png", rough_classes()),
-        save(tmp_path / "s.npy", scenes.logits()),
+        save(tmp_path / "s.npy", file_scenes.logits()),
     ):
         assert np.array_equal(load(refined(prediction, ".png", image)), true_classes())
 
@@ -376,9 +380,9 @@ def test_an_image_of_many_bands(refined, tmp_path, channels_first):
 def test_a_geotiff_keeps_its_place(refined, tmp_path):
     tags = [(33550, "d", 3, (0.5, 0.5, 0.0), True), (34737, "s", 0, "WGS 84|", True)]
     image = tmp_path / "aerial.tif"
-    tifffile.imwrite(image, scenes.photograph(), extratags=tags)
+    tifffile.imwrite(image, file_scenes.photograph(), extratags=tags)
     with tifffile.TiffFile(
-        refined(save(tmp_path / "s.npy", scenes.logits()), ".tif", image)
+        refined(save(tmp_path / "s.npy", file_scenes.logits()), ".tif", image)
     ) as out:
         assert out.pages[0].tags[33550].value == (0.5, 0.5, 0.0)
         assert out.pages[0].tags[34737].value == "WGS 84|"

@@ -7,14 +7,14 @@ import sys
 import time
 from pathlib import Path
 
+import file_scenes
 import numpy as np
 import pytest
-import scenes
-from scenes import load, rough_classes, run, save, true_classes
+from file_scenes import load, rough_classes, run, save, true_classes
 
 import pydcrf
 
-COMMAND = ["refine", "images", "masks", "-o", "out", "--preset", scenes.PRESET]
+COMMAND = ["refine", "images", "masks", "-o", "out", "--preset", file_scenes.PRESET]
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def in_a_temporary_folder(tmp_path, monkeypatch):
 
 
 def add(name, prediction=None, image_suffix=".png"):
-    save(Path("images", name).with_suffix(image_suffix), scenes.photograph())
+    save(Path("images", name).with_suffix(image_suffix), file_scenes.photograph())
     return save(Path("masks", name), rough_classes() if prediction is None else prediction)
 
 
@@ -36,7 +36,7 @@ def test_files_pair_by_name_in_any_spelling_and_clutter_is_passed_over():
     names = {"a.PNG", "with space.v2.png", "straße/日本語.tif", "straße/deeper/a.bmp"}
     for name in names:
         add(name, image_suffix=".BMP")
-    save(Path("images/cafe\u0301.png"), scenes.photograph())
+    save(Path("images/cafe\u0301.png"), file_scenes.photograph())
     save(Path("masks/caf\u00e9.png"), rough_classes())
     for clutter in (".DS_Store", "Thumbs.db", "._a.PNG", "classes.txt", "straße/desktop.ini"):
         Path("masks", clutter).write_bytes(b"\0")
@@ -53,7 +53,7 @@ def test_bad_files_are_named_and_the_others_are_done():
     for name in ("a.png", "cut.png", "twice.png", "twice.bmp", "lonely.png", "unused.png", "z.png"):
         add(name)
     add("small.png", rough_classes()[::2])
-    add("stray.png", scenes.soft_mask())
+    add("stray.png", file_scenes.soft_mask())
     Path("masks/cut.png").write_bytes(Path("masks/a.png").read_bytes()[:60])
     Path("images/lonely.png").unlink()
     Path("masks/unused.png").unlink()
@@ -77,9 +77,9 @@ def test_void_in_one_file_is_void_in_all():
 
 def test_crisp_faint_and_empty_masks_among_soft_ones_are_soft():
     add("crisp.jpg", (rough_classes() == 1) * np.uint8(255))
-    add("empty.png", np.zeros(scenes.SHAPE, np.uint8))
-    add("faint.png", scenes.soft_mask(30))
-    add("soft.png", scenes.soft_mask())
+    add("empty.png", np.zeros(file_scenes.SHAPE, np.uint8))
+    add("faint.png", file_scenes.soft_mask(30))
+    add("soft.png", file_scenes.soft_mask())
     assert "soft mask" in run(*COMMAND).stdout
     assert outputs() == {"crisp.png", "empty.png", "faint.png", "soft.png"}
     assert not load("out/faint.png").any()
@@ -87,13 +87,13 @@ def test_crisp_faint_and_empty_masks_among_soft_ones_are_soft():
 
 
 def test_faint_logits_among_others_are_logits():
-    faint = scenes.logits() / 10
+    faint = file_scenes.logits() / 10
     for index in range(9):
         add(f"{index}.npy", np.moveaxis(faint, 0, -1))
-    add("z.npy", np.moveaxis(scenes.logits(), 0, -1))
+    add("z.npy", np.moveaxis(file_scenes.logits(), 0, -1))
     assert "logits, with the class axis last" in run(*COMMAND, "--iterations", 1).stdout
     params = pydcrf.Params(1, 3, 3, 50, 5, 10)
-    expected = pydcrf.refine(scenes.photograph(), logits=faint, params=params)
+    expected = pydcrf.refine(file_scenes.photograph(), logits=faint, params=params)
     assert np.array_equal(load("out/0.png"), expected)
 
 

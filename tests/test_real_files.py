@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from file_scenes import load, run, save
 from PIL import Image
-from scenes import load, run, save
 
 import pydcrf
 from pydcrf.io import Pair, read_image

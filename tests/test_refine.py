@@ -426,3 +426,10 @@ def test_a_sample_is_prepared_once_and_run_many_times():
         refiner.run(prediction, Params(gaussian_compatibility=[1] * 4))
     with pytest.raises(ValueError, match="not 'logit'"):
         Refiner.from_sample({"image": IMAGE, "logit": LOGITS})
+
+
+def test_a_masked_array_does_not_lose_its_mask_silently():
+    image, probs = np.ma.masked_equal([[0, 9], [9, 9]], 0), np.full((2, 2), 0.9)
+    with pytest.raises(ValueError, match=r"image is a masked array.*mask="):
+        refine(image, probs=probs)
+    assert refine(np.ma.array(image.data), probs=probs).all()

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 import tifffile
+from file_scenes import PRESET, load, photograph, rough_classes, run, true_classes
 from PIL import Image
-from scenes import PRESET, load, photograph, rough_classes, run, true_classes
 
 from pydcrf.io import Pair, read_image, read_sample, refine_file
 from pydcrf.io.formats import read_raster
