@@ -94,7 +94,7 @@ def test_a_job_larger_than_the_machine_points_to_tiling():
 
 @linux_only
 def test_ten_thousand_calls_leak_nothing():
-    grown_kib, threads_left = output_of("""
+    *grown_kib, threads_left = output_of("""
         image, logits = scene(12, 3)
         large, bad = scene(120, 3)[0], np.full((3, 12, 12), np.nan)
         def calls(count):
@@ -105,11 +105,15 @@ def test_ten_thousand_calls_leak_nothing():
                 except ValueError:
                     pass
         calls(1000)
-        memory, threads = status("VmRSS"), settled_threads()
-        calls(10_000)
-        print(status("VmRSS") - memory, settled_threads() - threads)
+        threads = settled_threads()
+        for _ in range(10):
+            memory = status("VmRSS")
+            calls(1000)
+            print(status("VmRSS") - memory)
+        print(settled_threads() - threads)
     """)
-    assert int(grown_kib) < 1000  # 100 bytes a call would show.
+    # A leak shows in every round, at 100 bytes a call. An allocator's one-off growth does not.
+    assert np.median(list(map(int, grown_kib))) < 100, grown_kib
     assert threads_left == "0"
 
 
