@@ -15,7 +15,7 @@ import pydcrf
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
-import os, re, signal, threading, time
+import ctypes, gc, os, re, signal, threading, time
 import numpy as np, pydcrf
 def status(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
@@ -94,7 +94,7 @@ def test_a_job_larger_than_the_machine_points_to_tiling():
 
 @linux_only
 def test_ten_thousand_calls_leak_nothing():
-    *grown_kib, threads_left = output_of("""
+    grown_kib, threads_left = output_of("""
         image, logits = scene(12, 3)
         large, bad = scene(120, 3)[0], np.full((3, 12, 12), np.nan)
         def calls(count):
@@ -104,16 +104,17 @@ def test_ten_thousand_calls_leak_nothing():
                     pydcrf.DenseCRF(144, 3).setUnaryEnergy(bad.reshape(3, -1))
                 except ValueError:
                     pass
+        def footprint():
+            threads = settled_threads()
+            gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident swings by 2 MB.
+            return status("VmRSS"), threads
         calls(1000)
-        threads = settled_threads()
-        for _ in range(10):
-            memory = status("VmRSS")
-            calls(1000)
-            print(status("VmRSS") - memory)
-        print(settled_threads() - threads)
+        before = footprint()
+        calls(10_000)
+        print(*np.subtract(footprint(), before))
     """)
-    # A leak shows in every round, at 100 bytes a call. An allocator's one-off growth does not.
-    assert np.median(list(map(int, grown_kib))) < 100, grown_kib
+    assert int(grown_kib) < 1000  # 100 bytes a call would show.
     assert threads_left == "0"
 
 
