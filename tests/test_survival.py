@@ -1,5 +1,6 @@
 """The process outlives Ctrl-C, memory caps, forks, many threads and many calls."""
 
+import ctypes
 import multiprocessing
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import pydcrf
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
-import ctypes, gc, os, re, signal, threading, time
+import ctypes, gc, os, re, signal, sys, threading, time
 import numpy as np, pydcrf
 def status(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
@@ -92,9 +93,12 @@ def test_a_job_larger_than_the_machine_points_to_tiling():
         crf.inference(1)
 
 
-@linux_only
+@pytest.mark.skipif(
+    sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "mallinfo2"),
+    reason="needs glibc's mallinfo2",
+)
 def test_ten_thousand_calls_leak_nothing():
-    grown_kib, threads_left = output_of("""
+    heap_bytes, objects, threads_left = output_of("""
         image, logits = scene(12, 3)
         large, bad = scene(120, 3)[0], np.full((3, 12, 12), np.nan)
         def calls(count):
@@ -104,17 +108,22 @@ def test_ten_thousand_calls_leak_nothing():
                     pydcrf.DenseCRF(144, 3).setUnaryEnergy(bad.reshape(3, -1))
                 except ValueError:
                     pass
+        # Exact counts: the resident size swings by megabytes with no leak.
+        mallinfo = ctypes.CDLL(None).mallinfo2
+        fields = [("counts", ctypes.c_size_t * 10)]
+        mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": fields})
         def footprint():
             threads = settled_threads()
             gc.collect()
-            ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident swings by 2 MB.
-            return status("VmRSS"), threads
+            counts = mallinfo().counts
+            return counts[4] + counts[7], sys.getallocatedblocks(), threads  # Mapped and in use.
         calls(1000)
         before = footprint()
         calls(10_000)
         print(*np.subtract(footprint(), before))
     """)
-    assert int(grown_kib) < 1000  # 100 bytes a call would show.
+    assert int(heap_bytes) < 200_000  # The smallest block a call would come to 320,000.
+    assert int(objects) < 5000
     assert threads_left == "0"
 
 
