@@ -10,7 +10,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-CORE, NATIVE = Path("densecrf_core"), Path("pydcrf/_native")
+CORE, NATIVE = Path("densecrf_core"), Path("pydcrf/_engine/native")
 
 # Contraction is off so that every build finds the same lattice; the core fuses where it may.
 COMMON_FLAGS = {
@@ -44,7 +44,7 @@ def instruction_sets() -> list[str]:
 def extension(name: str, sources: list[Path]) -> Extension:
     headers = [*CORE.glob("*.hpp"), *NATIVE.glob("*.hpp")]
     return Extension(
-        f"pydcrf._native.{name}",
+        f"pydcrf._engine.native.{name}",
         [path.as_posix() for path in [NATIVE / f"{name}.pyx", *sources]],
         depends=[path.as_posix() for path in headers],
         include_dirs=[str(CORE), str(NATIVE)],

@@ -18,7 +18,7 @@ import skimage.data
 from scipy.special import softmax
 from scored_sets import print_row
 
-from pydcrf.bench.agreement import agreement
+from pydcrf.cli.bench.agreement import agreement
 from pydcrf.crfrnn import CrfRnn
 
 LABELS, ITERATIONS, THREADS = 21, 10, 2

@@ -16,8 +16,8 @@ from scenes import REPORTED, mosaic, scored_images
 
 import pydcrf
 from pydcrf import densecrf
-from pydcrf.bench.cases import SETTINGS, image_job
-from pydcrf.bench.measure import measure
+from pydcrf.cli.bench.cases import SETTINGS, image_job
+from pydcrf.cli.bench.measure import measure
 
 CORES = pydcrf.build_info()["threads"]
 

@@ -15,8 +15,9 @@ from types import ModuleType
 import numpy as np
 from scenes import DATA, REPORTED, mosaic, scored_images
 
-from pydcrf import PRESETS, Params, _native
-from pydcrf.bench.cases import (
+from pydcrf import PRESETS, Params
+from pydcrf._engine import native
+from pydcrf.cli.bench.cases import (
     NOTHING_TO_SKIP,
     SETTINGS,
     Array,
@@ -27,8 +28,8 @@ from pydcrf.bench.cases import (
     probabilities,
     scene_cases,
 )
-from pydcrf.bench.measure import Build, Row
-from pydcrf.bench.report import default_builds, report
+from pydcrf.cli.bench.measure import Build, Row
+from pydcrf.cli.bench.report import default_builds, report
 from pydcrf.utils import create_pairwise_bilateral, create_pairwise_gaussian, unary_from_labels
 
 REPEATS = 3  # For cases that have a single input.
@@ -129,7 +130,7 @@ def main() -> None:
     options = parser.parse_args()
     builds = default_builds()
     if options.isas:
-        builds += [Build(1, isa) for isa in reversed(_native.available_isas()[:-1])]
+        builds += [Build(1, isa) for isa in reversed(native.available_isas()[:-1])]
     cases = [case for case in all_cases() if options.only in case.name]
     rows = report(cases, builds, partial(print, flush=True))
     if options.chart:

@@ -3,11 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pydcrf._runtime import build_info
+from pydcrf._engine.build import build_info
 from pydcrf._version import __version__
 
 if TYPE_CHECKING:
-    from pydcrf._alias import install_as_pydensecrf
     from pydcrf.batch import refine_many
     from pydcrf.densecrf import (
         CONST_KERNEL,
@@ -25,12 +24,13 @@ if TYPE_CHECKING:
         NormalizationType,
         Unary,
     )
-    from pydcrf.evaluation import evaluate
+    from pydcrf.densecrf.alias import install_as_pydensecrf
     from pydcrf.learning import fit, fit_model
     from pydcrf.params import PRESETS, Params
     from pydcrf.refinement import Refiner, refine
     from pydcrf.tiled import refine_tiled
     from pydcrf.tuning import tune
+    from pydcrf.tuning.evaluation import evaluate
 
 __all__ = [
     "CONST_KERNEL",
@@ -69,10 +69,10 @@ _HOMES = {
     "PRESETS": "params",
     "Params": "params",
     "Refiner": "refinement",
-    "evaluate": "evaluation",
+    "evaluate": "tuning",
     "fit": "learning",
     "fit_model": "learning",
-    "install_as_pydensecrf": "_alias",
+    "install_as_pydensecrf": "densecrf.alias",
     "refine": "refinement",
     "refine_many": "batch",
     "refine_tiled": "tiled",

@@ -1,26 +1,17 @@
 """Many images at once, on this machine's cores or on any executor."""
 
-import math
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, Executor, Future
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydcrf._checks import one_of, whole_number
-from pydcrf._runtime import thread_count
+from pydcrf._base.checks import one_of, whole_number
+from pydcrf._base.ordered import map_in_order
 from pydcrf.params import Params, as_params
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-THREAD_PREFIX = "pydcrf-batch"
-# More Python threads than this would queue for the GIL, so further cores go to the engine.
-_MOST_WORKERS = 16
 _FILE_KEYS = ("image", "prediction", "out", "options", "preview")
 
 
@@ -98,59 +89,3 @@ def _results(futures: Generator[Future[Any], None, None], errors: str) -> Iterat
                     raise
                 result = error
             yield result
-
-
-def map_in_order(
-    task: Callable[[Item, int], Result],
-    items: Iterable[Item],
-    executor: Executor | None = None,
-    jobs: int | None = None,
-) -> Generator[Future[Result], None, None]:
-    """The futures of `task(item, threads)`, in order. Closing it cancels those not yet started."""
-    if executor is not None:
-        yield from _submit_ahead(task, items, executor, jobs or _capacity(executor), threads=1)
-        return
-    cores, rest = thread_count(jobs), iter(items)
-    first = list(islice(rest, cores // math.ceil(cores / _MOST_WORKERS)))
-    if not first:
-        return
-    workers = len(first)  # With fewer items than cores, each gets several.
-    items = chain(_drain(first), rest)
-    pool = ThreadPoolExecutor(workers, THREAD_PREFIX)
-    try:
-        yield from _submit_ahead(task, items, pool, workers, threads=cores // workers)
-    finally:
-        pool.shutdown(wait=False)  # Ctrl-C must not wait for a large image.
-
-
-def _drain(items: list[Item]) -> Iterator[Item]:
-    while items:
-        yield items.pop(0)
-
-
-def _submit_ahead(
-    task: Callable[[Item, int], Result],
-    items: Iterable[Item],
-    executor: Executor,
-    workers: int,
-    threads: int,
-) -> Iterator[Future[Result]]:
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(executor.submit(task, item, threads))
-            if len(pending) > 2 * workers:
-                yield pending.popleft()
-        while pending:
-            yield pending.popleft()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-def _capacity(executor: Any) -> int:
-    """How many tasks an executor runs at once. The interface has no public way to ask."""
-    client = getattr(executor, "_client", executor)
-    if hasattr(client, "nthreads"):
-        return max(sum(client.nthreads().values()), 1)
-    return getattr(executor, "_max_workers", None) or thread_count()

@@ -12,11 +12,17 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from pydcrf._checks import one_of, whole_number
+from pydcrf._base.checks import one_of, whole_number
 from pydcrf._engine import MAX_LABELS, Floats
-from pydcrf._rnn.keras_backends import BACKENDS
-from pydcrf._rnn.passes import Settings
-from pydcrf._rnn.weights import WEIGHT_NAMES, Convention, Weights, convert_weights, initial_weights
+from pydcrf.crfrnn.keras_backends import BACKENDS
+from pydcrf.crfrnn.passes import Settings
+from pydcrf.crfrnn.weights import (
+    WEIGHT_NAMES,
+    Convention,
+    Weights,
+    convert_weights,
+    initial_weights,
+)
 
 __all__ = ["CrfRnnLayer"]
 

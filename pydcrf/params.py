@@ -11,9 +11,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._atomic import atomic_path
-from pydcrf._checks import one_of, real_array, whole_number, widths
-from pydcrf._potentials import check_costs
+from pydcrf._base.atomic import atomic_path
+from pydcrf._base.checks import one_of, real_array, whole_number, widths
+from pydcrf._engine import check_costs
 
 Width = float | tuple[float, ...]
 Compatibility = tuple[float, ...] | tuple[tuple[float, ...], ...]

@@ -8,9 +8,15 @@ except ModuleNotFoundError as error:
     ) from error
 
 from pydcrf._engine import Floats
-from pydcrf._rnn import torch_device, torch_host
-from pydcrf._rnn.passes import Settings
-from pydcrf._rnn.weights import WEIGHT_NAMES, Convention, Weights, convert_weights, initial_weights
+from pydcrf.crfrnn import torch_device, torch_host
+from pydcrf.crfrnn.passes import Settings
+from pydcrf.crfrnn.weights import (
+    WEIGHT_NAMES,
+    Convention,
+    Weights,
+    convert_weights,
+    initial_weights,
+)
 
 __all__ = ["CrfRnn"]
 

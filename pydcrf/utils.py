@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pydcrf._checks import finite_range, first_place, real_array, whole_number, widths
+from pydcrf._base.checks import finite_range, first_place, real_array, whole_number, widths
 from pydcrf._engine import MAX_FEATURE_VALUE, Floats, check_size
 
 __all__ = [

@@ -6,8 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from pydcrf._rnn import passes
-from pydcrf.crfrnn import WEIGHT_NAMES, CrfRnn
+from pydcrf.crfrnn import WEIGHT_NAMES, CrfRnn, passes
 
 RECORDED = ["l2_default_it5", "l3_random_it1", "l5_random_it5", "l21_default_it10"]
 GRADIENT_NAMES = ("logits", *WEIGHT_NAMES)

@@ -16,8 +16,7 @@ from crfrnn_cases import (
     recorded_case,
 )
 
-from pydcrf._rnn import tickets
-from pydcrf.crfrnn import WEIGHT_NAMES
+from pydcrf.crfrnn import WEIGHT_NAMES, tickets
 from pydcrf.keras import CrfRnnLayer
 
 BACKEND = keras.backend.backend()

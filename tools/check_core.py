@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCES = [*sorted((ROOT / "densecrf_core").glob("*.cpp")), ROOT / "tests/core/exercise.cpp"]
+SOURCES = [*sorted((ROOT / "densecrf_core").glob("*.cpp")), ROOT / "tests/engine/exercise.cpp"]
 FLAGS = "-std=c++17 -ffp-contract=off -pthread -Wall -Wextra -Werror"
 VERTEX_COUNTS = 4  # The first columns of the output.
 

@@ -41,7 +41,7 @@ def build_distributions(scratch: Path) -> tuple[Path, Path]:
     run(sys.executable, "-m", "auditwheel", "repair", "-w", DIST, *scratch.glob("*.whl"))
     (wheel,) = DIST.glob("*-cp311-abi3-manylinux*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"pydcrf/py.typed", "pydcrf/_native/_core_baseline.pyi"} <= set(names), names
+    assert {"pydcrf/py.typed", "pydcrf/_engine/native/_core_baseline.pyi"} <= set(names), names
     return Path(shutil.copy(*scratch.glob("*.tar.gz"), DIST)), wheel
 
 

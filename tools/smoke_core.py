@@ -11,8 +11,9 @@ from importlib.util import find_spec, module_from_spec
 
 SIDE, POINTS = 128, 128 * 128
 
-sys.modules["pydcrf"] = module_from_spec(find_spec("pydcrf"))  # Its __init__ imports NumPy.
-native = import_module("pydcrf._native")
+for package in "pydcrf", "pydcrf._engine":  # Their __init__ imports NumPy.
+    sys.modules[package] = module_from_spec(find_spec(package))
+native = import_module("pydcrf._engine.native")
 core = native.core
 
 # The image's edge is at column 64, and the scores put it at column 60.

@@ -11,12 +11,12 @@ import click
 
 from pydcrf.cli.messages import say
 from pydcrf.cli.options import INPUT, Command, jobs_option, parameter_options, prediction_options
-from pydcrf.metrics import METRIC_TITLES
 from pydcrf.params import Params
+from pydcrf.tuning.metrics import METRIC_TITLES
 
 if TYPE_CHECKING:
     from pydcrf.cli.samples import Samples
-    from pydcrf.evaluation import Evaluation
+    from pydcrf.tuning.evaluation import Evaluation
 
 _FILES = """IMAGES, PREDICTIONS and TRUTH are three files, or three folders paired by name. TRUTH \
 holds class ids or colours; its void label, 255 or the one given by --ignore, is not scored."""
@@ -80,7 +80,7 @@ def _check_writable(out: Path) -> None:
 def _evaluation(samples: "Samples", params: Params | None, threads: int | None) -> "Evaluation":
     from tqdm import tqdm
 
-    from pydcrf import evaluation
+    from pydcrf.tuning import evaluation
 
     with tqdm(samples, "Scoring", unit="image", leave=False, disable=None) as counted:
         return evaluation.evaluate(counted, params, threads=threads)

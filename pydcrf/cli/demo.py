@@ -43,7 +43,7 @@ def demo(folder: Path) -> None:
     from skimage.data import astronaut
 
     from pydcrf import Params, build_info, refine
-    from pydcrf._atomic import atomic_path
+    from pydcrf._base.atomic import atomic_path
     from pydcrf.io import Pair
     from pydcrf.io.preview import draw_pair, save_picture
 

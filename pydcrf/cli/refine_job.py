@@ -13,7 +13,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from pydcrf._atomic import clearing_leftovers
+from pydcrf._base.atomic import clearing_leftovers
 from pydcrf.batch import refine_many
 from pydcrf.cli.messages import USER_ERRORS, describe, say
 from pydcrf.cli.samples import find_matches

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from pydcrf.batch import map_in_order
+from pydcrf._base.ordered import map_in_order
 from pydcrf.io.evidence import Evidence, examine
 from pydcrf.io.formats import JPEG, NIFTI, READABLE, FilePath, read_raster, split_suffix, suffix_of
 from pydcrf.io.pair import Pair

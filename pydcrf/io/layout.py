@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pydcrf._checks import whole_number
+from pydcrf._base.checks import whole_number
 from pydcrf.io.colours import has_colour_channels
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Reading

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
-from pydcrf._atomic import atomic_path
+from pydcrf._base.atomic import atomic_path
 from pydcrf.io.colours import distinct
 from pydcrf.io.formats import FilePath
 from pydcrf.io.pair import Pair

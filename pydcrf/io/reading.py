@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from pydcrf._checks import one_of, whole_number
+from pydcrf._base.checks import one_of, whole_number
 from pydcrf.io.colours import TRANSPARENT, Colour, parse_colour
 from pydcrf.io.evidence import Evidence
 from pydcrf.refinement.summary import Kind

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import one_of, real_array
+from pydcrf._base.checks import one_of, real_array
 from pydcrf._engine import Floats, Gradients, Scores, Term
-from pydcrf._potentials import cost_matrix
-from pydcrf._samples import Sample, naming_sample, numbered, split_sample
+from pydcrf.densecrf.potentials import cost_matrix
 from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
@@ -21,6 +20,7 @@ from pydcrf.refinement.defaults import default_params
 from pydcrf.refinement.image import active_terms
 from pydcrf.refinement.prediction import Prediction
 from pydcrf.refinement.summary import Summary
+from pydcrf.tuning.samples import Sample, naming_sample, numbered, split_sample
 
 COMPATS = ("potts", "diagonal", "matrix")
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, sparse
 from tqdm import tqdm
 
-from pydcrf._checks import real_array, whole_number
+from pydcrf._base.checks import real_array, whole_number
 from pydcrf.learning.losses import Reals
 from pydcrf.learning.objective import Objective, Values
 from pydcrf.learning.unknowns import Unknown

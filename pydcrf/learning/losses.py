@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import one_of
+from pydcrf._base.checks import one_of
 from pydcrf._engine import Floats
 from pydcrf.utils import fraction
 

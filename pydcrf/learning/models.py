@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from pydcrf._checks import real_array, whole_number
+from pydcrf._base.checks import real_array, whole_number
 from pydcrf._engine import Floats, Gradients, Scores, Term
-from pydcrf._potentials import KernelType, LogisticUnary, checked_compat, cost_matrix
-from pydcrf._samples import naming_sample
 from pydcrf.densecrf import DenseCRF
+from pydcrf.densecrf.potentials import KernelType, LogisticUnary, checked_compat, cost_matrix
 from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
 from pydcrf.learning.unknowns import Unknown, compat_unknown
+from pydcrf.tuning.samples import naming_sample
 from pydcrf.utils import label_array
 
 Model = TypeVar("Model", bound=DenseCRF)

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from pydcrf._checks import whole_number
+from pydcrf._base.checks import whole_number
 from pydcrf.refinement.summary import Kind
 
 Shape = tuple[int, ...]

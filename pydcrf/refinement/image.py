@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pydcrf._checks import finite_range, real_array, widths
+from pydcrf._base.checks import finite_range, real_array, widths
 from pydcrf._engine import Grid, Kernel, Term
 from pydcrf.params import Params
 from pydcrf.refinement.axes import Shape, require_shape, without

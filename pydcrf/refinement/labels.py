@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import first_place, real_array, whole_number
+from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size
 from pydcrf.refinement.axes import Shape, require_shape
 from pydcrf.refinement.summary import Kind

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
 
-from pydcrf._checks import real_array
+from pydcrf._base.checks import real_array
+from pydcrf._base.threads import thread_count
 from pydcrf._engine import Grid, Kernel, check_size
-from pydcrf._runtime import thread_count
-from pydcrf._samples import PREDICTION_KEYS, sorted_arguments
 from pydcrf.params import Params, as_params
 from pydcrf.refinement import axes
+from pydcrf.refinement.arguments import PREDICTION_KEYS, sorted_arguments
 from pydcrf.refinement.axes import ChannelAxis, Shape
 from pydcrf.refinement.image import PreparedImage, TermName, as_mask, read_image
 from pydcrf.refinement.prediction import Prediction, only_prediction, read_prediction

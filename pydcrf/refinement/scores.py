@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import as_float32, first_place
+from pydcrf._base.checks import as_float32, first_place
 from pydcrf._engine import Grid, Scores, check_size, sample_positions
 from pydcrf.refinement.axes import Shape, find_class_axis, without
 from pydcrf.refinement.survey import Piece, Scan

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import one_of
+from pydcrf._base.checks import one_of
 from pydcrf._engine import Grid, Inference, infer
 from pydcrf.params import Params
 from pydcrf.refinement.defaults import default_params

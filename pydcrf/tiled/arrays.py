@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pydcrf._checks import whole_number
-from pydcrf._runtime import thread_count
+from pydcrf._base.checks import whole_number
+from pydcrf._base.threads import thread_count
 from pydcrf.params import Params, as_params
 from pydcrf.refinement.axes import ChannelAxis, Shape, find_channel_axis, possible_grids, without
 from pydcrf.refinement.image import ImageReading, read_image

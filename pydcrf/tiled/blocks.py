@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from pydcrf._checks import real_array
+from pydcrf._base.checks import real_array
 from pydcrf.refinement.axes import Shape, without
 from pydcrf.refinement.image import as_mask
 from pydcrf.refinement.survey import Piece, T

@@ -9,7 +9,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from pydcrf._runtime import thread_count
+from pydcrf._base.threads import thread_count
 from pydcrf.io.formats import ARRAY, FilePath, suffix_of
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading

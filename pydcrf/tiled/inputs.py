@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._checks import real_array
+from pydcrf._base.checks import real_array
 from pydcrf.io.colours import has_colour_channels, split_alpha
 from pydcrf.io.evidence import Evidence, examine
 from pydcrf.io.folders import Match

@@ -18,7 +18,7 @@ import zarr
 from numpy.typing import NDArray
 from tqdm.dask import TqdmCallback
 
-from pydcrf._atomic import atomic_path, scratch_path
+from pydcrf._base.atomic import atomic_path, scratch_path
 from pydcrf.io.formats import TIFF, check_writable, suffix_of, tiff, write_raster
 from pydcrf.io.formats.raster import Raster
 from pydcrf.tiled.blocks import cut

@@ -11,7 +11,7 @@ import tifffile
 import zarr
 from numpy.typing import NDArray
 
-from pydcrf._checks import real_array
+from pydcrf._base.checks import real_array
 from pydcrf.io.formats import TIFF, naming_damage, suffix_of
 
 Window = tuple[slice, ...]

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pydcrf._atomic import FilePath as FilePath
-from pydcrf._atomic import atomic_path
-from pydcrf._checks import real_array
+from pydcrf._base.atomic import FilePath as FilePath
+from pydcrf._base.atomic import atomic_path
+from pydcrf._base.checks import real_array
 from pydcrf.io.formats import arrays, nifti, pictures
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster

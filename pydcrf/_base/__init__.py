@@ -1,0 +1,1 @@
+"""What every layer uses: checks, errors, atomic writes, threads and ordered maps."""

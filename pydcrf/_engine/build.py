@@ -1,0 +1,18 @@
+"""What this process runs on."""
+
+from typing import TypedDict
+
+from pydcrf._base.threads import thread_count
+from pydcrf._engine import native
+from pydcrf._version import __version__
+
+
+class BuildInfo(TypedDict):
+    version: str
+    isa: str
+    threads: int
+
+
+def build_info() -> BuildInfo:
+    """The package's version, the instruction set in use and the default thread count."""
+    return {"version": __version__, "isa": native.ISA, "threads": thread_count()}

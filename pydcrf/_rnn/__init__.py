@@ -1,1 +1,0 @@
-"""What the NumPy, PyTorch and Keras CRF-RNN layers are built from."""

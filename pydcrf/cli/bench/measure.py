@@ -1,0 +1,105 @@
+"""Times and weighs the contestants on each input in turn."""
+
+import ctypes
+import gc
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+from types import ModuleType
+from typing import Any, NamedTuple
+from unittest import mock
+
+from pydcrf import _engine, densecrf
+from pydcrf._engine import native
+from pydcrf.cli.bench.agreement import Agreement, agreement
+from pydcrf.cli.bench.cases import Case
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # peak resident memory over the start's; NaN where the system doesn't tell
+
+
+class Build(NamedTuple):
+    """One way of running pydcrf."""
+
+    threads: int
+    isa: str = native.ISA
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        core = import_module(f"pydcrf._engine.native._core_{self.isa}")
+        with (
+            mock.patch.dict(os.environ, PYDCRF_NUM_THREADS=str(self.threads)),
+            mock.patch.object(_engine, "core", core),
+        ):
+            yield
+
+
+def find_peer() -> ModuleType | None:
+    try:
+        return import_module("pydensecrf.densecrf")
+    except ImportError:
+        return None
+
+
+def _resident_megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else float("nan")
+
+
+def measure(work: Callable[[], Any]) -> tuple[Any, Cost]:
+    """The result and cost of `work`, begun on an empty heap, as the first call of a process is."""
+    gc.collect()
+    before = None
+    with suppress(OSError, AttributeError, TypeError):  # Only Linux with glibc offers these.
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _resident_megabytes("VmRSS")
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    peak = float("nan") if before is None else _resident_megabytes("VmHWM") - before
+    return result, Cost(seconds, peak)
+
+
+@dataclass
+class Row:
+    """A case's measurements, one per input."""
+
+    case: Case
+    ours: Mapping[Build, list[Cost]]
+    peer: list[Cost] = field(default_factory=list)
+    agreements: list[Agreement] = field(default_factory=list)
+
+    def speedup(self, build: Build) -> float:
+        pairs = zip(self.peer, self.ours[build], strict=True)
+        return median(theirs.seconds / ours.seconds for theirs, ours in pairs)
+
+    def worst_agreement(self) -> Agreement:
+        labels, means, tails = zip(*self.agreements, strict=True)
+        return Agreement(min(labels), max(means), max(tails))
+
+
+def run_case(case: Case, builds: list[Build], peer: ModuleType | None) -> Row:
+    """Run each of the case's inputs once by the peer and once by each build."""
+    row = Row(case, {build: [] for build in builds})
+    for job in case.jobs():
+        if peer:
+            reference, cost = measure(partial(job, peer))
+            row.peer.append(cost)
+        for build in builds:
+            with build.active():
+                result, cost = measure(partial(job, densecrf))
+            row.ours[build].append(cost)
+            if peer:
+                row.agreements.append(agreement(result, reference))
+            del result
+    return row

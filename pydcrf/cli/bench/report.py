@@ -1,0 +1,70 @@
+"""Runs cases and prints their Markdown table, a row at a time."""
+
+from collections.abc import Callable, Iterable
+from statistics import geometric_mean, median
+
+from pydcrf import build_info
+from pydcrf._engine import native
+from pydcrf.cli.bench.cases import Case
+from pydcrf.cli.bench.measure import Build, Cost, Row, find_peer, run_case
+
+
+def default_builds() -> list[Build]:
+    """All usable cores, then one."""
+    return [Build(threads) for threads in sorted({build_info()["threads"], 1}, reverse=True)]
+
+
+def _title(build: Build) -> str:
+    threads = f"{build.threads} thread{'s' * (build.threads > 1)}"
+    return threads if build.isa == native.ISA else f"{build.isa}, {threads}"
+
+
+def _time(costs: list[Cost]) -> str:
+    milliseconds = 1000 * median(cost.seconds for cost in costs)
+    return f"{milliseconds:,.{1 if milliseconds < 10 else 0}f} ms"
+
+
+def _memory(costs: list[Cost]) -> float:
+    return median(cost.megabytes for cost in costs)
+
+
+def _cells(row: Row) -> list[str]:
+    first = next(iter(row.ours.values()))
+    if not row.peer:
+        return [row.case.name, *map(_time, row.ours.values()), f"{_memory(first):.0f} MB"]
+    worst = row.worst_agreement()
+    return [
+        row.case.name,
+        _time(row.peer),
+        *(f"{_time(costs)}, {row.speedup(build):.1f}x" for build, costs in row.ours.items()),
+        f"{_memory(first):.0f} of {_memory(row.peer):.0f} MB",
+        f"{worst.labels:.4%}",
+        f"{worst.mean_delta:.0e}",
+        f"{worst.tail_delta:.0e}" + ("" if worst.close else " NOT CLOSE"),
+    ]
+
+
+def report(cases: Iterable[Case], builds: list[Build], echo: Callable[[str], None]) -> list[Row]:
+    """Measure `cases`, beside pydensecrf if it is installed."""
+    peer, titles = find_peer(), [_title(build) for build in builds]
+    header = ["case", *titles, "memory"]
+    if peer:
+        header = ["case", "pydensecrf", *titles, "memory", "same labels", "mean dQ", "99.9% dQ"]
+
+    def line(cells: list[str]) -> None:
+        echo(f"| {' | '.join(cells + [''] * (len(header) - len(cells)))} |")
+
+    echo("pydcrf {version}, {isa}\n".format(**build_info()))
+    line(header)
+    line(["---"] * len(header))
+    rows = []
+    for case in cases:
+        rows.append(run_case(case, builds, peer))
+        line(_cells(rows[-1]))
+    main = [row for row in rows if row.case.main]
+    if peer and main:
+        means = (geometric_mean(row.speedup(build) for row in main) for build in builds)
+        line([f"geometric mean of the first {len(main)}", "", *(f"{mean:.1f}x" for mean in means)])
+    if not peer:
+        echo("\nTo compare with pydensecrf: pip install pydensecrf2")
+    return rows

@@ -1,0 +1,132 @@
+"""What a `DenseCRF` is made of: its unary and its pairwise terms, as plain arrays."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pydcrf._base.checks import as_float32, finite_range, real_array
+from pydcrf._engine import Floats, Grid, Kernel, NormalizationType, Term, check_costs
+
+
+class KernelType(IntEnum):
+    """What `fit_model` may learn about a term's features. Inference is the same for all three."""
+
+    CONST_KERNEL = 0  # nothing
+    DIAG_KERNEL = 1  # a scale per feature
+    FULL_KERNEL = 2  # a d x d matrix
+
+
+def private_copy(array: NDArray[Any], dtype: type = np.float32) -> NDArray[Any]:
+    """A read-only, C-contiguous copy, which later changes to `array` do not reach."""
+    with np.errstate(over="ignore"):
+        copy: NDArray[Any] = np.array(array, dtype, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+class Unary:
+    """The base of the unary classes. One object may serve any number of models."""
+
+    def energy(self) -> NDArray[Any]:
+        """The energy of each label at each point, as (L, N)."""
+        raise NotImplementedError("use ConstUnary or LogisticUnary, or override Unary.energy")
+
+
+class ConstUnary(Unary):
+    """The fixed energy `u`, of shape (L, N)."""
+
+    def __init__(self, u: ArrayLike) -> None:
+        self._energy = private_copy(real_array(u, "u"))
+
+    def energy(self) -> Floats:
+        return self._energy
+
+
+class LogisticUnary(Unary):
+    """The energy `L @ f`, for weights `L` (labels, F) and features `f` (F, N).
+
+    `fit_model` can learn the weights.
+    """
+
+    def __init__(self, L: ArrayLike, f: ArrayLike) -> None:
+        weights = private_copy(real_array(L, "the unary's weights"))
+        features = private_copy(real_array(f, "f"))
+        if weights.ndim != 2 or features.ndim != 2 or weights.shape[1] != len(features):
+            raise ValueError(
+                f"the unary's weights have shape {weights.shape} and f has shape {features.shape}, "
+                "but they must be (labels, F) and (F, points)"
+            )
+        for name, array in (("the unary's weights", weights), ("f", features)):
+            finite_range(array, name)
+        self._weights, self._features = weights, features
+
+    @property
+    def weights(self) -> Floats:
+        return self._weights
+
+    @property
+    def features(self) -> Floats:
+        return self._features
+
+    def energy(self) -> Floats:
+        return self._weights @ self._features
+
+
+def checked_compat(compat: ArrayLike, num_labels: int) -> NDArray[np.float64]:
+    """A copy of `compat`, which must be a number, a vector (L,) or a matrix (L, L)."""
+    array = real_array(compat, "compat")
+    shapes = (num_labels,), (num_labels, num_labels)
+    if array.ndim and array.shape not in shapes:
+        raise ValueError(
+            f"compat has shape {array.shape}, but must be a number, {shapes[0]} or {shapes[1]}"
+        )
+    check_costs(array, "compat")
+    return private_copy(array, np.float64)
+
+
+def cost_matrix(compat: NDArray[Any], num_labels: int) -> NDArray[Any]:
+    """The matrix mu (L, L) that `compat` stands for, or just its diagonal (L,)."""
+    if compat.ndim == 0:
+        return np.full(num_labels, -compat)
+    return (compat + compat.T) / 2
+
+
+class Pairwise(NamedTuple):
+    """All that is needed to build a pairwise term again, after pickling or while learning."""
+
+    compat: NDArray[np.float64]
+    kernel_type: KernelType
+    normalization: NormalizationType
+    name: str  # what errors call the features
+    axis_widths: tuple[float, ...] = ()
+    channels: NDArray[Any] | None = None  # (C, N)
+    channel_widths: tuple[float, ...] | None = None
+
+    def build(self, grid: Grid, num_labels: int, threads: int | None) -> Term:
+        kernel = Kernel(
+            grid,
+            axis_widths=self.axis_widths,
+            channels=self.channels,
+            channel_widths=self.channel_widths,
+            normalization=self.normalization,
+            threads=threads,
+            name=self.name,
+        )
+        return Term(kernel, cost_matrix(self.compat, num_labels))
+
+    def features(self, grid: Grid) -> Floats:
+        """The scaled features (d, N), as the lattice sees them."""
+        rows = []
+        if self.axis_widths:
+            coordinates = np.indices(grid.shape, np.float32).reshape(-1, grid.size)
+            rows.append((coordinates / np.array(self.axis_widths, np.float32)[:, None])[::-1])
+        if self.channels is not None:
+            channel_widths = np.array(self.channel_widths or [1], np.float32)
+            rows.append(as_float32(self.channels) / channel_widths[:, None])
+        return np.vstack(rows)
+
+    def with_features(self, features: Floats) -> "Pairwise":
+        """This term over other scaled features (d, N)."""
+        return self._replace(axis_widths=(), channels=features, channel_widths=None)
