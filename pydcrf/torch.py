@@ -8,8 +8,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 from pydcrf._engine import Floats
-from pydcrf.crfrnn import torch_device, torch_host
 from pydcrf.crfrnn.passes import Settings
+from pydcrf.crfrnn.torch_dispatch import crf_rnn
 from pydcrf.crfrnn.weights import (
     WEIGHT_NAMES,
     Convention,
@@ -81,7 +81,7 @@ class CrfRnn(torch.nn.Module):
             if value.is_complex():
                 raise TypeError(f"{name} must be an array of real numbers, not {value.dtype}")
         matrices = [getattr(self, name) for name in WEIGHT_NAMES]
-        output = _crf_rnn(Settings.of(self), image, logits, *matrices)
+        output = crf_rnn(Settings.of(self), image, logits, *matrices)
         return output.to(torch.promote_types(logits.dtype, matrices[0].dtype))
 
     def import_weights(self, weights: Weights, source: Convention) -> None:
@@ -95,12 +95,3 @@ class CrfRnn(torch.nn.Module):
         """The three matrices by name as arrays, for a `"torch"`, `"keras"` or `"caffe"` layer."""
         matrices = [getattr(self, name).cpu() for name in WEIGHT_NAMES]
         return convert_weights(matrices, "torch", target)
-
-
-def _crf_rnn(settings: Settings, *inputs: torch.Tensor) -> torch.Tensor:
-    """The layer on the image, the logits and the three matrices, run where the logits are."""
-    # PyTorch would silently take a custom operator's forward-mode derivative to be zero.
-    if any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in inputs[1:]):
-        raise NotImplementedError("the CRF-RNN layer has no forward-mode derivative; use backward")
-    path = torch_host if inputs[1].device.type in ("cpu", "meta") else torch_device
-    return path.crf_rnn(settings, *inputs)

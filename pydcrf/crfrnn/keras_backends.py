@@ -77,9 +77,9 @@ def _on_jax(settings: Settings, training: bool, *inputs: Any) -> Any:
 
 
 def _on_torch(settings: Settings, training: bool, *inputs: Any) -> Any:
-    from pydcrf.torch import _crf_rnn
+    from pydcrf.crfrnn.torch_dispatch import crf_rnn
 
-    return _crf_rnn(settings, *inputs)
+    return crf_rnn(settings, *inputs)
 
 
 BACKENDS: dict[str, Callable[..., Any]] = {
