@@ -63,7 +63,10 @@ __all__ = [
 ]
 
 # Modules load on first use, so that `import pydcrf` needs only NumPy and the extension.
-_SUBMODULES = ("crfrnn", "densecrf", "io", "keras", "learning", "torch", "tuning", "utils")
+_SUBMODULES = (
+    *("cluster", "crfrnn", "densecrf", "io", "keras"),
+    *("learning", "tiled", "torch", "tuning", "utils"),
+)
 # The public names that are not listed here live in `densecrf`.
 _HOMES = {
     "PRESETS": "params",

@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Literal
 
+from pydcrf import cluster
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf._base.ordered import map_in_order
 from pydcrf.params import Params, as_params
@@ -20,7 +21,7 @@ def refine_many(
     params: Params | str | None = None,
     executor: Executor | None = None,
     *,
-    output: Output = "labels",
+    output: Output | None = None,
     jobs: int | None = None,
     errors: Literal["raise", "return"] = "raise",
 ) -> Iterator[Any]:
@@ -35,13 +36,16 @@ def refine_many(
         Dicts of `refine`'s input arguments; a `truth` is passed over. Or dicts of the paths
         `image`, `prediction` and `out`, with perhaps `options` and `preview`, for
         `pydcrf.io.refine_file`: then each worker reads and writes its own files.
-    params, output
+    params
         As in `refine`.
+    output
+        "labels" or "probs". By default arrays give labels, and files what `refine_file` gives.
     executor
         Any `concurrent.futures` executor, such as Dask's `client.get_executor()`. Each task then
         runs on one thread. By default, threads that share this process's cores.
     jobs
-        How many cores to use. With an `executor`, how many tasks it runs at once.
+        How many cores to use. With an `executor`, how many tasks it runs at once: by default
+        those of the current Dask cluster, or else this machine's cores.
     errors
         "raise" stops at the first sample that fails; "return" yields its exception and goes on.
 
@@ -60,22 +64,23 @@ def refine_many(
         raise TypeError("samples must be an iterable of dicts, not one dict; pass [sample]")
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor, not {executor!r}")
-    check_output(output)
+    check_output("labels" if output is None else output)
     one_of(errors, ("raise", "return"), "errors")
     jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
+    jobs = jobs or (executor and cluster.capacity())
     task = partial(_refine_one, as_params(params), output)
     return _results(map_in_order(task, iter(samples), executor, jobs), errors)
 
 
-def _refine_one(params: Params | None, output: Output, sample: Any, threads: int) -> Any:
+def _refine_one(params: Params | None, output: Output | None, sample: Any, threads: int) -> Any:
     if not isinstance(sample, Mapping) or "prediction" not in sample:
         refiner, prediction = Refiner.from_sample(sample, params, threads)
-        return refiner.run(prediction, output=output)
+        return refiner.run(prediction, output=output or "labels")
     from pydcrf.io import refine_file
 
     for key in sample:
         one_of(key, _FILE_KEYS, "each key of a sample of files")
-    return refine_file(**sample, params=params, threads=threads)
+    return refine_file(**sample, params=params, output=output, threads=threads)
 
 
 def _results(futures: Generator[Future[Any], None, None], errors: str) -> Iterator[Any]:

@@ -24,7 +24,8 @@ def require_dask() -> None:
     """Raise `ImportError`, with the command to run, unless the `dask` extra is installed."""
     if missing := missing_libraries():
         raise ImportError(
-            f"tiles and clusters need {', '.join(missing)}: pip install 'pydcrf[dask]'"
+            f"tiles and clusters need {', '.join(missing)}: "
+            "pip install 'dask[array,distributed]' zarr"
         )
 
 
@@ -74,6 +75,8 @@ def connect(address: str) -> Iterator[Executor]:
         except Exception as error:
             if deserted.is_set():
                 raise no_workers from error
+            if client.status != "running":
+                raise ConnectionError(f"the Dask scheduler at {address} was lost") from error
             raise
         finally:
             finished.set()
@@ -105,6 +108,14 @@ async def _identify(address: str) -> str | None:
             return (await peer.identity())["type"]
     except (OSError, MemoryError):  # Another protocol's greeting reads as a huge message.
         return None
+
+
+def capacity() -> int | None:
+    """How many tasks the current cluster runs at once; None if there is none."""
+    distributed = sys.modules.get("distributed")
+    with suppress(ValueError):
+        return distributed and max(sum(distributed.Client.current().nthreads().values()), 1)
+    return None
 
 
 def in_worker() -> bool:

@@ -13,32 +13,45 @@ _KEPT_CHARACTERS = 50
 _PARTIAL = re.compile(r"\.partial-[0-9a-f]{12}-(.+)")
 
 
-@contextmanager
-def scratch_path(path: FilePath) -> Iterator[Path]:
-    """A hidden name beside `path`. Whatever has that name after the block is deleted.
+def scratch_name(path: FilePath, token: str) -> Path:
+    """A hidden name beside `path`, from twelve hexadecimal digits of `token`.
 
-    It ends in the end of `path`'s name, so writers that go by the suffix work. Missing folders
-    are made.
+    It ends in the end of `path`'s name, so writers that go by the suffix work.
     """
     folder, name = _place(path)
-    folder.mkdir(parents=True, exist_ok=True)
-    scratch = folder / f".partial-{os.urandom(6).hex()}-{name}"
+    return folder / f".partial-{token[:12]}-{name}"
+
+
+@contextmanager
+def naming_output(path: FilePath, scratch: Path) -> Iterator[None]:
+    """Call a failed write by the output's name: nobody knows `scratch`, and some errors have none."""
     try:
-        yield scratch
+        yield
     except OSError as error:
-        if str(error.filename) == str(scratch):  # Nobody knows it by that name.
-            error.filename = os.fspath(path)
+        is_ours = str(error.filename).startswith(str(scratch))
+        if is_ours or (
+            error.filename is None and error.errno and not isinstance(error, ConnectionError)
+        ):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
-    finally:
-        _delete(scratch)
 
 
 @contextmanager
 def atomic_path(path: FilePath) -> Iterator[Path]:
-    """A name to write to, which becomes `path`, or its link's target, if the block succeeds."""
-    with scratch_path(path) as scratch:
-        yield scratch
-        scratch.replace(os.path.realpath(path))
+    """A name to write to, which becomes `path`, or its link's target, if the block succeeds.
+
+    Missing folders are made, and a file that is replaced keeps its permissions.
+    """
+    scratch = scratch_name(path, os.urandom(6).hex())
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with naming_output(path, scratch):
+            yield scratch
+            with suppress(OSError):  # There may be none, and some file systems have no modes.
+                shutil.copymode(path, scratch)
+            scratch.replace(os.path.realpath(path))
+    finally:
+        _delete(scratch)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pydcrf._base.errors import InputError
+
 
 def real_array(value: ArrayLike, name: str) -> NDArray[Any]:
     """View `value` as an array of real numbers in native byte order, copying only if needed."""
@@ -61,7 +63,7 @@ def whole_number(value: Any, name: str, minimum: int = 0, maximum: int = 2**31 -
     except TypeError:
         raise TypeError(f"{name} must be a whole number, not {value!r}") from None
     if not minimum <= number <= maximum:
-        raise ValueError(f"{name} must be from {minimum} to {maximum}, not {number}")
+        raise InputError(f"must be from {minimum} to {maximum}, not {number}", about=name)
     return number
 
 
@@ -69,9 +71,9 @@ def widths(value: ArrayLike, count: int, name: str) -> tuple[float, ...]:
     """`count` positive, finite kernel widths, from one number or from one each."""
     array = real_array(value, name).astype(np.float64).ravel()
     if array.size not in (1, count):
-        raise ValueError(f"{name} must be one number or {count} numbers, not {value!r}")
+        raise InputError(f"must be one number or {count} numbers, not {value!r}", about=name)
     if not np.all((array > 0) & np.isfinite(array)):
-        raise ValueError(f"{name} must be a finite width above 0, not {value!r}")
+        raise InputError(f"must be a finite width above 0, not {value!r}", about=name)
     return tuple(np.broadcast_to(array, count).tolist())
 
 

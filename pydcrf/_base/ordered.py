@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydcrf._base.threads import thread_count
 
@@ -25,7 +25,7 @@ def map_in_order(
 ) -> Generator[Future[Result], None, None]:
     """The futures of `task(item, threads)`, in order. Closing it cancels those not yet started."""
     if executor is not None:
-        yield from _submit_ahead(task, items, executor, jobs or _capacity(executor), threads=1)
+        yield from _submit_ahead(task, items, executor, jobs or thread_count(), threads=1)
         return
     cores, rest = thread_count(jobs), iter(items)
     first = list(islice(rest, cores // math.ceil(cores / _MOST_WORKERS)))
@@ -63,11 +63,3 @@ def _submit_ahead(
     finally:
         for future in pending:
             future.cancel()
-
-
-def _capacity(executor: Any) -> int:
-    """How many tasks an executor runs at once. The interface has no public way to ask."""
-    client = getattr(executor, "_client", executor)
-    if hasattr(client, "nthreads"):
-        return max(sum(client.nthreads().values()), 1)
-    return getattr(executor, "_max_workers", None) or thread_count()

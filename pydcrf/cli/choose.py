@@ -1,7 +1,6 @@
 """`pydcrf evaluate`, `tune` and `fit`: measure and choose parameters on labelled images."""
 
 import json
-import re
 import tempfile
 from functools import wraps
 from pathlib import Path
@@ -15,8 +14,8 @@ from pydcrf.params import Params
 from pydcrf.tuning.metrics import METRIC_TITLES
 
 if TYPE_CHECKING:
-    from pydcrf.cli.samples import Samples
     from pydcrf.tuning.evaluation import Evaluation
+    from pydcrf.tuning.files import Samples
 
 _FILES = """IMAGES, PREDICTIONS and TRUTH are three files, or three folders paired by name. TRUTH \
 holds class ids or colours; its void label, 255 or the one given by --ignore, is not scored."""
@@ -31,10 +30,7 @@ def _labelled_files(command: Command) -> Command:
 
         images, predictions, truth = map(arguments.pop, ("images", "predictions", "truth"))
         samples, problems = load_samples(images, predictions, truth, options)
-        try:
-            command(samples=samples, threads=jobs, **arguments)
-        except (TypeError, ValueError) as error:
-            raise ValueError(_with_file_name(str(error), samples.names)) from error
+        command(samples=samples, threads=jobs, **arguments)
         if problems:
             raise SystemExit(1)
 
@@ -42,15 +38,6 @@ def _labelled_files(command: Command) -> Command:
     for name in ("truth", "predictions", "images"):
         decorated = click.argument(name, type=INPUT)(decorated)
     return decorated
-
-
-def _with_file_name(message: str, names: list[str]) -> str:
-    """The library numbers its samples, but here they have names."""
-    found = re.match(r"sample (\d+): ", message)
-    if not found:
-        return message
-    prefix = f"{names[int(found[1])]}: "
-    return prefix + message[found.end() :].removeprefix(prefix)
 
 
 _out_option = click.option(

@@ -60,7 +60,7 @@ def demo(folder: Path) -> None:
     before = refine(**pair.sample, params=Params(iterations=0))
     save_picture(folder / "preview.png", draw_pair(pair, before, after, _VOC_CLASSES))
 
-    info, (classes, *grid) = build_info(), pair.layout.shape
+    info, (classes, *grid) = build_info(), pair.sample["logits"].shape
     say(
         f"Refined {classes} classes of {grid[1]} x {grid[0]} scores on a {after.shape[1]} x "
         f"{after.shape[0]} photograph in {milliseconds:.0f} ms, with {info['isa']} on "

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import sys
 import threading
@@ -14,27 +13,34 @@ from typing import Any
 
 import click
 
+from pydcrf._base.errors import InputError
+
 USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
 _INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
-# The library's messages name its arguments; here they are flags.
-_FLAGS = [
-    (r"\bpass ((?:it|a soft mask) as )(probs|logits)=", r"read \1\2 with --kind \2"),
-    (r"\b(probs|logits|labels)=(?![\w\"'(])", r"--kind \1"),
-    (r"\b(class|channel)_axis=", r"--\1-axis "),
-    (r"\bvalue_range=?", r"--value-range"),
-    (r"\bignore=", r"--ignore "),
-    (r"\bpydcrf\.refine_tiled\b", r"--tile 1024"),
-]
+
+
+def flag(argument: str) -> str:
+    return f"--{argument.replace('_', '-')}"
+
+
+def _flag_with_value(argument: str, value: Any) -> str:
+    if argument in ("probs", "logits", "labels"):
+        return f"--kind {argument}"
+    if isinstance(value, tuple):
+        value = ",".join(map(str, value))
+    return flag(argument) + ("" if value is ... else f" {str(value).lower()}")
 
 
 def describe(error: BaseException) -> str:
     """An error as one line, in the command's terms."""
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename2 or error.filename}: {error.strerror}"
-    text = str(error) or ("out of memory; try --tile" if isinstance(error, MemoryError) else "")
-    for pattern, flag in _FLAGS:
-        text = re.sub(pattern, flag, text)
+    text = str(error)
+    if isinstance(error, InputError):
+        text = error.spelled(flag, _flag_with_value)
+    elif isinstance(error, MemoryError):
+        text = "there is not enough memory; pass --tile 1024"
     return " ".join(text.splitlines()) or type(error).__name__
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pydcrf.cli.messages import say
+from pydcrf.cli.messages import flag, say
 from pydcrf.params import PRESETS, Params
 
 Command = Callable[..., Any]
@@ -24,40 +24,46 @@ jobs_option = click.option(
 )
 
 
-class _Widths(click.ParamType):
-    name = "width"
+class _Numbers(click.ParamType):
+    """One number, or a list of them with commas; or one of the `words`, which stand for values."""
 
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
-        return tuple(click.FLOAT.convert(part, param, ctx) for part in value.split(","))
+    name = "numbers"
+
+    def __init__(self, kind: Any = click.FLOAT, many: bool = True, **words: Any) -> None:
+        self._kind, self._many, self._words = kind, many, words
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if value.lower() in self._words:
+            return self._words[value.lower()]
+        if not self._many:
+            return self._kind.convert(value, param, ctx)
+        parts = value.replace(":", ",").split(",")
+        return tuple(self._kind.convert(part, param, ctx) for part in parts)
 
 
 # The type, unit and meaning of each field of Params that is a number.
 _FIELDS: dict[str, tuple[Any, str, str]] = {
     "iterations": (int, "N", "Rounds in which pixels pass their labels on. More reach further."),
     "gaussian_sxy": (
-        _Widths(),
+        _Numbers(),
         "PIXELS",
         "Reach of the smoothing that removes specks, in pixels; in a volume, in the header's "
         "unit, usually mm. X,Y or X,Y,Z gives each axis its own.",
     ),
     "gaussian_weight": (float, "W", "Strength of that smoothing, in logits. 0 turns it off."),
     "bilateral_sxy": (
-        _Widths(),
+        _Numbers(),
         "PIXELS",
         "Reach over which pixels of similar colour share a label, in the same unit.",
     ),
     "bilateral_srgb": (
-        _Widths(),
+        _Numbers(),
         "LEVELS",
         "How far two colours may differ and still be similar, in levels of 0..255. Smaller "
         "values follow fainter edges.",
     ),
     "bilateral_weight": (float, "W", "Strength of that sharing, in logits. 0 turns it off."),
 }
-
-
-def _flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
 
 
 _PARAMETER_OPTIONS = [
@@ -79,7 +85,7 @@ _PARAMETER_OPTIONS = [
     ),
     *(
         click.option(
-            _flag(name),
+            flag(name),
             type=kind,
             metavar=unit,
             help=f"{meaning}  [fixed: {getattr(Params(), name):g}]",
@@ -93,14 +99,14 @@ _PREDICTION_OPTIONS = [
         "--kind",
         type=click.Choice(["probs", "logits", "labels"]),
         help="What the prediction holds: probabilities, a network's raw scores, or class ids or "
-        "colours.  [default: judged by its values]",
+        "colours.  [default: what its values show]",
     ),
     click.option(
         "--ignore",
         default="auto",
         metavar="ID|COLOUR|none",
         help="The label that means unknown, and gets filled in. A colour is a name, #rrggbb, r,g,b "
-        "or transparent.  [default: 255 if it looks like VOC's void]",
+        "or transparent.  [default: 255 if it is plainly VOC's void]",
     ),
     click.option(
         "--confidence",
@@ -113,13 +119,14 @@ _PREDICTION_OPTIONS = [
         "--class-axis",
         type=int,
         metavar="N",
-        help="The scores' axis of classes: 0 is first, -1 last.  [default: judged by the shape]",
+        help="The scores' axis of classes: 0 is first, -1 last.  [default: what the file shows]",
     ),
     click.option(
         "--channel-axis",
+        type=_Numbers(click.INT, many=False, auto="auto", none=None),
         default="auto",
         metavar="N|none",
-        help="The image's axis of channels; none for a grey volume.  [default: judged by the file]",
+        help="The image's axis of channels; none for a grey volume.  [default: what the file shows]",
     ),
     click.option(
         "--value-range",
@@ -132,6 +139,53 @@ _PREDICTION_OPTIONS = [
         "--align-corners",
         is_flag=True,
         help="Upsample coarse scores as PyTorch does with align_corners=True.",
+    ),
+    click.option(
+        "--extent",
+        type=_Numbers(image="image"),
+        metavar="Y0:Y1,X0:X1|image",
+        help="What the scores cover along each axis, in the image's pixels, such as 0:640,0:640 if "
+        "it was padded to a square.  [default: what the headers say, or else the image]",
+    ),
+    click.option(
+        "--mask",
+        type=click.Path(exists=True),
+        metavar="FILE",
+        help="Only its nonzero points take part. With folders, it may be a folder of masks.",
+    ),
+    click.option(
+        "--key", metavar="NAME", help="The prediction's array in an .npz that holds several."
+    ),
+    click.option(
+        "--axis-order",
+        type=_Numbers(click.INT, same="same", reversed="reversed"),
+        metavar="same|reversed|2,0,1",
+        help="How the prediction's spatial axes run against the image's.  "
+        "[default: the only order that fits]",
+    ),
+    click.option(
+        "--scale",
+        type=float,
+        metavar="N",
+        help="The stored value that means a probability of 1, such as 100 or 255.",
+    ),
+    click.option(
+        "--nodata",
+        type=_Numbers(many=False, auto="auto", none=None),
+        default="auto",
+        metavar="VALUE|none",
+        help="The prediction's value for points without data.  [default: the file's own]",
+    ),
+    click.option(
+        "--spacing",
+        type=_Numbers(),
+        metavar="Z,Y,X",
+        help="A voxel's size along each of the image's axes.  [default: the header's]",
+    ),
+    click.option(
+        "--exif",
+        type=click.Choice(["apply", "ignore"]),
+        help="Whether the prediction was made on the photograph as displayed, or as stored.",
     ),
 ]
 
@@ -147,7 +201,7 @@ def _changed(start: Params | None, changes: dict[str, Any]) -> Params:
     params = replace(start or Params(), **changes)
     others = [name for name in _FIELDS if name not in changes]
     if others and (start is None or start.adaptive):
-        fixed = " ".join(f"{_flag(name)} {_spell(getattr(params, name))}" for name in others)
+        fixed = " ".join(f"{flag(name)} {_spell(getattr(params, name))}" for name in others)
         say(f"A parameter flag turns off the automatic choice; using {fixed}.", problem=True)
     return params
 
@@ -180,15 +234,10 @@ def prediction_options(command: Command) -> Command:
         from pydcrf.io import Options
 
         given = {field.name: arguments.pop(field.name) for field in fields(Options)}
-        given["channel_axis"] = _channel_axis(given["channel_axis"])
+        if isinstance(ends := given["extent"], tuple):
+            if len(ends) % 2:
+                raise click.UsageError("--extent needs START:STOP for each axis, as 0:640,0:640")
+            given["extent"] = tuple(zip(ends[::2], ends[1::2], strict=True))
         return command(options=Options(**given), **arguments)
 
     return _with_options(with_options, _PREDICTION_OPTIONS)
-
-
-def _channel_axis(text: str) -> int | str | None:
-    if text.lower() in ("auto", "none"):
-        return None if text.lower() == "none" else "auto"
-    if not text.removeprefix("-").isdecimal():
-        raise click.UsageError(f"--channel-axis must be a whole number or none, not {text!r}")
-    return int(text)

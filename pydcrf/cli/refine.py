@@ -24,7 +24,13 @@ Examples:
     required=True,
     metavar="OUT",
     help="The file or folder to write. Labels keep the prediction's palette, colours, ids and "
-    "header. Scores give a palette PNG, or probabilities if OUT ends in .npy.",
+    "header.",
+)
+@click.option(
+    "--output",
+    type=click.Choice(["labels", "probs"]),
+    help="What to write. Probabilities go to .npy, .npz, TIFF or NIfTI.  [default: labels, but "
+    "probabilities if scores go to one .npy or .npz file]",
 )
 @parameter_options
 @prediction_options
@@ -35,7 +41,11 @@ Examples:
     help="Also draw the image, before, after and what changed. For folders, a PNG shows the first "
     "pair, and a folder gets a picture of each.",
 )
-@click.option("--resume", is_flag=True, help="Skip outputs that already exist.")
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="Skip the outputs, and the blocks, that were made from the same files and settings.",
+)
 @jobs_option
 @click.option(
     "--scheduler",

@@ -1,22 +1,25 @@
-"""The work of `pydcrf refine`: a file, a folder or a tiled image, and the summary."""
+"""The work of `pydcrf refine`: a file or a folder, whole or in blocks, and the summary."""
 
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import click
 from tqdm import tqdm
 
+from pydcrf import cluster
 from pydcrf._base.atomic import clearing_leftovers
+from pydcrf._base.recipes import Log, recipe
 from pydcrf.batch import refine_many
 from pydcrf.cli.messages import USER_ERRORS, describe, say
-from pydcrf.cli.samples import find_matches
+from pydcrf.cli.samples import find_matches, is_folder
 from pydcrf.io import (
     Match,
     Options,
@@ -29,8 +32,11 @@ from pydcrf.io import (
 )
 from pydcrf.io.formats import READABLE, suffix_of
 from pydcrf.io.reading import spell
-from pydcrf.io.refining import check_outputs, refuse_overwriting
+from pydcrf.io.refining import check_outputs, input_files, refuse_overwriting
 from pydcrf.params import Params
+from pydcrf.refinement.solve import Output
+
+Task = dict[str, Any]  # A sample of files, for `refine_many`.
 
 
 @dataclass
@@ -65,6 +71,7 @@ class RefineJob:
     image: Path
     prediction: Path
     out: str  # as typed, since a trailing slash means a folder
+    output: Output | None
     params: Params | None
     options: Options
     preview: Path | None
@@ -76,22 +83,17 @@ class RefineJob:
 
     def run(self) -> bool:
         """Do the work and print its summary. Returns whether every file succeeded."""
-        inputs = self.image, self.prediction
-        to_folder = self.out.endswith(("/", os.sep)) or Path(self.out).is_dir()
-        has_zarr = any(map(_is_array_folder, inputs))
-        if self.tile is None and has_zarr:
+        inputs, out = (self.image, self.prediction), Path(self.out)
+        names_zarr = suffix_of(out) == ".zarr"
+        if self.tile is None and (names_zarr or any(p.is_dir() != is_folder(p) for p in inputs)):
             raise click.UsageError("a Zarr array is refined block by block; add --tile 1024")
         if self.tile is not None and self.preview is not None:
             raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
-        names_zarr = has_zarr or (self.tile is not None and suffix_of(Path(self.out)) == ".zarr")
-        if not names_zarr and (to_folder or any(path.is_dir() for path in inputs)):
+        to_folder = not names_zarr and (self.out.endswith(("/", os.sep)) or out.is_dir())
+        if to_folder or any(map(is_folder, inputs)):
             self._run_folder()
         else:
-            with clearing_leftovers(filter(None, (self.out, self.preview))):
-                if self.tile is None:
-                    self._run_file()
-                else:
-                    self._run_tiled()
+            self._run_file()
         ignore = self.options.ignore
         if self.tally.points and not self.tally.unknown and isinstance(ignore, int | tuple):
             say(f"Warning: no pixel is {spell(ignore)}, so --ignore had no effect.", problem=True)
@@ -99,136 +101,158 @@ class RefineJob:
         return not self.tally.failed
 
     def _cluster(self) -> AbstractContextManager[Executor | None]:
-        if self.scheduler is None:
-            return nullcontext()
-        from pydcrf.cluster import connect
+        return nullcontext() if self.scheduler is None else cluster.connect(self.scheduler)
 
-        return connect(self.scheduler)
+    def _for_workers(self, path: Any) -> Any:
+        """A cluster's workers have another working directory."""
+        if isinstance(path, tuple):
+            return tuple(map(self._for_workers, path))
+        return path and str(Path(path).absolute() if self.scheduler else path)
 
-    def _is_finished(self, out: Path | str) -> bool:
-        return self.resume and Path(out).exists()
+    def _task(self, paths: tuple[Any, ...], out: Any, preview: Any, usual: Reading | None) -> Task:
+        image, prediction, mask = self._for_workers((*paths, self.options.mask)[:3])
+        options = replace(self.options, mask=mask)
+        return {
+            "image": image,
+            "prediction": prediction,
+            "out": self._for_workers(out),
+            "preview": self._for_workers(preview),
+            "options": options if usual is None else replace(usual, options=options),
+        }
+
+    def _recipe(self, task: Task) -> str:
+        known = task["options"]
+        inputs = input_files(task["image"], task["prediction"], known)
+        return recipe(inputs, self.params and astuple(self.params), known, self.output, self.tile)
+
+    def _is_finished(self, task: Task, log: Log, made_by: str) -> bool:
+        has_preview = not task["preview"] or Path(task["preview"]).exists()
+        return self.resume and has_preview and log.holds(task["out"], made_by)
 
     def _run_file(self) -> None:
-        check_outputs(self.out, self.preview, [self.image, self.prediction])
-        if self._is_finished(self.out):
+        (match,), _ = find_matches([self.image, self.prediction], self.options)
+        inputs = input_files(self.image, self.prediction, self.options)
+        check_outputs(self.out, self.output, self.preview, inputs)
+        task, log = (
+            self._task(match.paths, self.out, self.preview, None),
+            Log(Path(self.out).parent),
+        )
+        if self._is_finished(task, log, made_by := self._recipe(task)):
             self.tally.skipped = 1
             return
-        sample = self._sample(self.image, self.prediction, self.out, self.options, self.preview)
-        with self._cluster() as executor:
-            if executor is None:  # On this thread, where the engine serves Ctrl-C.
-                outcome = refine_file(**sample, params=self.params, threads=self.jobs)
+        with (
+            clearing_leftovers(filter(None, (self.out, self.preview))),
+            self._cluster() as executor,
+        ):
+            if self.tile is not None:
+                outcome = self._in_blocks(task, self.output)
+            elif executor is None:  # On this thread, where the engine serves Ctrl-C.
+                outcome = refine_file(
+                    **task, params=self.params, output=self.output, threads=self.jobs
+                )
             else:
-                (outcome,) = refine_many([sample], self.params, executor)
+                (outcome,) = refine_many([task], self.params, executor, output=self.output)
+        log.add(self.out, made_by)
         say(f"Read {self.prediction} as {outcome.reading}.")
         self.tally.add(outcome)
-
-    def _sample(
-        self, image: Any, prediction: Any, out: Any, options: Options | Reading, preview: Any
-    ) -> dict[str, Any]:
-        paths = {"image": image, "prediction": prediction, "out": out, "preview": preview}
-        return {"options": options, **{key: self._for_workers(p) for key, p in paths.items() if p}}
-
-    def _for_workers(self, path: str | Path) -> str:
-        """A cluster's workers have another working directory."""
-        return str(Path(path).absolute() if self.scheduler else path)
 
     def _run_folder(self) -> None:
         matches = self._find_matches()
         with self._cluster() as executor:
-            reading = self._survey(matches, executor)
-            reading.check_label_options()
-            outputs = [str(path) for m in matches for path in self._outputs(m, reading) if path]
-            refuse_overwriting(outputs, (path for match in matches for path in match.paths))
-            say(f"Reading the predictions as {reading}.")
-            todo = [m for m in matches if not self._is_finished(self._outputs(m, reading)[0])]
-            self.tally.skipped = len(matches) - len(todo)
+            jobs = self.jobs or (executor and cluster.capacity())
+            # Workers would read whole files that are meant to be read in blocks, one each.
+            surveyor = {"jobs": 1} if self.tile else {"executor": executor, "jobs": jobs}
+            shared = [Match(name, self._for_workers(paths)) for name, paths in matches]
+            usual = survey(shared, self.options, progress=True, **surveyor)
+            usual.check_ignore()
+            tasks = [self._folder_task(match, usual, match is matches[0]) for match in matches]
+            outputs = [task[key] for task in tasks for key in ("out", "preview") if task[key]]
+            inputs = (
+                input_files(task["image"], task["prediction"], task["options"]) for task in tasks
+            )
+            refuse_overwriting(outputs, (path for paths in inputs for path in paths))
             Path(self.out).mkdir(parents=True, exist_ok=True)
+            log = Log(self.out)
+            work = [(task, self._recipe(task)) for task in tasks]
+            todo = [
+                (task, made_by)
+                for task, made_by in work
+                if not self._is_finished(task, log, made_by)
+            ]
+            self.tally.skipped = len(tasks) - len(todo)
             try:
                 with clearing_leftovers(outputs):
-                    self._collect(todo, self._results(todo, reading, executor))
+                    self._collect(todo, self._results([task for task, _ in todo], executor), log)
             except (KeyboardInterrupt, CancelledError):
                 say(f"{self.tally} Add --resume to go on from here.")
                 raise
 
-    def _survey(self, matches: list[Match], executor: Executor | None) -> Reading:
-        if self.tile is None:
-            return survey(matches, self.options, executor=executor, jobs=self.jobs, progress=True)
-        from pydcrf.tiled import survey_blocks
-
-        return survey_blocks(matches, self.options)
-
     def _results(
-        self, matches: list[Match], reading: Reading, executor: Executor | None
+        self, tasks: list[Task], executor: Executor | None
     ) -> Iterator[Outcome | Exception]:
-        samples = self._samples(matches, reading)
+        output = self.output or "labels"  # Also for a file of scores among `.npy` labels.
         if self.tile is None:
-            yield from refine_many(samples, self.params, executor, jobs=self.jobs, errors="return")
+            yield from refine_many(
+                tasks, self.params, executor, output=output, jobs=self.jobs, errors="return"
+            )
             return
-        for sample in samples:
+        for task in tasks:
             try:
-                yield self._in_tiles(
-                    sample["image"], sample["prediction"], sample["out"], reading=reading
-                )
+                yield self._in_blocks(task, output)
             except USER_ERRORS as error:
                 yield error
 
     def _find_matches(self) -> list[Match]:
         inputs, out = [self.image, self.prediction], Path(self.out)
         written = [out, *([self.preview] if self._previews_all and self.preview else [])]
-        if self.image.is_dir() == self.prediction.is_dir():
+        if is_folder(self.image) == is_folder(self.prediction):
             _check_folders(written, inputs)
-        matches, problems = find_matches(inputs, skip=written)
+        matches, problems = find_matches(inputs, self.options, skip=written)
         self.tally.failed = len(problems)
-        return [Match(name, tuple(map(self._for_workers, paths))) for name, paths in matches]
+        return matches
 
     @property
     def _previews_all(self) -> bool:
         return self.preview is not None and suffix_of(self.preview) not in READABLE
 
-    def _outputs(self, match: Match, reading: Reading) -> tuple[Path, Path | None]:
-        preview = self.preview
-        if preview is not None and self._previews_all:
-            preview = preview / f"{match.name}.png"
-        return output_path(self.out, match, reading), preview
+    def _folder_task(self, match: Match, usual: Reading, is_first: bool) -> Task:
+        preview = self.preview if is_first else None
+        if self.preview is not None and self._previews_all:
+            preview = self.preview / f"{match.name}.png"
+        return self._task(
+            match.paths, output_path(self.out, match, usual, self.output), preview, usual
+        )
 
-    def _samples(self, matches: list[Match], reading: Reading) -> Iterator[dict[str, Any]]:
-        for index, match in enumerate(matches):
-            out, preview = self._outputs(match, reading)
-            preview = preview if index == 0 or self._previews_all else None
-            yield self._sample(match.paths[0], match.paths[1], out, reading, preview)
-
-    def _collect(self, matches: list[Match], results: Any) -> None:
+    def _collect(self, todo: list[tuple[Task, str]], results: Any, log: Log) -> None:
+        readings: Counter[str] = Counter()
+        examples: dict[str, str] = {}
         # `disable=None` shows the bar on a terminal only.
-        bar = tqdm(results, total=len(matches), unit="file", disable=None, leave=False)
+        bar = tqdm(results, total=len(todo), unit="file", disable=None, leave=False)
         with closing(results), bar:
-            for match, result in zip(matches, bar, strict=True):
+            for (task, made_by), result in zip(todo, bar, strict=True):
                 if isinstance(result, Outcome):
+                    log.add(task["out"], made_by)
                     self.tally.add(result)
+                    readings[str(result.reading)] += 1
+                    examples.setdefault(str(result.reading), task["prediction"])
                     continue
                 self.tally.failed += 1
                 with bar.external_write_mode(sys.stderr):
-                    say(f"Failed: {match.paths[1]}: {describe(result)}", problem=True)
+                    say(f"Failed: {task['prediction']}: {describe(result)}", problem=True)
+        for reading, count in readings.most_common():
+            more = f" and {count - 1:,} more" * (count > 1)
+            say(f"Read {examples[reading]}{more} as {reading}.")
 
-    def _run_tiled(self) -> None:
-        if self._is_finished(self.out):
-            self.tally.skipped = 1
-            return
-        with self._cluster():
-            outcome = self._in_tiles(self.image, self.prediction, self.out, **asdict(self.options))
-        say(f"Read {self.prediction} as {outcome.reading}.")
-        self.tally.add(outcome)
-
-    def _in_tiles(self, *paths: Any, **known: Any) -> Outcome:
+    def _in_blocks(self, task: Task, output: Output | None) -> Outcome:
         """Its changes go uncounted, since that would take another pass over the files."""
         from pydcrf.tiled import refine_files
 
-        settings = {"tile": self.tile, "params": self.params, "threads": self.jobs, **known}
-        return Outcome(0, 0, 0, refine_files(*paths, **settings))
-
-
-def _is_array_folder(path: Path) -> bool:
-    is_marked = any((path / name).is_file() for name in ("zarr.json", ".zarray"))
-    return is_marked or suffix_of(path) == ".zarr"
+        paths = task["image"], task["prediction"], task["out"]
+        settings = {"tile": self.tile, "params": self.params, "threads": self.jobs}
+        reading = refine_files(
+            *paths, reading=task["options"], output=output, resume=self.resume, **settings
+        )
+        return Outcome(0, 0, 0, reading)
 
 
 def _check_folders(written: list[Path], inputs: list[Path]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageColor
 
-from pydcrf.io.formats.raster import Raster, full_palette
+from pydcrf.io.formats.raster import full_palette
 
 Colour = tuple[int, ...]  # (r, g, b), each 0..255; or TRANSPARENT
 TRANSPARENT = (0, 0, 0, 0)
@@ -43,55 +43,27 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
 
 
-def split_alpha(raster: Raster) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """A picture's 1 or 3 colour channels, last; and its alpha, unless all of it is opaque."""
-    assert raster.channel_axis is not None
-    pixels = np.moveaxis(raster.pixels, raster.channel_axis, -1)
-    if pixels.shape[-1] not in (2, 4):
-        return pixels, None
-    alpha = pixels[..., -1]
-    return pixels[..., :-1], None if alpha.min() == np.iinfo(alpha.dtype).max else alpha
-
-
-def has_colour_channels(raster: Raster) -> bool:
-    """Whether the file says that it holds colours, rather than ids or bands of numbers."""
-    axis, pixels = raster.channel_axis, raster.pixels
-    return axis is not None and pixels.shape[axis] <= 4 and pixels.dtype in (np.uint8, np.uint16)
-
-
-def grey_plane(raster: Raster) -> NDArray[Any] | None:
-    """The grey levels that a picture shows, or None if it shows any colour or transparency."""
-    if raster.palette is not None:
-        used = raster.palette[distinct(raster.pixels)]
-        is_grey = np.all(used[:, :3] == used[:, :1]) and used[:, 3].min() == 255
-        return raster.palette[:, 0][raster.pixels] if is_grey else None
-    if not has_colour_channels(raster):
-        return raster.pixels
-    channels, alpha = split_alpha(raster)
-    first, *others = np.moveaxis(channels, -1, 0)
-    return first if alpha is None and all(np.array_equal(first, c) for c in others) else None
-
-
-def pack(raster: Raster) -> NDArray[np.unsignedinteger[Any]]:
+def pack(axis: int, pixels: NDArray[Any]) -> NDArray[np.unsignedinteger[Any]]:
     """One id per colour: 0xTTRRGGBB, where T is transparency, and twice as wide for 16 bits."""
-    channels, alpha = split_alpha(raster)
-    bits = 8 * channels.itemsize
-    ids = np.zeros(channels.shape[:-1], f"u{bits // 2}")
-    if alpha is not None:
+    channels = list(np.moveaxis(pixels, axis, 0))
+    bits = 8 * pixels.itemsize
+    ids = np.zeros(channels[0].shape, f"u{bits // 2}")
+    if len(channels) in (2, 4):
+        alpha = channels.pop()
         ids |= ~alpha
-        channels = channels * (alpha > 0)[..., None]  # What cannot be seen is one colour.
+        channels = [channel * (alpha > 0) for channel in channels]  # The unseen is one colour.
     for channel in range(3):
         ids <<= bits
-        ids |= channels[..., min(channel, channels.shape[-1] - 1)]
+        ids |= channels[min(channel, len(channels) - 1)]
     return ids
 
 
-def unpack(ids: NDArray[Any]) -> NDArray[Any]:
-    """The RGBA colours, (..., 4), that `pack` made these ids from."""
-    little_endian = np.ascontiguousarray(ids, ids.dtype.newbyteorder("<"))
-    colours = little_endian[..., None].view(f"<u{ids.itemsize // 4}")[..., [2, 1, 0, 3]]
-    colours[..., 3] = ~colours[..., 3]
-    return colours
+def unpack(ids: Any, channels: int = 4) -> Any:
+    """The colours, (..., channels), that `pack` made these ids from. Dask arrays stay lazy."""
+    bits = 2 * ids.dtype.itemsize
+    shifted = [ids >> 2 * bits, ids >> bits, ids, ~ids >> 3 * bits]
+    kept = shifted[:1] + shifted[3:] if channels == 2 else shifted[:channels]
+    return np.stack([part.astype(f"u{bits // 8}") for part in kept], axis=-1)
 
 
 def matches(colours: NDArray[Any], colour: Colour) -> NDArray[np.bool_]:

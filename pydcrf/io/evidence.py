@@ -1,101 +1,121 @@
-"""What one prediction file's values say about how it is meant."""
+"""What a prediction's numbers show. A file is cut in one way, whether or not it fits in memory."""
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf.io.colours import distinct, grey_plane, has_colour_channels, pack, unpack
-from pydcrf.io.formats.raster import Raster
-from pydcrf.refinement.summary import Kind
-from pydcrf.utils import PROBABILITY_RANGE
+from pydcrf._base.lazy import read_window, windows
+from pydcrf.io.colours import distinct, unpack
 
-_MANY_VALUES = 64
-_MAX_STEPS = 100_000
-
-_BLENDED = (
-    "its {count:,} {values} blend into each other, as when labels are resized with smoothing or "
-    "saved as JPEG; make it again with nearest-neighbour resizing, as PNG"
-)
+VOID = 255
+MANY_LEVELS = 64
+_PIECE_VALUES = 2**22
+_MOST_STEPS = 100_000
 
 
-class Evidence(NamedTuple):
-    """A prediction in a few facts, which those of a whole folder are decided from."""
-
-    kinds: tuple[Kind, ...]  # what it may hold, the likeliest first
-    ids: frozenset[int] = frozenset()  # its values up to 255, and its greatest
-    picture: bool = False  # its values are grey levels, of which the greatest means certain
-    coloured: bool = False
-    lossy: bool = False
-    doubt: str = ""  # why no reading of it is safe to assume
+def pieces(array: Any) -> Iterator[NDArray[Any]]:
+    """Blocks that cover `array`. Long axes are cut first, so that those of classes stay whole."""
+    sides = list(array.shape)
+    while math.prod(sides) > _PIECE_VALUES:
+        sides[np.argmax(sides)] = -(-max(sides) // 2)
+    return (read_window(array, window) for window in windows(array.shape, tuple(sides)))
 
 
-class _Steps(NamedTuple):
+def is_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:
+    if values.dtype.kind != "f":
+        return values == nodata if nodata is not None else np.zeros(values.shape, bool)
+    with np.errstate(over="ignore"):
+        return np.isnan(values) | (
+            values == values.dtype.type(np.nan if nodata is None else nodata)
+        )
+
+
+class Census(NamedTuple):
+    """The values of a whole file, apart from no-data."""
+
+    low: float
+    high: float
+    levels: NDArray[Any] | None  # the distinct values, if all are whole numbers
+    has_nan: bool
+    sample: NDArray[Any]  # the piece with the most to show
+
+
+def take_census(array: Any, nodata: float | None) -> Census:
+    low, high, has_nan, most = math.inf, -math.inf, False, (False, -1.0)
+    levels: NDArray[Any] | None = np.empty(0, array.dtype)
+    sample = np.zeros((1,) * array.ndim, array.dtype)
+    for piece in pieces(array):
+        piece = piece.astype(np.float32) if piece.dtype == np.float16 else piece  # For speed.
+        least = piece.min()
+        has_nan |= bool(np.isnan(least))
+        if nodata is not None or np.isnan(least):
+            missing = is_nodata(piece, nodata)
+            if missing.all():
+                continue
+            least = piece[~missing].min()
+            piece = np.where(missing, least, piece)
+        greatest = piece.max()
+        low, high = min(low, float(least)), max(high, float(greatest))
+        if levels is not None and _is_whole(np.array([least, greatest])) and _is_whole(piece):
+            own = distinct(piece)
+            levels, interest = np.union1d(levels, own), (VOID in own, float(len(own)))
+        else:
+            levels, interest = None, (True, float(greatest) - float(least) + 2**32)
+        if interest > most:
+            most, sample = interest, piece
+    return Census(low, high, levels, has_nan, np.atleast_2d(sample.squeeze()))
+
+
+def _is_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" or bool(
+        np.all(np.isfinite(values) & (values == np.rint(values)))
+    )
+
+
+class Steps(NamedTuple):
     """Of the steps in value between neighbouring points, the shares that are of each sort."""
 
-    sharp: float  # both sides are flat, as at the border of two classes
-    jumps: float  # sharp, and by more than one level, so not part of a slow gradient
-    ramps: float  # the next step goes on in the same direction, as through a blend
+    sharp: float = 0  # both sides are flat, as at the border of two classes
+    jumps: float = 0  # sharp, and by more than one level, so not part of a slow gradient
+    ramps: float = 0  # the next step goes on in the same direction, as through a blend
+    size: float = 0  # not a share: how many of the values present an average step passes
 
 
-def examine(raster: Raster) -> Evidence:
-    """The evidence of one file. Colours that no reading can rescue raise `ValueError`."""
-    pixels = raster.pixels
-    if pixels.dtype.kind == "f":
-        return _examine_floats(pixels)
-    if raster.bare or pixels.dtype not in (np.uint8, np.uint16):
-        return Evidence(("labels",), _ids(distinct(pixels)))
-    greys = grey_plane(raster)
-    if raster.palette is not None:  # PNG optimizers store soft masks with a grey palette.
-        shown = Evidence(("labels",)) if greys is None else _examine_greys(greys, lossy=False)
-        is_soft = "labels" not in shown.kinds
-        return shown if is_soft else shown._replace(ids=_ids(distinct(pixels)))
-    if greys is None and has_colour_channels(raster):
-        return _examine_colours(raster)
-    assert greys is not None
-    return _examine_greys(greys, raster.lossy)
+def measure_steps(plane: NDArray[Any], levels: NDArray[Any], packed: bool = False) -> Steps:
+    """Sort the steps along the two longest axes, by the four values around each."""
+    around = []
+    for lines in _lines(plane):
+        lines = np.pad(lines, ((0, 0), (1, 1)), "edge")
+        places = np.flatnonzero(lines[:, 1:-2] != lines[:, 2:-1])
+        places = places[:: len(places) // _MOST_STEPS + 1]
+        rows, columns = np.divmod(places, lines.shape[1] - 3 or 1)
+        around.append(lines[rows, columns + np.arange(4)[:, None]])
+    window = np.concatenate(around, axis=1)
+    if not window.size:
+        return Steps()
+    channels = unpack(window) if packed else window[..., None]
+    before, step, after = np.diff(channels.astype(float), axis=0)
+    sharp = ~before.any(axis=1) & ~after.any(axis=1)
+    jumps = sharp & (np.abs(step).max(axis=1) > 1)
+    ramps = _are_aligned(before, step) | _are_aligned(step, after)
+    size = np.abs(np.diff(np.searchsorted(levels, window[1:3]), axis=0)).mean()
+    return Steps(sharp.mean(), jumps.mean(), ramps.mean(), size)
 
 
-def _ids(values: NDArray[Any]) -> frozenset[int]:
-    return frozenset(map(int, [*values[(values >= 0) & (values < 256)], values[-1]]))
+def _lines(plane: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    for axis in np.argsort(plane.shape)[-2:]:
+        yield np.moveaxis(plane, axis, -1).reshape(-1, plane.shape[axis])
 
 
-def _examine_floats(values: NDArray[Any]) -> Evidence:
-    if values.itemsize == 2:
-        values = values.astype(np.float32)  # NumPy is slow at float16.
-    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-    in_range = PROBABILITY_RANGE[0] <= low and high <= PROBABILITY_RANGE[1]
-    if in_range and _sums_to_one(values):
-        return Evidence(("probs",))
-    scores: tuple[Kind, ...] = ("probs", "logits") if in_range else ("logits",)
-    if low >= 0 and high < 2**24 and np.array_equal(values, np.rint(values)):
-        return Evidence(("labels", *scores), _ids(distinct(values)))  # Usual in NIfTI.
-    return Evidence(scores)
+def _are_aligned(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return (first * second).sum(axis=1) > 0.9 * lengths
 
 
-def _sums_to_one(values: NDArray[Any]) -> bool:
-    axes = [axis for axis in (0, 1, -1) if values.ndim > 2 and values.shape[axis] > 1]
-    return any(np.abs(values.sum(axis) - 1).max() < 0.01 for axis in axes)
-
-
-def _examine_greys(greys: NDArray[Any], lossy: bool) -> Evidence:
-    values = distinct(greys)
-    white = np.iinfo(greys.dtype).max
-    found = Evidence(("labels",), _ids(values), picture=True, lossy=lossy)
-    if not lossy and set(values[:3].tolist()) <= {0, white}:
-        return found._replace(kinds=("labels", "probs"))
-    greys = _before_enlarging(greys, len(values))
-    steps = _measure_steps(greys, packed=False)
-    is_smooth = len(values) > 3 and steps.jumps < 0.3
-    if not (lossy or (is_smooth and len(values) > _MANY_VALUES) or _is_mask(greys, values, steps)):
-        return found._replace(kinds=("labels", "probs")) if is_smooth else found
-    if _has_class_regions(greys):
-        blended = _BLENDED.format(count=len(values), values="grey levels")
-        found = found._replace(doubt=f"{blended}, or give --kind probs if it is a soft mask")
-    return found._replace(kinds=("probs",))
-
-
-def _before_enlarging(greys: NDArray[Any], levels: int) -> NDArray[Any]:
+def before_enlarging(greys: NDArray[Any], levels: int) -> NDArray[Any]:
     """One point per cell, if nearest-neighbour enlarging made it: that sharpens every step."""
     cells = greys
     for axis in np.argsort(greys.shape)[-2:]:
@@ -104,26 +124,25 @@ def _before_enlarging(greys: NDArray[Any], levels: int) -> NDArray[Any]:
         widths = np.diff(starts)
         if len(widths) < 4 or not 2 <= np.median(widths) <= widths.min() + 1:
             return greys
-        if widths.min() == 1 and levels <= _MANY_VALUES:  # Simple shapes repeat some lines too.
+        if widths.min() == 1 and levels <= MANY_LEVELS:  # Simple shapes repeat some lines too.
             return greys
         cells = cells.take([0, *starts], axis)
     return cells if levels < cells.size - 2 else greys  # A grid of numbered cells is labels.
 
 
-def _is_mask(greys: NDArray[Any], values: NDArray[Any], steps: _Steps) -> bool:
+def is_blurred_mask(greys: NDArray[Any], levels: NDArray[Any], steps: Steps, white: int) -> bool:
     """Whether it is mostly black and white, and its other greys come from resizing or noise."""
-    white = np.iinfo(greys.dtype).max
     margin = white // 16
-    if len(values) <= 4 or values[-1] < white - margin or values[-2] <= white // 2:
+    if len(levels) <= 4 or levels[-1] < white - margin or levels[-2] <= white // 2:
         return False
     dark, bright = np.mean(greys <= margin), np.mean(greys >= white - margin)
-    has_many_whites = values[-4] >= white - margin and bright > 0.2 * (1 - dark)
+    has_many_whites = levels[-4] >= white - margin and bright > 0.2 * (1 - dark)
     return bool(dark + bright > 0.5 and (steps.ramps > 0.4 or has_many_whites))
 
 
-def _has_class_regions(greys: NDArray[Any]) -> bool:
+def has_class_regions(greys: NDArray[Any], white: int) -> bool:
     """Whether flat regions have other levels than the one low and one high of a soft mask."""
-    levels = greys >> 8 * (greys.itemsize - 1)
+    levels = (greys * (255.5 / white)).clip(0, 255).astype(np.uint8)
     is_flat = np.all([levels == np.roll(levels, 2, axis) for axis in range(levels.ndim)], axis=0)
     counts = np.bincount(levels[is_flat], minlength=256)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9)
@@ -137,43 +156,21 @@ def _has_class_regions(greys: NDArray[Any]) -> bool:
     return len(peaks) > 2 or (len(peaks) == 2 and peaks[-1] < 128)
 
 
-def _examine_colours(raster: Raster) -> Evidence:
-    if raster.lossy:
-        raise ValueError(
-            "it is a colour JPEG, whose compression turns each class's colour into thousands; "
-            "save the labels again from their source, as PNG"
-        )
-    ids = pack(raster)
-    count, steps = len(distinct(ids)), _measure_steps(ids, packed=True)
-    found = Evidence(("labels",), coloured=True)
-    blended = _BLENDED.format(count=count, values="colours")
-    if count > _MANY_VALUES and (steps.sharp < 0.3 or steps.ramps > 0.2):
-        raise ValueError(blended)
-    if count > 3 and steps.ramps > 0.2:
-        return found._replace(doubt=f"{blended}, or give --kind labels if each is a class")
-    return found
+def levels_off_at(values: NDArray[Any], scale: float) -> bool:
+    """Whether the high values crowd just under `scale`, as a network's sure pixels do under 1."""
+    return bool(np.sum(values > 0.93 * scale) > 0.2 * np.sum(values > 0.5 * scale))
 
 
-def _measure_steps(plane: NDArray[Any], packed: bool) -> _Steps:
-    """Sort the steps along the two longest axes, by the four values around each."""
-    windows = []
-    for axis in np.argsort(plane.shape)[-2:]:
-        lines = np.moveaxis(plane, axis, -1)
-        lines = np.pad(lines.reshape(-1, lines.shape[-1]), ((0, 0), (1, 1)), "edge")
-        places = np.flatnonzero(lines[:, 1:-2] != lines[:, 2:-1])
-        rows, columns = np.divmod(places[:: len(places) // _MAX_STEPS + 1], lines.shape[1] - 3 or 1)
-        windows.append(lines[rows, columns + np.arange(4)[:, None]])
-    window = np.concatenate(windows, axis=1)
-    if not window.size:
-        return _Steps(0.0, 0.0, 0.0)
-    channels = unpack(window) if packed else window[..., None]
-    before, step, after = np.diff(channels.astype(np.int64), axis=0)
-    sharp = ~before.any(axis=1) & ~after.any(axis=1)
-    jumps = sharp & (np.abs(step).max(axis=1) > 1)
-    ramps = _are_aligned(before, step) | _are_aligned(step, after)
-    return _Steps(sharp.mean(), jumps.mean(), ramps.mean())
-
-
-def _are_aligned(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
-    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
-    return (first * second).sum(axis=1) > 0.9 * lengths
+def is_outline(ids: NDArray[Any]) -> bool:
+    """Whether 255 is mostly a thin band with one class on one side and another on the other."""
+    parting = crossings = 0
+    for lines in _lines(ids):
+        flat = np.pad(lines, ((0, 0), (1, 0)), "edge").ravel()
+        starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
+        runs = 1 + np.flatnonzero(flat[starts[1:-1]] == VOID)
+        first, after = starts[runs], starts[runs + 1]
+        is_inner = (first - 1) // (lines.shape[1] + 1) == after // (lines.shape[1] + 1)
+        is_thin = after - first <= max(12, lines.shape[1] // 40)
+        parting += np.count_nonzero(is_inner & is_thin & (flat[first - 1] != flat[after]))
+        crossings += np.count_nonzero(is_inner)
+    return parting > max(0.4 * crossings, 4)

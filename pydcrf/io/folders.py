@@ -1,53 +1,64 @@
-"""Folders: pairing their files by name, and taking one reading for them all."""
+"""Folders: pairing their files by name, and finding how most of them are read."""
 
 import os
+import re
 import unicodedata
+import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from pydcrf._base.ordered import map_in_order
-from pydcrf.io.evidence import Evidence, examine
-from pydcrf.io.formats import JPEG, NIFTI, READABLE, FilePath, read_raster, split_suffix, suffix_of
+from pydcrf.io import formats
+from pydcrf.io.formats import FilePath, family_of, split_suffix, suffix_of
+from pydcrf.io.formats.arrays import NNUNET_KEYS
 from pydcrf.io.pair import Pair
-from pydcrf.io.reading import Options, Reading, decide
+from pydcrf.io.reading import Options, Reading
+from pydcrf.refinement.solve import Output
 
-# So many files settle the class axis, and the kind of scores if each of them is beyond doubt.
-_ENOUGH_FILES = 6
+# So many files that can be read in one way only stand for their folder.
+_ENOUGH_FILES = 5
+_UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
 
 
 class Match(NamedTuple):
-    """Files of one name, one from each folder."""
+    """Files of one name, one from each folder. An image of several files is a tuple of them."""
 
     name: str  # the path within the folders, without a suffix
-    paths: tuple[str, ...]
+    paths: tuple[Any, ...]
 
 
 def match_files(*folders: FilePath, skip: Sequence[FilePath] = ()) -> tuple[list[Match], list[str]]:
-    """Pair the files of two or more folders by name, in subfolders too.
+    """Pair the files of two or more folders by name, in subfolders too. The first holds images.
 
-    Hidden files, files of other formats and the folders in `skip` are passed over.
+    Hidden files, files of other formats and the folders in `skip` are left out. As in nnU-Net,
+    `case_0000`, `case_0001` and so on are the bands of the image for `case`.
 
     Returns
     -------
     matches
         In order of name.
     problems
-        A line for each name that some folder lacks or has twice.
+        A line for each name that some folder lacks or has twice, and for each closed subfolder.
     """
     apart = {os.path.realpath(folder) for folder in (*folders, *skip)}
-    listings = [_list_files(os.fspath(folder), apart) for folder in folders]
-    matches, problems = [], []
+    matches: list[Match] = []
+    problems: list[str] = []
+    listings = [_list_files(os.fspath(folder), apart, problems) for folder in folders]
+    _join_bands(listings[0], listings[1])
     for name in sorted(set().union(*listings)):
         found = [listing.get(name, []) for listing in listings]
+        if len(found[1]) > 1:
+            found[1] = list(filter(_holds_nnunet_scores, found[1])) or found[1]
         if twins := next((paths for paths in found if len(paths) > 1), None):
-            problems.append(f"{' and '.join(twins)} have the same name; keep one")
+            problems.append(f"{' and '.join(map(str, twins))} have the same name; keep one")
         elif [] in found:
             lonely = next(paths[0] for paths in found if paths)
             problems.append(f"{lonely} has no partner in {folders[found.index([])]}")
@@ -56,25 +67,42 @@ def match_files(*folders: FilePath, skip: Sequence[FilePath] = ()) -> tuple[list
     return matches, problems
 
 
-def _list_files(folder: str, apart: set[str]) -> dict[str, list[str]]:
+def _list_files(folder: str, apart: set[str], problems: list[str]) -> dict[str, list[Any]]:
     files = defaultdict(list)
-    for path in _walk(folder, apart):
+    for path in _walk(folder, apart, problems):
         stem, suffix = split_suffix(os.path.relpath(path, folder))
-        if suffix in READABLE:
+        if suffix in formats.READABLE:
             # macOS stores an accent as a character of its own.
             files[unicodedata.normalize("NFC", stem)].append(path)
     return files
 
 
-def _walk(folder: str, apart: set[str]) -> Iterator[str]:
+def _walk(folder: str, apart: set[str], problems: list[str]) -> Iterator[str]:
     """The visible files below `folder`. Links are followed, unless they lead back up."""
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith(".") or entry.name == "__MACOSX":
             continue
-        if not entry.is_dir():
+        if not os.path.isdir(entry):  # noqa: PTH112 (the entry's own test raises on a looping link)
             yield entry.path
+        elif not os.access(entry, os.R_OK | os.X_OK):
+            problems.append(f"{entry.path}: Permission denied")
         elif (place := os.path.realpath(entry)) not in apart:
-            yield from _walk(entry.path, apart | {place})
+            yield from _walk(entry.path, apart | {place}, problems)
+
+
+def _join_bands(images: dict[str, list[Any]], predictions: dict[str, list[Any]]) -> None:
+    for case in {name[:-5] for name in images if re.fullmatch(r".+_0000", name)}:
+        if case in predictions and case not in images and f"{case}_0000" not in predictions:
+            bands: list[str] = []
+            while len(images.get(f"{case}_{len(bands):04}", [])) == 1:
+                bands += images.pop(f"{case}_{len(bands):04}")
+            images[case] = [tuple(bands) if len(bands) > 1 else bands[0]] if bands else []
+
+
+def _holds_nnunet_scores(path: str) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(f"{key}.npy" in archive.namelist() for key in NNUNET_KEYS)
+    return suffix_of(path) == ".npz"  # It is damaged, and reading it will say so.
 
 
 def survey(
@@ -85,57 +113,62 @@ def survey(
     jobs: int | None = None,
     progress: bool = False,
 ) -> Reading:
-    """One reading for all the predictions of `matches`, whose paths are (image, prediction).
+    """How most predictions of `matches`, whose paths are (image, prediction), are read alone.
 
-    Label files are all read, since any one may show that 255 is void or that the masks are soft.
-    Files that cannot be read have no say; refining them raises their error. With `progress`, a
-    terminal gets a bar once this has taken a second.
+    Give it to `Pair` or `refine_file` as `options`. Each file is still read as it would be alone;
+    this settles only what it leaves open, as a nearly empty soft mask does. With `progress`, a
+    terminal gets a bar once the survey has taken a second.
     """
+    options = options or Options()
+    sure: Counter[Reading] = Counter()
+    others: Counter[Reading] = Counter()
     disable = None if progress else True
-    with tqdm(matches, "Surveying", unit="file", leave=False, disable=disable, delay=1) as bar:
-        reading = decide(_gather(bar, executor, jobs), options or Options())
-    if reading.kind == "labels":
-        return reading
-    first = map_in_order(partial(_laid_out, reading), matches[:_ENOUGH_FILES], executor, jobs)
-    votes = Counter(found for future in first if (found := future.result()))
-    return votes.most_common(1)[0][0] if votes else reading
+    with (
+        tqdm(matches, "Surveying", unit="file", leave=False, disable=disable, delay=1) as bar,
+        closing(map_in_order(partial(_alone, options), bar, executor, jobs)) as futures,
+    ):
+        for reading in filter(None, (future.result() for future in futures)):
+            (others if reading.could_be_soft else sure)[reading] += 1
+            if sure.total() >= _ENOUGH_FILES:
+                break
+    usual = (sure or others or Counter([Reading(options, options.kind or "labels")])).most_common(1)
+    return replace(usual[0][0], options=options)
 
 
-def _gather(
-    matches: Iterable[Match], executor: Executor | None, jobs: int | None
-) -> Iterator[Evidence]:
-    seen: Counter[object] = Counter()
-    with closing(map_in_order(_evidence, matches, executor, jobs)) as futures:
-        for future in futures:
-            if found := future.result():
-                yield found
-                are_scores = found.kinds in (("logits",), ("probs",)) and not found.picture
-                seen[found.kinds if are_scores else None] += 1
-                if are_scores and seen == {found.kinds: _ENOUGH_FILES}:
-                    return
-
-
-def _evidence(match: Match, threads: int) -> Evidence | None:
-    with suppress(ValueError, OSError, MemoryError):
-        return examine(read_raster(match.paths[1], "prediction"))
+def _alone(options: Options, match: Match, threads: int) -> Reading | None:
+    with suppress(*_UNREADABLE):  # Refining it will raise the error.
+        return Pair(match.paths[0], match.paths[1], replace(options, mask=None), lazy=True).reading
     return None
 
 
-def _laid_out(reading: Reading, match: Match, threads: int) -> Reading | None:
-    with suppress(ValueError, OSError, MemoryError):
-        return Pair(match.paths[0], match.paths[1], reading).reading
-    return None
-
-
-def output_path(folder: FilePath, match: Match, reading: Reading) -> Path:
+def output_path(
+    folder: FilePath, match: Match, reading: Reading, output: Output | None = None
+) -> Path:
     """Where a match's result goes: under the prediction's name, and in its format if that suits."""
     image, prediction = match.paths[:2]
+    image = image[0] if isinstance(image, tuple) else image
     stem, suffix = split_suffix(Path(prediction).name)
-    keeps_format = (reading.kind == "labels" or reading.soft_mask) and suffix not in JPEG
-    if keeps_format or suffix in NIFTI:
-        suffix = prediction[len(prediction) - len(suffix) :]
-    elif suffix_of(image) in NIFTI:
+    family, own = family_of(prediction), os.fspath(prediction)[-len(suffix) :]
+    if output == "probs":
+        suffix = ".npy" if family == "picture" else own
+    elif (
+        family == "nifti"
+        or (suffix not in formats.JPEG and family == "picture")
+        or (reading.kind == "labels" and suffix not in formats.JPEG)
+    ):
+        suffix = own
+    elif family_of(image) == "nifti":
         suffix = suffix_of(image)
+    elif reading.soft_mask and family == "tiff":
+        suffix = own
     else:
-        suffix = ".tif" if reading.volume else ".png"
+        suffix = ".tif" if reading.volume or any(map(_is_geotiff, (image, prediction))) else ".png"
     return Path(folder, Path(match.name).parent, stem + suffix)
+
+
+def _is_geotiff(path: FilePath) -> bool:
+    with suppress(*_UNREADABLE):
+        if family_of(path) == "tiff":
+            raster = formats.read_raster(path, "image", lazy=True)
+            return raster.place is not None or raster.nodata is not None
+    return False

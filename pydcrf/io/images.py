@@ -1,18 +1,27 @@
-"""The image that guides the refinement."""
+"""The image that guides the refinement, as it is displayed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from pydcrf.io.colours import has_colour_channels, split_alpha
-from pydcrf.io.formats import TIFF, FilePath, read_raster, suffix_of
+from pydcrf._base.lazy import pointwise, read_window, rearranged
+from pydcrf.io.evidence import pieces
+from pydcrf.io.formats import FilePath, read_raster
 from pydcrf.io.formats.raster import Raster
+from pydcrf.io.placing import require_same_points
+
+# Which axes EXIF's orientations reverse, once those from 5 up have swapped the two.
+_FLIPS = {2: [1], 3: [0, 1], 4: [0], 5: [], 6: [1], 7: [0, 1], 8: [0]}
 
 
-def read_image(path: FilePath) -> NDArray[Any]:
-    """Read a photograph, volume or array as it is displayed.
+def read_image(path: FilePath | Sequence[FilePath]) -> NDArray[Any]:
+    """Read a photograph, volume or array as it is displayed, or several files as its bands.
 
     EXIF rotation is applied, a palette and CMYK become RGB, and transparency is laid over white.
     Grey stays grey, and 16 bits stay 16.
@@ -22,28 +31,90 @@ def read_image(path: FilePath) -> NDArray[Any]:
     numpy.ndarray
         (H, W) or (H, W, 3) for a photograph; an array or volume keeps its own axes.
     """
-    return read_guide(path).pixels
+    return upright(open_image(path)).pixels
 
 
-def read_guide(path: FilePath) -> Raster:
-    """`read_image`, with what the file says about its axes."""
-    raster = read_raster(path, "image")
-    pixels = raster.pixels
-    if raster.bare and pixels.ndim == 4 and len(pixels) == 1:
-        return replace(raster, pixels=pixels[0])
-    if raster.inverted:
-        return replace(raster, pixels=~pixels, inverted=False)
-    if raster.palette is not None:
-        raster = replace(raster, pixels=raster.palette[pixels], channel_axis=-1, palette=None)
-    if raster.spacing or not has_colour_channels(raster):
+def open_image(path: FilePath | Sequence[FilePath], lazy: bool = False) -> Raster:
+    """`read_image`, not yet turned, with what the file states."""
+    if isinstance(path, str | PathLike):
+        return _displayed(read_raster(path, "image", lazy=lazy))
+    first, *others = bands = [open_image(band, lazy) for band in path]
+    for other_path, other in zip(path[1:], others, strict=True):
+        require_same_points(first, other, f"{other_path}, a band of {path[0]},")
+    if not others:
+        return first
+    axis = first.band_axis if isinstance(first.channel_axis, int) else None
+    rank = first.pixels.ndim - (axis is not None)
+    pixels = pointwise(partial(_joined, axis), *((band.pixels, axis) for band in bands), axis=rank)
+    return replace(first, pixels=pixels, channel_axis=rank, named_axis=None, model="bands")
+
+
+def _joined(axis: int | None, *bands: NDArray[Any]) -> NDArray[Any]:
+    return (
+        np.stack(bands, -1) if axis is None else np.moveaxis(np.concatenate(bands, axis), axis, -1)
+    )
+
+
+def upright(raster: Raster) -> Raster:
+    """The raster once its EXIF orientation is applied."""
+    if raster.orientation not in _FLIPS:
         return raster
-    colours, alpha = split_alpha(raster)
-    if alpha is not None:
-        if suffix_of(path) in TIFF:
-            return raster  # There a fourth sample is more often near infrared than transparency.
-        white = np.iinfo(alpha.dtype).max
-        shade = (white - colours).astype(np.uint32) * alpha[..., None] // white
-        colours = white - shade.astype(alpha.dtype)
-    if colours.shape[-1] == 1:
-        return replace(raster, pixels=colours[..., 0], channel_axis=None)
-    return replace(raster, pixels=colours, channel_axis=-1)
+    first = int(raster.band_axis == 0)
+    pixels = read_window(raster.pixels)
+    pixels = pixels.swapaxes(first, first + 1) if raster.orientation > 4 else pixels
+    flips = [first + axis for axis in _FLIPS[raster.orientation]]
+    return replace(raster, pixels=np.flip(pixels, flips), orientation=1)
+
+
+def _displayed(raster: Raster) -> Raster:
+    pixels, axis = raster.pixels, raster.colour_axis
+    while raster.family == "array" and pixels.ndim > 3 and pixels.shape[0] == 1:
+        pixels = rearranged(pixels, range(1, pixels.ndim))  # A batch of one.
+    if axis is None and raster.palette is None:
+        is_plain = raster.model != "inverted" and not raster.key and (raster.white or 255) >= 255
+        if pixels.dtype.kind in "bu" and not is_plain:
+            pixels = pointwise(partial(_greys, replace(raster, pixels=None)), (pixels, None))
+        return replace(raster, pixels=pixels)
+    # A TIFF's fourth sample is more often near infrared than transparency.
+    are_bands = axis is not None and raster.model in ("RGB", "bands") and not raster.key
+    if are_bands and (pixels.shape[axis] in (1, 3) or _has_fourth_band(raster)):
+        return raster
+    rank = pixels.ndim - (axis is not None)
+    colours = pointwise(
+        partial(_colours, replace(raster, pixels=None), axis), (pixels, axis), axis=rank
+    )
+    raster = replace(raster, pixels=colours, channel_axis=rank, named_axis=None, palette=None)
+    if colours.shape[-1] > 1:
+        return raster
+    return replace(raster, pixels=rearranged(colours, range(rank)), channel_axis=None)
+
+
+def _has_fourth_band(raster: Raster) -> bool:
+    white, axis = np.iinfo(raster.pixels.dtype).max, raster.colour_axis
+    last = (piece.take(-1, axis) for piece in pieces(raster.pixels))
+    return raster.family == "tiff" and any(sample.min() < white for sample in last)
+
+
+def _greys(form: Raster, levels: NDArray[Any]) -> NDArray[Any]:
+    white = True if levels.dtype == bool else form.white or np.iinfo(levels.dtype).max
+    if form.key:
+        levels = np.where(levels == form.key[0], white, levels).astype(levels.dtype)
+    if form.model == "inverted":
+        levels = levels ^ levels.dtype.type(white)
+    return (levels * (255 / white)).round().astype(np.uint8) if 1 < white < 255 else levels
+
+
+def _colours(form: Raster, axis: int | None, stored: NDArray[Any]) -> NDArray[Any]:
+    """Grey or RGB, channels last, with what is transparent laid over white."""
+    pixels = np.moveaxis(stored, axis or 0, -1) if form.palette is None else form.palette[stored]
+    white = np.iinfo(pixels.dtype).max
+    if form.model == "LAB":  # Its a and b are signed.
+        return pixels[..., :3] ^ np.array([0, 1, 1], pixels.dtype) * (white // 2 + 1)
+    if form.model in ("CMYK", "YCbCr"):
+        data = (pixels >> 8 * (pixels.itemsize - 1)).astype(np.uint8).tobytes()
+        picture = Image.frombytes(form.model, (pixels[..., 0].size, 1), data).convert("RGB")
+        return np.asarray(picture).reshape(*pixels.shape[:-1], 3)
+    if pixels.shape[-1] == 3:
+        return np.where((pixels == form.key).all(-1, keepdims=True), white, pixels)
+    shade = (white - pixels[..., :-1]).astype(np.uint32) * pixels[..., -1:] // white
+    return white - shade.astype(pixels.dtype)

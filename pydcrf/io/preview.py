@@ -34,9 +34,11 @@ def draw_pair(
     """The preview of a pair of files. Of a volume, it shows the slice that changed most."""
     image, axis = pair.sample["image"], pair.layout.channel_axis
     image = image[..., None] if axis is None else np.moveaxis(image, axis, -1)
+    if pair.missing is not None and not pair.missing.all():
+        image = np.where(pair.missing[..., None], image[~pair.missing].min(axis=0), image)
     title, aspect = "Image", 1.0
     if before.ndim == 3:
-        spacing = list(pair.sample["spacing"] or (1, 1, 1))
+        spacing = np.broadcast_to(pair.sample["spacing"], 3).tolist()
         across = max(range(3), key=lambda axis: (spacing[axis], -before.shape[axis]))
         index = int(np.moveaxis(before != after, across, 0).sum(axis=(1, 2)).argmax())
         image, before, after = (array.take(index, across) for array in (image, before, after))
@@ -51,19 +53,19 @@ def draw_pair(
 
 def _describe(pair: Pair, ids: NDArray[Any], names: Sequence[str]) -> list[_Class]:
     """Each id's name and colour. Colours are the file's own, if it has any."""
-    labels = pair.labels
-    if labels is None and pair.layout.class_axis is None:
+    labels = pair.content if pair.reading.kind == "labels" else None
+    if labels is None and pair.reading.class_axis is None:
         names = ("background", "foreground")
     # Steps of the golden ratio keep any run of hues far apart.
     hues = (np.arange(len(ids)) * 0.618034 + 0.834) % 1
     colours = hsv2rgb(np.stack([hues, np.full_like(hues, 0.85), np.ones_like(hues)], axis=-1)) * 255
     colours[ids == 0] = _BACKGROUND
-    if labels is not None and labels.has_colours:
+    if labels is not None and (labels.packed or labels.palette is not None):
         own = labels.colours(ids)
         colours = own[:, :3] >> 8 * (own.itemsize - 1)
     classes = []
     for value, colour in zip(ids.astype(np.int64).tolist(), colours.astype(np.uint8), strict=True):
-        if labels is not None and value == labels.unknown:
+        if labels is not None and value == pair.unknown:
             classes.append(_Class("unknown", _UNKNOWN))
         elif labels is not None and labels.packed:
             classes.append(_Class(f"#{colour.tobytes().hex()}", colour.tolist()))

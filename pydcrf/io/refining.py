@@ -1,5 +1,6 @@
 """Refining from files to a file."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf.io.formats import ARRAY, FilePath, check_writable, suffix_of
-from pydcrf.io.pair import Pair
+from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
+from pydcrf.io.results import check_holds_probabilities
 from pydcrf.params import Params
 from pydcrf.refinement import Refiner
+from pydcrf.refinement.solve import Output, check_output
 
 _NO_CRF = Params(iterations=0, gaussian_weight=0, bilateral_weight=0)
 
@@ -26,12 +29,13 @@ class Outcome(NamedTuple):
 
 
 def refine_file(
-    image: FilePath,
+    image: ImageFiles,
     prediction: FilePath,
     out: FilePath,
     params: Params | str | None = None,
     *,
     options: Options | Reading | None = None,
+    output: Output | None = None,
     preview: FilePath | None = None,
     threads: int | None = None,
 ) -> Outcome:
@@ -40,35 +44,54 @@ def refine_file(
     Parameters
     ----------
     image, prediction
-        The files to read.
+        The files to read. The image may be several, one for each band.
     out
-        The file to write, in the prediction's own form. Scores give labels with a palette, or
-        probabilities if it ends in `.npy` or `.npz`. It appears whole or not at all.
+        The file to write, in the prediction's own form. It appears whole or not at all.
     params, threads
         As in `pydcrf.refine`.
     options
         What is known about the files, or the `Reading` that `survey` took of their folder.
+    output
+        "labels" or "probs". By default scores give probabilities if `out` ends in `.npy` or
+        `.npz`, and anything else gives labels.
     preview
         A PNG or JPEG file for a picture of the image, before, after and what changed.
     """
-    check_outputs(out, preview, [image, prediction])
+    check_writable(out)
+    check_outputs(out, output, preview, input_files(image, prediction, options))
     pair = Pair(image, prediction, options)
-    pair.reading.check_label_options()
+    pair.reading.check_ignore()
     refiner, prepared = Refiner.from_sample(pair.sample, params, threads)
-    if pair.labels is None and suffix_of(out) in ARRAY:
-        result = refiner.run(prepared, output="probs")
-        after = _best_classes(result, pair.layout.class_axis)
-    else:
-        result = after = refiner.run(prepared)
+    is_labels, output = pair.reading.kind == "labels", chosen_output(output, pair, out)
+    result = after = refiner.run(prepared, output=output)
+    if output == "probs":
+        after = (
+            refiner.run(prepared)
+            if is_labels
+            else _best_classes(result, pair.layout.class_position)
+        )
     pair.write(out, result)
-    before = refiner.run(prepared, _NO_CRF) if pair.labels is None else pair.sample["labels"]
+    before = pair.sample["labels"] if is_labels else refiner.run(prepared, _NO_CRF)
     if preview is not None:
         from pydcrf.io.preview import draw_pair, save_picture
 
         save_picture(preview, draw_pair(pair, before, after))
-    ignore = pair.sample.get("ignore")
-    unknown = 0 if ignore is None else np.count_nonzero(before == ignore)
+    unknown = 0 if pair.unknown is None else np.count_nonzero(before == pair.unknown)
     return Outcome(after.size, int(np.count_nonzero(before != after)), int(unknown), pair.reading)
+
+
+def chosen_output(output: Output | None, pair: Pair, out: FilePath) -> Output:
+    gives_probs = pair.reading.kind != "labels" and suffix_of(out) in ARRAY
+    return output or ("probs" if gives_probs else "labels")
+
+
+def input_files(
+    image: ImageFiles, prediction: FilePath, options: Options | Reading | None
+) -> list[FilePath]:
+    """Every file that is read for a pair."""
+    mask = options and (options.options if isinstance(options, Reading) else options).mask
+    bands = [image] if isinstance(image, str | os.PathLike) else image
+    return [*bands, prediction, *([mask] if mask else [])]
 
 
 def _best_classes(probs: NDArray[Any], class_axis: int | None) -> NDArray[Any]:
@@ -78,17 +101,20 @@ def _best_classes(probs: NDArray[Any], class_axis: int | None) -> NDArray[Any]:
     return (foreground > 0.5).view(np.uint8)
 
 
-def check_outputs(out: FilePath, preview: FilePath | None, inputs: Iterable[FilePath]) -> None:
+def check_outputs(
+    out: FilePath, output: Output | None, preview: FilePath | None, inputs: Iterable[FilePath]
+) -> None:
     """Refuse, before any work, outputs that would be lossy or would replace another file."""
-    check_writable(out)
-    if preview is None:
-        refuse_overwriting([out], inputs)
-        return
-    if suffix_of(preview) not in (".png", ".jpg", ".jpeg"):
+    check_output("labels" if output is None else output)
+    if suffix_of(out) != ".zarr":
+        check_writable(out)
+    if output == "probs":
+        check_holds_probabilities(out)
+    if preview is not None and suffix_of(preview) not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"cannot write the preview to {preview}; end its name in .png")
-    if Path(preview).resolve() == Path(out).resolve():
+    if preview is not None and os.path.realpath(preview) == os.path.realpath(out):
         raise ValueError(f"the preview and the output are both {out}; give them different names")
-    refuse_overwriting([out, preview], inputs)
+    refuse_overwriting(filter(None, (out, preview)), inputs)
 
 
 def refuse_overwriting(outputs: Iterable[FilePath], inputs: Iterable[FilePath]) -> None:

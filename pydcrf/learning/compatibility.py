@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.checks import one_of, real_array
+from pydcrf._base.checks import one_of
 from pydcrf._engine import Floats, Gradients, Scores, Term
 from pydcrf.densecrf.potentials import cost_matrix
 from pydcrf.learning.descent import Descent
@@ -15,12 +15,10 @@ from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
 from pydcrf.learning.unknowns import Unknown, compat_unknown
 from pydcrf.params import Params, as_params
-from pydcrf.refinement import Refiner
 from pydcrf.refinement.defaults import default_params
 from pydcrf.refinement.image import active_terms
-from pydcrf.refinement.prediction import Prediction
 from pydcrf.refinement.summary import Summary
-from pydcrf.tuning.samples import Sample, naming_sample, numbered, split_sample
+from pydcrf.tuning.samples import Sample, numbered
 
 COMPATS = ("potts", "diagonal", "matrix")
 
@@ -143,13 +141,9 @@ class _Source(NamedTuple):
     threads: int | None
     num_labels: int | None = None  # for hard labels that do not give their own
 
-    def open(self, params: Params | None) -> tuple[Sample, Refiner, Prediction]:
-        sample = split_sample(self.samples[self.position], self.void)
-        refiner = Refiner(sample.image, params, threads=self.threads, **sample.image_arguments)
-        arguments = dict(sample.prediction)
-        if arguments.get("labels") is not None and arguments.get("num_labels") is None:
-            arguments["num_labels"] = self.num_labels
-        return sample, refiner, refiner.prepare(**arguments)
+    def open(self, params: Params | None) -> Sample:
+        sample = self.samples[self.position]
+        return Sample(sample, self.position, self.void, self.threads, params, self.num_labels)
 
 
 class _Survey(NamedTuple):
@@ -162,16 +156,13 @@ class _Survey(NamedTuple):
 
 
 def _survey(source: _Source, params: Params | None) -> _Survey:
-    with naming_sample(source.position):
-        sample, refiner, prediction = source.open(params)
-        if params is not None:
-            params.check_labels(prediction.num_labels)
-        truth = sample.truth_for(refiner.shape, prediction.class_ids)
+    sample = source.open(params)
+    prediction, truth = sample.prediction, sample.truth
     class_ids = prediction.class_ids.astype(np.int64)
     # No parameter changes the result outside the mask, or for a class that has no row.
     counted = sample.valid & np.isin(truth, class_ids)
-    if sample.image_arguments.get("mask") is not None:
-        counted &= real_array(sample.image_arguments["mask"], "mask") != 0
+    if sample.refiner.mask is not None:
+        counted &= sample.refiner.mask
     rows = np.where(counted, np.searchsorted(class_ids, truth), -1).ravel()
     rows = rows.astype(np.min_scalar_type(-len(class_ids)))
     return _Survey(source, rows, class_ids, prediction.summary)
@@ -200,7 +191,8 @@ class _Example(NamedTuple):
     needs_steps: bool = False
 
     def crf(self, values: Values) -> tuple[Scores, Sequence[Term]]:
-        _, refiner, prediction = self.source.open(self.params)
+        sample = self.source.open(self.params)
+        refiner, prediction = sample.refiner, sample.prediction
         terms = [
             Term(refiner.kernel(term, self.params), cost_matrix(compat, prediction.num_labels))
             for term, compat in zip(active_terms(self.params), values, strict=True)

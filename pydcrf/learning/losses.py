@@ -35,7 +35,7 @@ class Share(NamedTuple):
     class_slopes: Reals | None = None  # (C,), for a class's Q at every labelled point
 
 
-class Outcome:
+class Guess:
     """One image's marginals Q (L, N) beside its truth. It takes `marginals` over as scratch."""
 
     def __init__(self, marginals: Floats, target: Target) -> None:
@@ -72,7 +72,7 @@ class Outcome:
         return gradient
 
 
-Loss = Callable[[Outcome], Share]
+Loss = Callable[[Guess], Share]
 
 
 def _point_weights(counts: NDArray[np.intp], balance: float) -> Reals:
@@ -81,54 +81,54 @@ def _point_weights(counts: NDArray[np.intp], balance: float) -> Reals:
     return weights / (weights @ counts)
 
 
-def likelihood(counts: NDArray[np.intp], balance: float, outcomes: Iterable[Outcome]) -> Loss:
+def likelihood(counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess]) -> Loss:
     """The weighted mean of -log Q of the true label."""
     class_weights = _point_weights(counts, balance)
 
-    def share(outcome: Outcome) -> Share:
-        marginals = outcome.true_marginals + _LEAST_LIKELIHOOD
-        weights = class_weights[outcome.true_classes]
+    def share(guess: Guess) -> Share:
+        marginals = guess.true_marginals + _LEAST_LIKELIHOOD
+        weights = class_weights[guess.true_classes]
         return Share(-np.sum(weights * np.log(marginals)), -weights / marginals)
 
     return share
 
 
-def hamming(counts: NDArray[np.intp], balance: float, outcomes: Iterable[Outcome]) -> Loss:
+def hamming(counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess]) -> Loss:
     """The weighted share of points that are expected to be wrong."""
     class_weights = _point_weights(counts, balance)
 
-    def share(outcome: Outcome) -> Share:
-        weights = class_weights[outcome.true_classes]
-        return Share(np.sum(weights * (1 - outcome.true_marginals)), -weights)
+    def share(guess: Guess) -> Share:
+        weights = class_weights[guess.true_classes]
+        return Share(np.sum(weights * (1 - guess.true_marginals)), -weights)
 
     return share
 
 
-def iou(counts: NDArray[np.intp], balance: float, outcomes: Iterable[Outcome]) -> Loss:
+def iou(counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess]) -> Loss:
     """One less the mean soft intersection over union of the classes in the truth.
 
-    Both sums run over the whole set, so this loss alone reads `outcomes`, in a pass of its own.
+    Both sums run over the whole set, so this loss alone reads `guesses`, in a pass of its own.
     """
     hits, mass = np.zeros((2, len(counts)))
-    for outcome in outcomes:
-        hits += outcome.hits(len(counts))
-        mass += outcome.mass(len(counts))
-        del outcome  # Or it would outlive the next image's inference.
+    for guess in guesses:
+        hits += guess.hits(len(counts))
+        mass += guess.mass(len(counts))
+        del guess  # Or it would outlive the next image's inference.
     unions = np.maximum(counts + mass - hits, 1)
     weights = (counts > 0) / (np.count_nonzero(counts) * unions)
     union_slopes = weights * hits / unions
     value_per_point = (1 - weights @ hits) / counts.sum()
 
-    def share(outcome: Outcome) -> Share:
-        true_slopes = -(weights + union_slopes)[outcome.true_classes]
+    def share(guess: Guess) -> Share:
+        true_slopes = -(weights + union_slopes)[guess.true_classes]
         return Share(value_per_point * len(true_slopes), true_slopes, union_slopes)
 
     return share
 
 
-# Each takes the points per class (C,), `fit`'s balance, and all the outcomes, made on demand.
+# Each takes the points per class (C,), `fit`'s balance, and all the guesses, made on demand.
 LOSSES = {"likelihood": likelihood, "hamming": hamming, "iou": iou}
-LossMaker = Callable[[NDArray[np.intp], Iterable[Outcome]], Loss]
+LossMaker = Callable[[NDArray[np.intp], Iterable[Guess]], Loss]
 
 
 def choose_loss(name: str, balance: float) -> LossMaker:
@@ -137,4 +137,4 @@ def choose_loss(name: str, balance: float) -> LossMaker:
         LOSSES[one_of(name, LOSSES, "loss")],
         fraction(balance, "balance", zero=True, one=True),
     )
-    return lambda counts, outcomes: make(counts, power, outcomes)
+    return lambda counts, guesses: make(counts, power, guesses)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from pydcrf._base.checks import real_array, whole_number
+from pydcrf._base.checks import whole_number
+from pydcrf._base.errors import naming
 from pydcrf._engine import Floats, Gradients, Scores, Term
 from pydcrf.densecrf import DenseCRF
 from pydcrf.densecrf.potentials import KernelType, LogisticUnary, checked_compat, cost_matrix
@@ -16,7 +17,7 @@ from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
 from pydcrf.learning.unknowns import Unknown, compat_unknown
-from pydcrf.tuning.samples import naming_sample
+from pydcrf.tuning.samples import read_truth
 from pydcrf.utils import label_array
 
 Model = TypeVar("Model", bound=DenseCRF)
@@ -132,7 +133,7 @@ def model_problem(
         )
     examples = []
     for index, (model, truth) in enumerate(zip(models, truths, strict=True)):
-        with naming_sample(index):
+        with naming(f"sample {index}"):
             _check_alike(_params_of(models[0]), _params_of(model), "the first model")
             if model._num_labels != models[0]._num_labels:
                 raise ValueError(f"{model!r} needs the labels of the first, {models[0]!r}")
@@ -173,10 +174,7 @@ def _check_alike(expected: ModelParams, found: ModelParams, source: str) -> None
 
 
 def _target(model: DenseCRF, truth: ArrayLike, void: int | None) -> Target:
-    ids = real_array(truth, "truth")
-    labelled = np.ones(ids.shape, bool)
-    if void is not None:
-        labelled = ids != whole_number(void, "void", -(2**63), 2**63 - 1)
+    ids, labelled = read_truth(truth, void)
     rows = label_array(np.where(labelled, ids, 0), model._num_labels - 1, "truth")
     rows = model._per_point(np.where(labelled, rows, -1), "truth")
     return Target(rows.astype(np.int32), np.arange(model._num_labels))

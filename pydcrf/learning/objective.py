@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._engine import Floats, Gradients, Scores, Term, backward, infer
-from pydcrf.learning.losses import Loss, LossMaker, Outcome, Reals, Target
+from pydcrf.learning.losses import Guess, Loss, LossMaker, Reals, Target
+from pydcrf.tuning.samples import refuse_lone_background
 
 Values = Sequence[Reals]
 
@@ -55,11 +56,8 @@ class Objective:
                 "every point of the truth is void, masked or of a class that is never predicted; "
                 "give truth with labelled points"
             )
-        if num_classes > 1 and not self.tallies[:, 1:].any():
-            raise ValueError(
-                "apart from void, truth holds only the first class, so the CRF would learn to "
-                "erase the others; if 255 is the foreground, pass void=None"
-            )
+        if num_classes > 1:
+            refuse_lone_background(np.flatnonzero(self.tallies.any(axis=0)).tolist())
 
     def with_iterations(self, iterations: int) -> "Objective":
         other = copy.copy(self)
@@ -67,8 +65,8 @@ class Objective:
         return other
 
     def __call__(self, values: Values) -> tuple[float, Values]:
-        outcomes = (self._outcome(example, values) for example in self._examples)
-        loss = self._loss(self.tallies.sum(axis=0), outcomes)
+        guesses = (self._guess(example, values) for example in self._examples)
+        loss = self._loss(self.tallies.sum(axis=0), guesses)
         total, gradients = 0.0, [np.zeros_like(value) for value in values]
         for example in self._examples:
             share, parts = self._share(example, values, loss)
@@ -77,21 +75,21 @@ class Objective:
                 gradient += part
         return total, gradients
 
-    def _outcome(self, example: Example, values: Values) -> Outcome:
+    def _guess(self, example: Example, values: Values) -> Guess:
         result = infer(*example.crf(values), self.iterations, exact=True, threads=self._threads)
-        return Outcome(result.values, example.target)
+        return Guess(result.values, example.target)
 
     def _share(self, example: Example, values: Values, loss: Loss) -> tuple[float, Values]:
         scores, terms = example.crf(values)
         result = infer(scores, terms, self.iterations, history=True, threads=self._threads)
         assert result.history is not None
-        outcome = Outcome(result.values, example.target)
-        share = loss(outcome)
+        guess = Guess(result.values, example.target)
+        share = loss(guess)
         gradients = backward(
             scores.grid,
             terms,
             result.history,
-            outcome.logit_gradient(share),
+            guess.logit_gradient(share),
             steps=example.needs_steps,
             threads=self._threads,
         )

@@ -7,9 +7,10 @@ from pydcrf._base.checks import one_of
 
 _IMAGE_KEYS = ("channel_axis", "value_range", "spacing", "mask")
 PREDICTION_KEYS = (
-    "probs", "logits", "labels", "class_axis", "align_corners", "confidence", "ignore", "num_labels"
-)  # fmt: skip
-_KEYS = ("image", "truth", "void", *PREDICTION_KEYS, *_IMAGE_KEYS)
+    *("probs", "logits", "labels", "class_axis", "extent", "align_corners"),
+    *("confidence", "ignore", "num_labels"),
+)
+_KEYS = ("image", "truth", "void", "name", *PREDICTION_KEYS, *_IMAGE_KEYS)
 
 
 def sorted_arguments(sample: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:

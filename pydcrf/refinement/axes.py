@@ -1,150 +1,248 @@
-"""Which axis of an image holds its channels, and which axis of its scores the classes."""
+"""Which axes of an image and its prediction hold channels and classes, for arrays and for files.
 
-import math
-from typing import Any, Literal
+Every way of laying the prediction over the image is listed. What the caller said, what the files
+state and what the numbers prove then strike ways out. If several are left, the error asks.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from pydcrf._base.checks import whole_number
+from pydcrf._base.errors import Doubt, Fix, InputError
+from pydcrf._base.lazy import Shape, without
+from pydcrf.refinement import clues
+from pydcrf.refinement.placement import Extent, Fit, covered_shape, grid_fit, require_shape
 from pydcrf.refinement.summary import Kind
 
-Shape = tuple[int, ...]
 ChannelAxis = int | Literal["auto"] | None
 
 _MOST_COLOURS = 4
-# Networks that take square crops give square scores, with at least this side.
-_SMALLEST_SQUARE_GRID = 7
+_BATCH_ADVICE = "refine its images one by one, or hand them to pydcrf.refine_many"
 
 
-def without(shape: Shape, axis: int | None) -> Shape:
-    """`shape` less one non-negative axis, if there is one."""
-    return shape if axis is None else shape[:axis] + shape[axis + 1 :]
+@dataclass(frozen=True)
+class Known:
+    """What is known about the axes before their numbers are looked at."""
+
+    channel_axis: ChannelAxis = "auto"
+    class_axis: int | None = None
+    extent: Extent | None = None
+    is_volume: bool = False  # if it has three spatial axes, it is no batch
+    # Arrays are class-first unless the caller says otherwise. Files come in every order.
+    from_files: bool = False
+    whole_numbers: bool = False
+    # Writers name axes by default too, so a name counts for less than an exact fit.
+    named_channel_axis: int | None = None
+    named_class_axis: int | None = None
 
 
-def is_scaled(grid: Shape, shape: Shape) -> bool:
-    """Whether one factor takes every axis of `shape` to that of `grid`, up to rounding."""
-    if len(grid) != len(shape):
-        return False
-    pairs = list(zip(grid, shape, strict=True))
-    return max((n - 1) / size for n, size in pairs) < min((n + 1) / size for n, size in pairs)
+class Layout(NamedTuple):
+    """One way to lay a prediction over an image."""
+
+    channel_axis: int | None
+    image_shape: Shape  # spatial
+    axes: Shape  # those of the prediction, less any of length 1 that mean nothing
+    class_axis: int | None  # one of `axes`
+    grid: Shape
+    fit: Fit
+
+    @property
+    def class_position(self) -> int | None:
+        """The class axis of the prediction once it has only `axes`."""
+        return None if self.class_axis is None else self.axes.index(self.class_axis)
 
 
-def _is_reduction(grid: Shape, shape: Shape) -> bool:
-    return is_scaled(grid, shape) and math.prod(grid) <= math.prod(shape)
+def channel_axes(shape: Shape, channel_axis: ChannelAxis) -> list[int | None]:
+    """The axes that may hold an image's channels. None stands for a grey image or volume."""
+    if 0 in shape:
+        raise ValueError(f"image has the shape {shape}; every axis needs at least one element")
+    if channel_axis == "auto":
+        if len(shape) in (3, 4) and shape[-1] > _MOST_COLOURS:
+            return [None, 2, 0] if len(shape) == 3 else [3, 0]
+        channel_axis = -1 if len(shape) > 2 else None
+    if len(shape) - (channel_axis is not None) not in (2, 3):
+        channels = "no channel axis" if channel_axis is None else "a channel axis"
+        raise InputError(
+            f"image has the shape {shape} with {channels}, but needs 2 or 3 spatial axes",
+            "pass one image at a time, or use pydcrf.DenseCRF for other data",
+        )
+    return [None if channel_axis is None else _axis(channel_axis, shape, "channel_axis")]
 
 
 def _axis(value: Any, shape: Shape, name: str) -> int:
     return whole_number(value, name, -len(shape), len(shape) - 1) % len(shape)
 
 
-def needs_prediction(shape: Shape, channel_axis: ChannelAxis) -> bool:
-    """Whether only a prediction can tell if this image's last axis holds channels."""
-    return channel_axis == "auto" and len(shape) in (3, 4) and shape[-1] > _MOST_COLOURS
-
-
-def possible_grids(kind: Kind, shape: Shape, class_axis: int | None) -> list[Shape]:
-    """The spatial shapes that a prediction of this shape could stand for."""
-    if kind == "labels":
-        return [shape]
-    if class_axis is not None:
-        return [without(shape, _axis(class_axis, shape, "class_axis"))]
-    return [shape, shape[1:]]
-
-
-def find_channel_axis(shape: Shape, channel_axis: ChannelAxis, grids: list[Shape]) -> int | None:
-    """The image's channel axis, given the `possible_grids` of its prediction."""
-    if 0 in shape:
-        raise ValueError(f"image has the shape {shape}; every axis needs at least one element")
-    if needs_prediction(shape, channel_axis):
-        return _channel_axis_from(grids, shape)
-    if channel_axis == "auto":
-        channel_axis = -1 if len(shape) > 2 else None
-    if len(shape) - (channel_axis is not None) not in (2, 3):
+def find_layout(image: Any, values: Any, kind: Kind, known: Known) -> Layout:
+    """The one layout that fits. `kind` is "labels" for any prediction that has no class axis."""
+    if 0 in values.shape:
         raise ValueError(
-            f"image has the shape {shape} with channel_axis={channel_axis}, but needs 2 or 3 "
-            "spatial axes; pass one image at a time, or use pydcrf.DenseCRF for other data"
+            f"{kind} has the shape {values.shape}; every axis needs at least one element"
         )
-    return None if channel_axis is None else _axis(channel_axis, shape, "channel_axis")
+    candidates = channel_axes(image.shape, known.channel_axis)
+    layouts = [
+        layout
+        for axis in candidates
+        for layout in _layouts(axis, without(image.shape, axis), values.shape, kind, known)
+    ]
+    if not known.is_volume and _is_shaped_as_batch(image.shape, values.shape, layouts, known):
+        raise _batch_error(image, values)
+    if not layouts:
+        spatial = without(image.shape, candidates[0])
+        if kind == "labels" and not known.from_files:
+            require_shape(values.shape, spatial, kind)
+        raise InputError(
+            f"the prediction has the shape {values.shape}, which does not fit an image of "
+            f"{spatial}: it needs those {len(spatial)} axes, and scores may add one for classes",
+            "give one prediction for one image",
+            Fix("channel_axis", when="if the image is meant otherwise"),
+        )
+    if len(layouts) > 1:
+        layouts = _by_proof(layouts, values, kind, known)
+        layouts = _with_one_channel_axis(layouts, image.shape, values, kind, known)
+    first = layouts[0]
+    shares_first_axis = first.channel_axis != 0 and values.shape[0] == image.shape[0]
+    may_be_batch = len(first.image_shape) == 3 and shares_first_axis and not known.is_volume
+    if may_be_batch and clues.holds_unrelated_pictures(image, first.channel_axis):
+        raise _batch_error(image, values)
+    return _with_one_class_axis(layouts, values, kind, known)
 
 
-def _channel_axis_from(grids: list[Shape], shape: Shape) -> int | None:
-    def fits(axis: int | None) -> bool:
-        return any(_is_reduction(grid, without(shape, axis)) for grid in grids)
+def _layouts(
+    channel_axis: int | None, image: Shape, shape: Shape, kind: Kind, known: Known
+) -> Iterator[Layout]:
+    given = None
+    if known.class_axis is not None and kind != "labels":
+        given = _axis(known.class_axis, shape, "class_axis")
+    axes = list(range(len(shape)))
+    spare = sorted((axis for axis in axes if shape[axis] == 1), key=lambda axis: axis == given)
+    while spare and len(axes) > len(image) + (kind != "labels"):
+        axes.remove(spare.pop(0))
+    class_axes: list[int | None] = []
+    if len(axes) == len(image) and (given is None or known.from_files):
+        class_axes = [None]
+    elif len(axes) == len(image) + 1 and kind != "labels":
+        class_axes = [*axes] if given is None else [given if given in axes else axes[0]]
+    for class_axis in class_axes:
+        grid = tuple(shape[axis] for axis in axes if axis != class_axis)
+        fit = grid_fit(grid, covered_shape(known.extent, image))
+        yield Layout(channel_axis, image, tuple(axes), class_axis, grid, fit)
 
-    ranks = {len(grid) for grid in grids} & {2, 3}
-    readings = [axis for axis in (None, len(shape) - 1) if len(without(shape, axis)) in ranks]
-    fitting = [axis for axis in readings if fits(axis)]
-    # Channels first is never assumed, but its likeness is a reason to ask.
-    colours_first = shape[0] <= _MOST_COLOURS
-    if len(fitting) == 1 and not (colours_first and fits(0)):
-        return fitting[0]
-    if len(readings) == 1 and not (colours_first or fits(0)):
-        return readings[0]
-    prediction = f", and a prediction that covers {grids[0]} does not settle it" if grids else ""
-    volume = ", or channel_axis=None for a grey volume" if len(shape) == 3 else ""
-    raise ValueError(
-        f"the shape of image, {shape}, does not show which axis holds channels{prediction}; pass "
-        f"channel_axis=0 for channels first, channel_axis=-1 for channels last{volume}"
+
+def _is_shaped_as_batch(image: Shape, shape: Shape, layouts: list[Layout], known: Known) -> bool:
+    if shape[0] != image[0] or len(image) < 3 or len(shape) < 3:
+        return False
+    if known.channel_axis == "auto" and len(image) == 4 and image[1] <= _MOST_COLOURS < image[3]:
+        return True
+    if len(shape) != 4 or known.class_axis is not None:
+        return False
+    # A grey scan often has class-last scores, but colour pictures with such are Keras' batch.
+    ends = (0,) if len(image) == 4 else (0, 3)
+    fitting = (each for each in layouts if each.fit > Fit.NONE)
+    return not any(each.class_axis in ends or len(each.grid) == 2 for each in fitting)
+
+
+def _batch_error(image: Any, values: Any) -> InputError:
+    return InputError(
+        f"the image, {image.shape}, and its prediction, {values.shape}, look like a batch",
+        _BATCH_ADVICE,
     )
 
 
-def find_class_axis(shape: Shape, class_axis: int | None, image: Shape, name: str) -> int | None:
-    """The class axis of scores for an image of that spatial shape; None if they have none."""
-    if class_axis is None and len(shape) == len(image):
-        axis = None
-    elif len(shape) == len(image) + 1:
-        axis = _axis(0 if class_axis is None else class_axis, shape, "class_axis")
+def _preferring(layouts: list[Layout], test: Callable[[Layout], object]) -> list[Layout]:
+    return [layout for layout in layouts if test(layout)] or layouts
+
+
+def _best_fitting(layouts: list[Layout]) -> list[Layout]:
+    best = max(layout.fit for layout in layouts)
+    return [layout for layout in layouts if layout.fit == best]
+
+
+def _is_deep_volume(layout: Layout) -> bool:
+    return len(layout.grid) == 3 and min(layout.image_shape) > _MOST_COLOURS
+
+
+def _by_proof(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> list[Layout]:
+    """Those with an axis that sums to one, or with the image's very grid."""
+    if known.whole_numbers:  # The ids of a layered volume may have a constant sum.
+        layouts = _preferring(layouts, lambda each: _is_deep_volume(each) and each.fit is Fit.EXACT)
+    summing = set()
+    if kind == "probs":
+        axes = {layout.class_axis for layout in layouts}
+        summing = {axis for axis in axes if axis is not None and clues.class_total(values, axis)}
+    layouts = _preferring(layouts, lambda each: each.class_axis in summing)
+    if any(layout.fit >= Fit.EXACT_TRANSPOSED for layout in layouts):
+        return _best_fitting(layouts)
+    return [
+        each
+        for each in layouts
+        if each.class_axis in (None, each.axes[0], each.axes[-1], known.named_class_axis, *summing)
+    ]
+
+
+def _with_one_channel_axis(
+    layouts: list[Layout], image: Shape, values: Any, kind: Kind, known: Known
+) -> list[Layout]:
+    def is_sensible(layout: Layout) -> bool:
+        if layout.channel_axis is None:
+            return layout.fit > Fit.NONE or _is_deep_volume(layout)
+        return image[layout.channel_axis] <= min(image[0], image[-1])
+
+    def is_deep_stack_of_bands(layout: Layout) -> bool:
+        return layout.channel_axis == 0 and image[0] > _MOST_COLOURS and len(image) == 3
+
+    layouts = _preferring(layouts, is_sensible)
+    best = _best_fitting(layouts)
+    named = known.named_channel_axis
+    if known.whole_numbers:
+        best = _preferring(best, lambda each: each.class_axis is None)
+    if kind == "probs" or not known.from_files or values.ndim > len(image):
+        best = _preferring(best, lambda each: _is_deep_volume(each) and each.fit > Fit.NONE)
+    if named is not None and not any(_is_deep_volume(e) and e.fit > Fit.NONE for e in best):
+        best = _preferring(best, lambda each: each.channel_axis == named)
+    elif all(map(is_deep_stack_of_bands, best)) and best[0].fit < Fit.EXACT and values.ndim == 3:
+        # A volume's coarse map fits as classes too, so the numbers must look like classes.
+        best = best if clues.roughest_axis(values, [0, 1, 2]) is not None else layouts
+    axes = list(dict.fromkeys(layout.channel_axis for layout in best))
+    if len(axes) > 1:
+        raise Doubt(
+            f"the shapes of the image, {image}, and of its prediction, {values.shape}, do not "
+            "show which axis holds channels",
+            *(_channel_fix(axis) for axis in axes),
+        )
+    return [layout for layout in layouts if layout.channel_axis == axes[0]]
+
+
+def _channel_fix(axis: int | None) -> Fix:
+    if axis is None:
+        return Fix("channel_axis", None, "for the slices of one grey scan")
+    return Fix("channel_axis", -1 if axis else 0, f"for channels {'last' if axis else 'first'}")
+
+
+def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> Layout:
+    layouts = _preferring(layouts, lambda each: each.class_axis == known.named_class_axis)
+    layouts = _preferring(layouts, lambda each: 1 not in each.grid)
+    best = _best_fitting(layouts)
+    if len(layouts) > 1:
+        rough = clues.roughest_axis(values, [layout.class_axis or 0 for layout in layouts])
+        by_numbers = [layout for layout in layouts if layout.class_axis == rough]
+        if by_numbers:
+            agrees = by_numbers[0] in best or not known.from_files
+            best = by_numbers if agrees else layouts
+    first, axes = best[0], best[0].axes
+    if not known.from_files and known.class_axis is None and first.class_axis is not None:
+        is_first = first.class_axis == axes[0] or values.shape[first.class_axis] == 1
+        is_open = len(best) > 1 and first.fit is Fit.NONE
+        if is_first and not (is_open and values.shape[axes[-1]] < values.shape[axes[0]]):
+            return first
+        problem = "the class axis looks last" if first.class_position != 1 else "it is not first"
+    elif len(best) > 1:
+        problem = "that leaves the class axis in doubt"
     else:
-        fix = (
-            "drop the batch axis"
-            if len(shape) > len(image)
-            else "check channel_axis and class_axis"
-        )
-        raise ValueError(
-            f"{name} has the shape {shape}, but an image of {image} needs a class axis and "
-            f"{len(image)} spatial axes, or those alone for a foreground map; {fix}"
-        )
-    if 0 in shape:
-        raise ValueError(f"{name} has the shape {shape}; every axis needs at least one element")
-    if class_axis is None and axis == 0 and _looks_class_last(shape, image):
-        raise ValueError(
-            f"{name} has the shape {shape} for an image of {image}: the class axis looks last; "
-            "pass class_axis=-1, or class_axis=0 if it really is first"
-        )
-    if class_axis is None and _looks_batched(shape, image):
-        raise ValueError(
-            f"{name} has the shape {shape} for an image of {image}, whose first axis looks like a "
-            "batch; pass one image at a time without that axis, or for a volume give the scores a "
-            "class axis and name it with class_axis="
-        )
-    if without(shape, axis) == image[::-1]:
-        require_shape(without(shape, axis), image, f"the grid of {name}")
-    return axis
-
-
-def _looks_class_last(shape: Shape, image: Shape) -> bool:
-    front, back = shape[:-1], shape[1:]
-    if _is_reduction(back, image) or len(set(back)) == 1:
-        return False
-    if _is_reduction(front, image):
-        return True
-    square = len(set(front)) == 1 and front[0] >= _SMALLEST_SQUARE_GRID
-    return (square or is_scaled(front, image)) and not is_scaled(back, image)
-
-
-def _looks_batched(shape: Shape, image: Shape) -> bool:
-    """Whether what would be read as the slices of a volume's scores are more likely classes."""
-    if len(image) < 3 or shape[-3] == image[0] or _is_reduction(shape[-3:], image):
-        return False
-    return image[0] == 1 or (len(shape) == 4 and shape[0] == image[0])
-
-
-def require_shape(shape: Shape, image: Shape, name: str) -> None:
-    """Refuse an array that does not have one value for each of the image's points."""
-    if shape == image:
-        return
-    if shape in (image[::-1], (*image[:-2], image[-1], image[-2])):
-        fix = "width and height look swapped, so transpose it"
-    elif len(shape) > len(image):
-        fix = "give one value per point, without a batch, class or colour axis"
-    else:
-        fix = "resize it to the image with nearest-neighbour sampling"
-    raise ValueError(f"{name} has the shape {shape}, but the image has {image}; {fix}")
+        return first
+    raise Doubt(
+        f"{kind} has the shape {values.shape} for an image of {first.image_shape}: {problem}",
+        Fix("class_axis", -1, "if it is last"),
+        Fix("class_axis", axes[0], "if it is first"),
+    )

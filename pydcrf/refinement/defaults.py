@@ -6,6 +6,7 @@ from operator import truediv
 from typing import Any
 
 from pydcrf.params import Params
+from pydcrf.refinement.labels import USUAL_CONFIDENCE
 from pydcrf.refinement.summary import Summary
 
 # The widths below are in points, for an image with sides of about this length, or for scores
@@ -15,7 +16,6 @@ _USUAL_SIDE, _USUAL_STRIDE = 440, 16
 _LEAST_SCALE, _GREATEST_SCALE = 0.5, 4.0
 # Labels that leave more than this share unknown are scribbles.
 _SCRIBBLE_SHARE = 0.5
-_USUAL_CONFIDENCE = 0.7
 
 
 def default_params(summary: Summary) -> Params:
@@ -32,7 +32,7 @@ def default_params(summary: Summary) -> Params:
     if summary.kind == "labels":
         # Hard labels are as sure at an edge as anywhere, so the weights go by that one margin.
         rivals = max(summary.num_labels - 1, 1)
-        margin = math.log(rivals * _USUAL_CONFIDENCE / (1 - _USUAL_CONFIDENCE))
+        margin = math.log(rivals * USUAL_CONFIDENCE / (1 - USUAL_CONFIDENCE))
         gaussian_weight, bilateral_weight = 0.3 * margin, 3 * margin
     return _rounded(5, 2 * length, gaussian_weight, 8 * length, 4.5 * colour, bilateral_weight)
 

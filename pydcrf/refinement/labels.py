@@ -8,14 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import first_place, real_array, whole_number
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import Shape
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size
-from pydcrf.refinement.axes import Shape, require_shape
+from pydcrf.refinement.placement import require_shape
 from pydcrf.refinement.summary import Kind
 from pydcrf.refinement.survey import Piece, Scan
 
+USUAL_CONFIDENCE = 0.7
+
 
 @dataclass(frozen=True, eq=False)
-class LabelReading:
+class LabelForm:
     """How to read hard labels. It is decided for the whole image, and shared by its blocks."""
 
     class_ids: NDArray[Any]  # ascending; row i of the scores is the id class_ids[i]
@@ -25,6 +29,7 @@ class LabelReading:
     score_shape: Shape
     kind: Kind = "labels"
     class_axis: None = None
+    extent: None = None
 
     @property
     def num_labels(self) -> int:
@@ -63,9 +68,10 @@ def _census(ignore: int | None, piece: Piece) -> _Census:
     ids = np.unique(_runs(labels)[1])
     if labels.dtype.kind == "f" and not np.all(np.isfinite(ids) & (ids == np.rint(ids))):
         place = first_place(~np.isfinite(labels) | (labels != np.rint(labels)))
-        raise ValueError(
-            f"{piece.name} holds {labels[place]} at index {place}; ids must be whole numbers, so "
-            "pass a soft mask as probs=, and mark unknown points with the id given as ignore="
+        raise InputError(
+            f"{piece.name} holds {labels[place]} at index {place}, but ids must be whole numbers",
+            Fix("probs", when="for a soft mask"),
+            Fix("ignore", when="with the id that marks unknown points"),
         )
     check_size(1, len(ids) - 1)  # Early, before the ids of every block are gathered.
     inside = labels if piece.mask is None else labels[piece.mask]
@@ -73,15 +79,15 @@ def _census(ignore: int | None, piece: Piece) -> _Census:
     return _Census(ids[ids != ignore], inside.size, unknown)
 
 
-def read_labels(
+def describe_labels(
     labels: Any,
     shape: Shape,
     mask: Any,
-    confidence: float,
+    confidence: float | None,
     ignore: int | None,
     num_labels: int | None,
     scan: Scan,
-) -> LabelReading:
+) -> LabelForm:
     """Find the classes of `labels`, for an image of the spatial `shape`."""
     require_shape(labels.shape, shape, "labels")
     if ignore is not None:
@@ -91,21 +97,26 @@ def read_labels(
     points, unknown = sum(c.points for c in counts), sum(c.unknown for c in counts)
     if not ids.size or 0 < points == unknown:
         where = "" if mask is None else " within mask"
-        raise ValueError(f"labels{where} are all ignore={ignore}; label at least one point")
+        raise ValueError(
+            f"labels{where} are all {ignore}, which is unknown; label at least one point"
+        )
     if num_labels is not None:
         ids = _every_id(ids, whole_number(num_labels, "num_labels", 1, MAX_LABELS))
     check_size(1, len(ids))
-    confidence = _checked_confidence(confidence, len(ids))
-    return LabelReading(ids, ignore, confidence, unknown / max(points, 1), shape)
+    confidence = _checked_confidence(
+        USUAL_CONFIDENCE if confidence is None else confidence, len(ids)
+    )
+    return LabelForm(ids, ignore, confidence, unknown / max(points, 1), shape)
 
 
 def _every_id(present: NDArray[Any], count: int) -> NDArray[Any]:
     """The ids 0..count-1, in the labels' dtype unless that cannot hold them."""
     for end in (int(present[0]), int(present[-1])):
         if not 0 <= end < count:
-            raise ValueError(
+            raise InputError(
                 f"labels holds the id {end}, but num_labels or the learned params allow only 0 to "
-                f"{count - 1}; pass ignore={end} if it means unknown"
+                f"{count - 1}",
+                Fix("ignore", end, "if it means unknown"),
             )
     ids = np.arange(count, dtype=np.min_scalar_type(count - 1))
     own = ids.astype(present.dtype)
@@ -116,8 +127,9 @@ def _checked_confidence(confidence: float, num_labels: int) -> float:
     value = real_array(confidence, "confidence")
     least = 1 / num_labels if num_labels > 1 else 0  # A lone class has no rival to lose to.
     if value.ndim or not least < value <= 1:
-        raise ValueError(
-            f"confidence must be above {least:.4g}, which is chance among {num_labels} labels, "
-            f"and at most 1, not {confidence!r}"
+        raise InputError(
+            f"must be above {least:.4g}, which is chance among {num_labels} labels, and at most 1, "
+            f"not {confidence!r}",
+            about="confidence",
         )
     return float(value)

@@ -1,18 +1,29 @@
 """A prediction of any kind, made ready for inference."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import rearranged
 from pydcrf.params import Params
-from pydcrf.refinement.image import ImageReading, PreparedImage
-from pydcrf.refinement.labels import LabelReading, read_labels
-from pydcrf.refinement.scores import Positions, ScoreReading, read_scores
+from pydcrf.refinement.axes import Layout
+from pydcrf.refinement.image import ImageForm, PreparedImage
+from pydcrf.refinement.labels import LabelForm, describe_labels
+from pydcrf.refinement.placement import (
+    Extent,
+    Positions,
+    checked_extent,
+    covered_shape,
+    require_shape,
+)
+from pydcrf.refinement.scores import ScoreForm, describe_scores
 from pydcrf.refinement.summary import Kind, Summary
 from pydcrf.refinement.survey import Scan, scan_whole
 
-Reading = ScoreReading | LabelReading
+PredictionForm = ScoreForm | LabelForm
 
 
 def only_prediction(
@@ -27,48 +38,70 @@ def only_prediction(
     return given[0], convert(arguments[given[0]], given[0])
 
 
-def read_prediction(
+@dataclass(frozen=True)
+class Description:
+    """The arguments of `refine` that describe a prediction."""
+
+    extent: Extent | None
+    align_corners: bool
+    confidence: float | None
+    ignore: int | None
+    num_labels: int | None
+
+
+def describe_prediction(
     kind: Kind,
     values: Any,
-    image: ImageReading,
+    layout: Layout,
     mask: Any,
     params: Params | None,
-    *,
-    class_axis: int | None,
-    align_corners: bool,
-    confidence: float,
-    ignore: int | None,
-    num_labels: int | None,
+    given: Description,
     scan: Scan = scan_whole,
-) -> Reading:
-    """Check a prediction and its description, and settle what they leave open."""
+) -> tuple[Any, PredictionForm]:
+    """Check a prediction and its description. Returns it without spare axes, and its form."""
+    values, shape, num_labels = (
+        rearranged(values, layout.axes),
+        layout.image_shape,
+        given.num_labels,
+    )
+    extent = checked_extent(given.extent, shape)
     if kind == "labels":
+        if extent is not None:
+            raise InputError("is for scores", "crop hard labels to the image", about="extent")
         if num_labels is None and params is not None:
             num_labels = params.num_labels
-        return read_labels(values, image.shape, mask, confidence, ignore, num_labels, scan)
-    if ignore is not None:
-        raise ValueError(
-            f"ignore={ignore!r} is for hard labels; with {kind}, leave points out by mask="
+        return values, describe_labels(
+            values, shape, mask, given.confidence, given.ignore, num_labels, scan
         )
-    reading = read_scores(kind, values, image.shape, class_axis, align_corners, scan)
-    if num_labels not in (None, reading.num_labels):
+    for name, value in ("ignore", given.ignore), ("confidence", given.confidence):
+        if value is not None:
+            instead = [Fix("mask", when="to leave points out")] * (name == "ignore")
+            problem = f"is for hard labels, but the prediction holds {kind}"
+            raise InputError(problem, "leave it out", *instead, about=name)
+    if layout.grid == shape[::-1] and given.extent is None:
+        require_shape(layout.grid, shape, f"the grid of {kind}")
+    form = describe_scores(
+        kind, values, layout.class_position, shape, mask, extent, given.align_corners, scan
+    )
+    if num_labels not in (None, form.num_labels):
         raise ValueError(
             f"num_labels is {num_labels!r}, but {kind} of the shape {values.shape} give "
-            f"{reading.num_labels}; leave num_labels out, or check class_axis"
+            f"{form.num_labels}; leave num_labels out, or check class_axis"
         )
-    return reading
+    return values, form
 
 
-def summarize(image: ImageReading, reading: Reading) -> Summary:
+def summarize(image: ImageForm, form: PredictionForm) -> Summary:
     """What the default parameters may know about a whole image and its prediction."""
+    spans = zip(form.score_shape, image.shape, covered_shape(form.extent, image.shape), strict=True)
     return Summary(
         shape=image.shape,
         channels=image.channels,
         spacing=image.spacing,
-        kind=reading.kind,
-        score_shape=reading.score_shape,
-        num_labels=reading.num_labels,
-        unknown_share=reading.unknown_share,
+        kind=form.kind,
+        score_shape=tuple(max(round(cells * size / span), 1) for cells, size, span in spans),
+        num_labels=form.num_labels,
+        unknown_share=form.unknown_share,
     )
 
 
@@ -86,16 +119,16 @@ class Prediction:
     def __init__(
         self,
         image: PreparedImage,
-        reading: Reading,
+        form: PredictionForm,
         values: NDArray[Any],
         positions: Positions,
         name: str,
     ) -> None:
-        self.reading = reading
+        self.form = form
         self.values = values
         self.positions = positions
         self.name = name
-        self.scores = reading.scores(image.grid, values, positions, image.threads, name)
-        self.num_labels = reading.num_labels
-        self.class_ids = reading.class_ids
-        self.summary = summarize(image.reading, reading)
+        self.scores = form.scores(image.grid, values, positions, image.threads, name)
+        self.num_labels = form.num_labels
+        self.class_ids = form.class_ids
+        self.summary = summarize(image.form, form)

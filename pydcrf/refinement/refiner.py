@@ -6,14 +6,21 @@ from typing import Any, Self
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import real_array
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import Shape, without
 from pydcrf._base.threads import thread_count
 from pydcrf._engine import Grid, Kernel, check_size
 from pydcrf.params import Params, as_params
-from pydcrf.refinement import axes
 from pydcrf.refinement.arguments import PREDICTION_KEYS, sorted_arguments
-from pydcrf.refinement.axes import ChannelAxis, Shape
-from pydcrf.refinement.image import PreparedImage, TermName, as_mask, read_image
-from pydcrf.refinement.prediction import Prediction, only_prediction, read_prediction
+from pydcrf.refinement.axes import ChannelAxis, Known, channel_axes, find_layout
+from pydcrf.refinement.image import PreparedImage, TermName, as_mask, describe_image
+from pydcrf.refinement.placement import as_extent
+from pydcrf.refinement.prediction import (
+    Description,
+    Prediction,
+    describe_prediction,
+    only_prediction,
+)
 from pydcrf.refinement.solve import Output, solve
 from pydcrf.utils import in_colour
 
@@ -28,8 +35,9 @@ def refine(
     output: Output = "labels",
     class_axis: int | None = None,
     channel_axis: ChannelAxis = "auto",
+    extent: ArrayLike | None = None,
     align_corners: bool = False,
-    confidence: float = 0.7,
+    confidence: float | None = None,
     ignore: int | None = None,
     num_labels: int | None = None,
     value_range: ArrayLike | None = None,
@@ -57,14 +65,18 @@ def refine(
     channel_axis
         Of the image; None if it has none. By default a last axis of at most 4 holds channels,
         and otherwise the prediction's shape decides.
+    extent : ((start, stop), ...)
+        What the scores cover along each axis, in the image's pixels. It may reach beyond the
+        image, as when that was padded to a square. By default it is the image.
     align_corners
         The upsampling convention, as in PyTorch.
     confidence, ignore, num_labels
-        For hard labels: the probability of the given label, the id that means unknown, and the
-        number of classes if they are to be 0..num_labels-1 rather than the ids present.
+        For hard labels: the probability of the given label (0.7), the id that means unknown, and
+        the number of classes if they are to be 0..num_labels-1 rather than the ids present.
     value_range : (low, high)
         The image values that map to 0..255, the scale of `bilateral_srgb`. By default 0..1 or
-        0..255 if the image fits them, and otherwise its 0.1 and 99.9 percentiles.
+        0..255 if the image plainly has that scale, and otherwise its 0.1 and 99.9 percentiles.
+        It may be one pair for each channel.
     spacing
         The size of a voxel along each axis, in array order. Spatial widths are in its units.
     mask : (H, W) or (D, H, W)
@@ -100,6 +112,7 @@ def refine(
         labels=labels,
         output=output,
         class_axis=class_axis,
+        extent=extent,
         align_corners=align_corners,
         confidence=confidence,
         ignore=ignore,
@@ -133,25 +146,35 @@ class Refiner:
         self._channel_axis = channel_axis
         self._value_range = value_range
         self._spacing = spacing
-        self._mask = None if mask is None else as_mask(real_array(mask, "mask"))
+        self.mask = None if mask is None else as_mask(real_array(mask, "mask"))
         self._image: PreparedImage | None = None
         if self._copies_image:
             self._pixels = self._pixels.copy()
-        if not axes.needs_prediction(self._pixels.shape, channel_axis):
-            self._prepared([])
+        self._is_volume = spacing is not None or channel_axis is None
+        self._candidates = channel_axes(self._pixels.shape, channel_axis)
+        if self.mask is not None:
+            fitting = [
+                a for a in self._candidates if without(self._pixels.shape, a) == self.mask.shape
+            ]
+            self._candidates = fitting or self._candidates
+        if len(self._candidates) == 1:
+            self._prepared()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_image": None}
 
-    def _prepared(self, grids: list[Shape]) -> PreparedImage:
-        """The image. If its axes are open, the `grids` of the first prediction settle them."""
+    def _prepared(self) -> PreparedImage:
+        """The image. If its axes are open, the first prediction settles them."""
         if self._image is None:
-            pixels, mask = self._pixels, self._mask
-            grids = grids if mask is None else [mask.shape]
-            axis = axes.find_channel_axis(pixels.shape, self._channel_axis, grids)
+            pixels, mask, (axis, *others) = self._pixels, self.mask, self._candidates
+            if others:
+                raise InputError(
+                    f"the shape of image, {pixels.shape}, does not show which axis holds channels",
+                    Fix("channel_axis"),
+                )
             check_size(pixels.size // (1 if axis is None else pixels.shape[axis]))
-            reading = read_image(pixels, axis, self._value_range, self._spacing, mask)
-            self._image = PreparedImage(pixels, reading, mask, self.threads)
+            form = describe_image(pixels, axis, self._value_range, self._spacing, mask)
+            self._image = PreparedImage(pixels, form, mask, self.threads)
             self._channel_axis = axis
         return self._image
 
@@ -176,8 +199,9 @@ class Refiner:
         logits: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         class_axis: int | None = None,
+        extent: ArrayLike | None = None,
         align_corners: bool = False,
-        confidence: float = 0.7,
+        confidence: float | None = None,
         ignore: int | None = None,
         num_labels: int | None = None,
         params: Params | str | None = None,
@@ -187,20 +211,13 @@ class Refiner:
         The result borrows the array, which must not change while it is in use.
         """
         kind, values = only_prediction(probs, logits, labels, real_array)
-        image = self._prepared(axes.possible_grids(kind, values.shape, class_axis))
-        reading = read_prediction(
-            kind,
-            values,
-            image.reading,
-            image.mask,
-            as_params(params) or self.params,
-            class_axis=class_axis,
-            align_corners=align_corners,
-            confidence=confidence,
-            ignore=ignore,
-            num_labels=num_labels,
-        )
-        return Prediction(image, reading, values, reading.positions(image.reading.shape), kind)
+        given = Description(as_extent(extent), align_corners, confidence, ignore, num_labels)
+        known = Known(self._channel_axis, class_axis, given.extent, self._is_volume)
+        layout = find_layout(self._pixels, values, kind, known)
+        self._candidates = [layout.channel_axis]
+        image, params = self._prepared(), as_params(params) or self.params
+        values, form = describe_prediction(kind, values, layout, image.mask, params, given)
+        return Prediction(image, form, values, form.positions(image.form.shape), kind)
 
     def run(
         self, prediction: Prediction, params: Params | str | None = None, output: Output = "labels"
@@ -208,7 +225,7 @@ class Refiner:
         """Refine a prediction that this refiner's `prepare` returned."""
         if prediction.scores.grid is not self.grid:
             raise ValueError("prediction was prepared by another Refiner; prepare it with this one")
-        return solve(self._prepared([]), prediction, as_params(params) or self.params, output)
+        return solve(self._prepared(), prediction, as_params(params) or self.params, output)
 
     @classmethod
     def from_sample(
@@ -225,7 +242,7 @@ class Refiner:
     @property
     def grid(self) -> Grid:
         """The image's points, as the engine knows them."""
-        return self._prepared([]).grid
+        return self._prepared().grid
 
     @property
     def shape(self) -> Shape:
@@ -234,7 +251,7 @@ class Refiner:
 
     def kernel(self, term: TermName, params: Params) -> Kernel:
         """The lattice of the "gaussian" or "bilateral" term under `params`."""
-        return self._prepared([]).kernel(term, params)
+        return self._prepared().kernel(term, params)
 
 
 class _BorrowingRefiner(Refiner):

@@ -1,6 +1,6 @@
 """Probabilities and logits as a unary term."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -9,19 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32, first_place
-from pydcrf._engine import Grid, Scores, check_size, sample_positions
-from pydcrf.refinement.axes import Shape, find_class_axis, without
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import Shape, without
+from pydcrf._engine import Grid, Scores, check_size
+from pydcrf.refinement.placement import Extent, Positions, covered_shape, positions
 from pydcrf.refinement.survey import Piece, Scan
 from pydcrf.utils import PROBABILITY_RANGE
 
-Positions = Sequence[NDArray[np.float64]] | None
-
+# Classes that sum to less than this leave a point to a background that has no channel.
+_VACANT_SUM = 0.25
+_MOST_VACANT_SHARE = 0.05
 # Loose enough for probabilities that were stored in 16 bits.
 _SUM_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
-class ScoreReading:
+class ScoreForm:
     """How to read scores. It is decided for the whole image, and shared by its blocks."""
 
     kind: Literal["probs", "logits"]
@@ -30,6 +33,7 @@ class ScoreReading:
     foreground: bool  # one map, which stands for the second of two classes
     over_255: bool
     score_shape: Shape
+    extent: Extent | None
     align_corners: bool
     unknown_share: float = 0.0
 
@@ -39,10 +43,7 @@ class ScoreReading:
 
     def positions(self, shape: Shape) -> Positions:
         """Where the points of an image of `shape` fall on the scores; None if right on them."""
-        if shape == self.score_shape:
-            return None
-        pairs = zip(shape, self.score_shape, strict=True)
-        return [sample_positions(size, source, self.align_corners) for size, source in pairs]
+        return positions(shape, self.score_shape, self.extent, self.align_corners)
 
     def class_first(self, values: NDArray[Any]) -> NDArray[np.float32]:
         """`values` as float32 (L, ...), without a copy if they already are."""
@@ -64,9 +65,11 @@ class ScoreReading:
         least, greatest = PROBABILITY_RANGE
         try:
             if self.kind == "probs" and (floats.min() < least or floats.max() > greatest):
-                raise ValueError(
+                raise InputError(
                     f"{name} spans {values.min():g} to {values.max():g}, so it holds logits or has "
-                    "a wrong scale; pass it as logits=, or scale it to 0..1"
+                    "a wrong scale",
+                    Fix("logits"),
+                    "scale it to 0..1",
                 )
             return Scores.from_array(
                 grid, floats, self.kind, positions=positions, threads=threads, name=name
@@ -86,25 +89,61 @@ class ScoreReading:
         return probs[0] if self.class_axis is None else np.moveaxis(probs, 0, self.class_axis)
 
 
-def read_scores(
+def describe_scores(
     kind: Literal["probs", "logits"],
     values: Any,
+    axis: int | None,
     shape: Shape,
-    class_axis: int | None,
+    mask: Any,
+    extent: Extent | None,
     align_corners: bool,
     scan: Scan,
-) -> ScoreReading:
-    """Settle how to read the scores `values` for an image of the spatial `shape`."""
-    axis = find_class_axis(values.shape, class_axis, shape, kind)
-    classes = 1 if axis is None else values.shape[axis]
+) -> ScoreForm:
+    """Settle how to read scores with this class `axis`, for an image of the spatial `shape`."""
+    classes, grid = 1 if axis is None else values.shape[axis], without(values.shape, axis)
     check_size(1, classes)
-    if kind == "logits" and axis is not None and classes > 1:
-        _refuse_probabilities(values, axis, scan)
     over_255 = (
         kind == "probs" and values.dtype == "u1" and any(scan(_above_one, values, kind, axis, None))
     )
-    grid = without(values.shape, axis)
-    return ScoreReading(kind, axis, max(classes, 2), classes == 1, over_255, grid, align_corners)
+    form = ScoreForm(
+        kind, axis, max(classes, 2), classes == 1, over_255, grid, extent, align_corners
+    )
+    if axis is not None and classes > 1:
+        if kind == "logits":
+            _refuse_probabilities(values, axis, scan)
+        else:
+            _refuse_vacancies(form, values, shape, mask, scan)
+    return form
+
+
+def _count_vacant(axis: int | None, least: float, piece: Piece) -> int:
+    sums = piece.values.sum(axis, dtype="f4")
+    vacant = (sums < least) & (sums >= 0)  # Logits get an error of their own.
+    return int(np.count_nonzero(vacant if piece.mask is None else vacant & piece.mask))
+
+
+def _count_true(piece: Piece) -> int:
+    return int(np.count_nonzero(piece.values))
+
+
+def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan: Scan) -> None:
+    """Refuse one sigmoid per object: the background would go to the least unlikely of them."""
+    on_the_points = form.score_shape == shape and form.extent is None
+    count = partial(_count_vacant, form.class_axis, _VACANT_SUM * (255 if form.over_255 else 1))
+    vacant = sum(scan(count, probs, "probs", form.class_axis, mask if on_the_points else None))
+    share = vacant / math.prod(form.score_shape)
+    if vacant and not on_the_points:  # Padding and the points outside the mask may be vacant.
+        used = (
+            math.prod(shape) if mask is None else sum(scan(_count_true, mask, "mask", None, None))
+        )
+        share -= 1 - used / math.prod(covered_shape(form.extent, shape))
+    if share > _MOST_VACANT_SHARE:
+        raise InputError(
+            f"the probabilities of all classes are near zero on {share:.0%} of the image, as "
+            "when each is the sigmoid of one object",
+            "add a background channel, such as 1 minus their maximum",
+            Fix("mask", when="to leave those points out"),
+        )
 
 
 def _above_one(piece: Piece) -> bool:
@@ -124,7 +163,7 @@ def _refuse_probabilities(logits: Any, axis: int, scan: Scan) -> None:
     if check(Piece(np.asarray(corner), "logits", None, ())) and all(
         scan(check, logits, "logits", axis, None)
     ):
-        raise ValueError(
-            "logits lie in 0..1 and sum to 1 over the classes, so they are probabilities; "
-            "pass them as probs="
+        raise InputError(
+            "logits lie in 0..1 and sum to 1 over the classes, so they are probabilities",
+            Fix("probs"),
         )

@@ -10,10 +10,10 @@ from pydcrf._base.checks import one_of
 from pydcrf._engine import Grid, Inference, infer
 from pydcrf.params import Params
 from pydcrf.refinement.defaults import default_params
-from pydcrf.refinement.image import ImageReading, PreparedImage
-from pydcrf.refinement.labels import LabelReading
-from pydcrf.refinement.prediction import Prediction, Reading, summarize
-from pydcrf.refinement.scores import ScoreReading
+from pydcrf.refinement.image import ImageForm, PreparedImage
+from pydcrf.refinement.labels import LabelForm
+from pydcrf.refinement.prediction import Prediction, PredictionForm, summarize
+from pydcrf.refinement.scores import ScoreForm
 
 Output = Literal["labels", "probs"]
 
@@ -26,15 +26,15 @@ def check_output(output: Output) -> None:
     one_of(output, ("labels", "probs"), "output")
 
 
-def settle_params(params: Params | None, image: ImageReading, reading: Reading) -> Params:
+def settle_params(params: Params | None, image: ImageForm, form: PredictionForm) -> Params:
     """`params`, once they are known to fit the prediction's classes, or else the default."""
     if params is None or params.adaptive:
-        return default_params(summarize(image, reading))
-    params.check_labels(reading.num_labels)
-    if params.num_labels and not np.array_equal(reading.class_ids, range(params.num_labels)):
+        return default_params(summarize(image, form))
+    params.check_labels(form.num_labels)
+    if params.num_labels and not np.array_equal(form.class_ids, range(params.num_labels)):
         raise ValueError(
             f"params were learned for the ids 0 to {params.num_labels - 1}, not for "
-            f"{reading.class_ids}; renumber the labels"
+            f"{form.class_ids}; renumber the labels"
         )
     return params
 
@@ -44,37 +44,37 @@ def solve(
 ) -> NDArray[Any]:
     """The refined labels or probabilities."""
     check_output(output)
-    params = settle_params(params, image.reading, prediction.reading)
+    params = settle_params(params, image.form, prediction.form)
     if output == "probs":
         return solve_probs(image, prediction, params)
     labels, undecided = solve_labels(image, prediction, params)
     if undecided is not None and undecided.any():
-        nearest = nearest_points(decided_points(undecided, image.mask), image.reading.spacing)
+        nearest = nearest_points(decided_points(undecided, image.mask), image.form.spacing)
         labels[undecided] = labels[tuple(axis[undecided] for axis in nearest)]
     return labels
 
 
 def solve_probs(image: PreparedImage, prediction: Prediction, params: Params) -> NDArray[Any]:
     """The marginals, with the class axis where the input had it."""
-    reading = prediction.reading
+    form = prediction.form
     probs = _infer(image, prediction, params, "probs").values.reshape(-1, *image.grid.shape)
     if image.mask is not None:
         on_the_points = prediction.positions is None
-        if isinstance(reading, ScoreReading) and reading.kind == "probs" and on_the_points:
-            outside = reading.class_first(prediction.values)
+        if isinstance(form, ScoreForm) and form.kind == "probs" and on_the_points:
+            outside = form.class_first(prediction.values)
         else:
             outside = _unrefined(image, prediction, ~image.mask, "probs").reshape(probs.shape)
         np.copyto(probs, outside, where=~image.mask)
-    return reading.shaped(probs)
+    return form.shaped(probs)
 
 
 def solve_labels(
     image: PreparedImage, prediction: Prediction, params: Params
 ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     """Each point's best id, and which unknown points stay undecided (None if none is unknown)."""
-    reading, shape = prediction.reading, image.grid.shape
-    result = _infer(image, prediction, params, "labels", confidence=reading.unknown_share > 0)
-    if isinstance(reading, ScoreReading):
+    form, shape = prediction.form, image.grid.shape
+    result = _infer(image, prediction, params, "labels", confidence=form.unknown_share > 0)
+    if isinstance(form, ScoreForm):
         rows = result.values
         if image.mask is not None:  # Each of the two is zero where the other has its points.
             rows += _unrefined(image, prediction, ~image.mask, "labels")
@@ -84,17 +84,17 @@ def solve_labels(
         np.copyto(labels, prediction.values, "unsafe", where=~image.mask)
     if result.confidence is None:
         return labels, None
-    return labels, _undecided(reading, prediction.values, result.confidence, image.mask)
+    return labels, _undecided(form, prediction.values, result.confidence, image.mask)
 
 
 def _undecided(
-    reading: LabelReading,
+    form: LabelForm,
     given: NDArray[Any],
     confidence: NDArray[np.float32],
     mask: NDArray[np.bool_] | None,
 ) -> NDArray[np.bool_]:
-    undecided = confidence.reshape(given.shape) < 1 / reading.num_labels + _DECIDING_LEAD
-    undecided &= given == reading.ignore
+    undecided = confidence.reshape(given.shape) < 1 / form.num_labels + _DECIDING_LEAD
+    undecided &= given == form.ignore
     return undecided if mask is None else undecided & mask
 
 
@@ -131,7 +131,7 @@ def _unrefined(
     image: PreparedImage, prediction: Prediction, points: NDArray[np.bool_], output: Output
 ) -> NDArray[Any]:
     """What the prediction alone says at `points`, and zero elsewhere."""
-    scores = prediction.reading.scores(
+    scores = prediction.form.scores(
         Grid(image.grid.shape, points),
         prediction.values,
         prediction.positions,

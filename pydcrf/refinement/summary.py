@@ -14,6 +14,6 @@ class Summary:
     channels: int
     spacing: tuple[float, ...]  # per axis; ones unless given. Spatial widths are in its units
     kind: Kind
-    score_shape: tuple[int, ...]  # the scores' own grid; `shape` for hard labels
+    score_shape: tuple[int, ...]  # the scores' grid within the image; `shape` for hard labels
     num_labels: int  # 2 for a foreground map
     unknown_share: float  # of the points that take part, those marked `ignore`; 0 for scores

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 from pydcrf.cluster import missing_libraries, require_dask
 
 if TYPE_CHECKING or not missing_libraries():
+    from pydcrf.io import survey as survey_blocks
     from pydcrf.tiled.arrays import refine_tiled
     from pydcrf.tiled.files import refine_files
-    from pydcrf.tiled.inputs import survey_blocks
 else:
     # `from pydcrf import *` and `help(pydcrf)` must work without the extra.
     def refine_tiled(*arguments: Any, **options: Any) -> None:
-        """Needs `pip install 'pydcrf[dask]'`."""
+        """Needs the `dask` extra."""
         require_dask()
 
     def __getattr__(name: str) -> None:

@@ -4,30 +4,42 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pydcrf._base.checks import whole_number
+from pydcrf._base.errors import InputError
+from pydcrf._base.lazy import Shape, inserted
 from pydcrf._base.threads import thread_count
+from pydcrf.io import Options, Pair
+from pydcrf.io.formats.raster import Raster
+from pydcrf.io.results import marked
 from pydcrf.params import Params, as_params
-from pydcrf.refinement.axes import ChannelAxis, Shape, find_channel_axis, possible_grids, without
-from pydcrf.refinement.image import ImageReading, read_image
-from pydcrf.refinement.prediction import Reading, only_prediction, read_prediction
-from pydcrf.refinement.scores import ScoreReading
+from pydcrf.refinement.axes import ChannelAxis, Known, find_layout
+from pydcrf.refinement.image import ImageForm, describe_image
+from pydcrf.refinement.placement import as_extent
+from pydcrf.refinement.prediction import (
+    Description,
+    PredictionForm,
+    describe_prediction,
+    only_prediction,
+)
+from pydcrf.refinement.scores import ScoreForm
 from pydcrf.refinement.solve import Output, check_output, settle_params
-from pydcrf.tiled.blocks import Call, Part, compute, cut, inserted, lazy_array, scan_blocks
+from pydcrf.tiled.blocks import Part, call, cut, lazy_array, scan_blocks
+from pydcrf.tiled.inputs import as_source, is_path
 from pydcrf.tiled.job import BlockJob, Threads, default_overlap, scores_under
 from pydcrf.tiled.scribbles import share_out
-from pydcrf.tiled.sources import as_source
 from pydcrf.utils import in_colour
 
 Sides = int | Sequence[int] | None
-Jobs = dict[Shape, tuple[BlockJob, list[Part]]]
+Jobs = list[tuple[BlockJob, list[Part]]]
 
 # By the image's rank: one to two million points.
 _DEFAULT_TILE = {2: 1024, 3: 128}
-_MOST_BLOCKS = 1_000_000
+_MOST_BLOCKS = 100_000
 
 
 def refine_tiled(
@@ -42,8 +54,9 @@ def refine_tiled(
     output: Output = "labels",
     class_axis: int | None = None,
     channel_axis: ChannelAxis = "auto",
+    extent: ArrayLike | None = None,
     align_corners: bool = False,
-    confidence: float = 0.7,
+    confidence: float | None = None,
     ignore: int | None = None,
     num_labels: int | None = None,
     value_range: ArrayLike | None = None,
@@ -60,7 +73,8 @@ def refine_tiled(
     Parameters
     ----------
     image, probs, logits, labels, mask
-        NumPy, memory-mapped, Zarr or Dask arrays, or the paths of `.npy`, TIFF or Zarr files.
+        NumPy, memory-mapped, Zarr or Dask arrays, or paths. Files are read as `pydcrf.io` reads
+        them, and points for which they have no data get NaN or a value that is no class.
     tile
         A block's side, or one per spatial axis. By default 1024 in 2-D and 128 in 3-D.
     overlap
@@ -80,27 +94,49 @@ def refine_tiled(
     image = as_source(in_colour(image), "image")
     mask = None if mask is None else as_source(mask, "mask")
     kind, values = only_prediction(probs, logits, labels, as_source)
-    grids = possible_grids(kind, values.shape, class_axis) if mask is None else [mask.shape]
-    axis = find_channel_axis(image.shape, channel_axis, grids)
-    sides = _tile_sides(tile, without(image.shape, axis))
-    scan = partial(scan_blocks, sides)
-    seen = read_image(image, axis, value_range, spacing, mask, scan)
-    reading = read_prediction(
-        kind,
-        values,
-        seen,
-        mask,
-        params,
-        class_axis=class_axis,
-        align_corners=align_corners,
-        confidence=confidence,
-        ignore=ignore,
-        num_labels=num_labels,
-        scan=scan,
+    said: dict[str, Any] = {
+        **{"class_axis": class_axis, "channel_axis": channel_axis, "extent": extent},
+        **{"align_corners": align_corners, "confidence": confidence, "ignore": ignore},
+        **{"value_range": value_range, "spacing": spacing},
+    }
+    if any(map(is_path, (image, values, mask))):
+        image, values, mask = (
+            x if x is None or is_path(x) else Raster(x) for x in (image, values, mask)
+        )
+        pair = Pair(image, values, Options(kind, mask=mask, **said), lazy=True)
+        pair.reading.check_ignore()
+        result = refine_tiled(
+            **pair.sample,
+            params=params,
+            tile=tile,
+            overlap=overlap,
+            output=output,
+            num_labels=num_labels,
+            threads=threads,
+        )
+        return marked(pair, result, missing_points(pair, tile), output == "probs").pixels
+    given = Description(as_extent(extent), align_corners, confidence, ignore, num_labels)
+    is_volume = spacing is not None or channel_axis is None
+    layout = find_layout(
+        image, values, kind, Known(channel_axis, class_axis, given.extent, is_volume)
     )
-    params = settle_params(params, seen, reading)
-    jobs = _plan((image, values, mask), seen, reading, params, sides, overlap, threads)
-    return (_probs if output == "probs" else _labels)(jobs, seen, reading, sides)
+    sides = _block_sides(tile, layout.image_shape)
+    scan = partial(scan_blocks, sides)
+    seen = describe_image(image, layout.channel_axis, value_range, spacing, mask, scan)
+    values, form = describe_prediction(kind, values, layout, mask, params, given, scan)
+    params = settle_params(params, seen, form)
+    jobs = _plan((image, values, mask), seen, form, params, sides, overlap, threads)
+    return (_probs if output == "probs" else _labels)(jobs, seen, form, sides)
+
+
+def missing_points(pair: Pair, tile: Sides) -> da.Array | None:
+    """The pair's points without data, in the blocks of its result."""
+    if pair.missing is None:
+        return None
+    shape = pair.layout.image_shape
+    sides = _block_sides(tile, shape)
+    blocks = [call(np.asarray, [Part(pair.missing, box)]) for box in cut(shape, sides)]
+    return lazy_array(blocks, shape, sides, bool)
 
 
 def _per_axis(value: int | Sequence[int], rank: int, name: str, minimum: int) -> Shape:
@@ -110,71 +146,69 @@ def _per_axis(value: int | Sequence[int], rank: int, name: str, minimum: int) ->
     return tuple(whole_number(side, name, minimum) for side in values) * (rank // len(values))
 
 
-def _tile_sides(tile: Sides, shape: Shape) -> Shape:
+def _block_sides(tile: Sides, shape: Shape) -> Shape:
     sides = _per_axis(_DEFAULT_TILE[len(shape)] if tile is None else tile, len(shape), "tile", 1)
     blocks = np.ceil(np.divide(shape, sides)).prod()
     if blocks > _MOST_BLOCKS:
-        raise ValueError(
-            f"tile={tile} cuts {shape} into {blocks:,.0f} blocks, more than {_MOST_BLOCKS:,}; "
-            "use a larger tile"
+        raise InputError(
+            f"of {tile} cuts {shape} into {blocks:,.0f} blocks, more than {_MOST_BLOCKS:,}",
+            "use a larger tile",
+            about="tile",
         )
     return tuple(map(min, sides, shape))
 
 
 def _plan(
     sources: tuple[Any, Any, Any],
-    image: ImageReading,
-    reading: Reading,
+    image: ImageForm,
+    form: PredictionForm,
     params: Params,
     sides: Shape,
     overlap: Sides,
     threads: int | None,
 ) -> Jobs:
     """Each block's job, and the parts of the image, prediction and mask that it reads."""
-    margins = default_overlap(image, reading, params)
+    margins = default_overlap(image, form, params)
     if overlap is not None:
         margins = _per_axis(overlap, len(sides), "overlap", 0)
     margins = tuple(max(margin, 1) for margin in margins)  # Scribbles look one point beyond.
-    cores = dict(cut(image.shape, sides))
+    cores = cut(image.shape, sides)
     if threads is None:
         share = Threads(local=max(1, thread_count() // len(cores)), on_cluster=1)
     else:
         share = Threads(thread_count(threads), thread_count(threads))
     pixels, values, mask = sources
-    everywhere = reading.positions(image.shape)
-    jobs = {}
-    for index, core in cores.items():
+    everywhere = form.positions(image.shape)
+    jobs = []
+    for core in cores:
         padded = core.grown(margins, image.shape)
         scores_box, positions = scores_under(padded, everywhere)
-        scores = Part(values, scores_box, reading.class_axis)
-        name = scores.called(reading.kind)
-        job = BlockJob(image, reading, params, share, core, padded, scores_box, positions, name)
-        jobs[index] = job, [Part(pixels, padded, image.channel_axis), scores, Part(mask, padded)]
+        scores = Part(values, scores_box, form.class_axis)
+        name = scores.called(form.kind)
+        job = BlockJob(image, form, params, share, core, padded, scores_box, positions, name)
+        jobs.append((job, [Part(pixels, padded, image.channel_axis), scores, Part(mask, padded)]))
     return jobs
 
 
-def _probs(jobs: Jobs, image: ImageReading, reading: Reading, sides: Shape) -> da.Array:
+def _probs(jobs: Jobs, image: ImageForm, form: PredictionForm, sides: Shape) -> da.Array:
     axis: int | None = 0
-    classes = reading.num_labels
-    if isinstance(reading, ScoreReading):
-        axis, classes = reading.class_axis, 1 if reading.foreground else classes
-    calls = {
-        inserted(index, axis, 0): Call(partial(job.probs, axis), parts)
-        for index, (job, parts) in jobs.items()
-    }
+    classes = form.num_labels
+    if isinstance(form, ScoreForm):
+        axis, classes = form.class_axis, 1 if form.foreground else classes
+    calls = [call(partial(job.probs, axis), parts) for job, parts in jobs]
     shape, chunk = inserted(image.shape, axis, classes), inserted(sides, axis, classes)
     return lazy_array(calls, shape, chunk, np.float32)
 
 
-def _labels(jobs: Jobs, image: ImageReading, reading: Reading, sides: Shape) -> da.Array:
-    if reading.unknown_share:
+def _labels(jobs: Jobs, image: ImageForm, form: PredictionForm, sides: Shape) -> da.Array:
+    if form.unknown_share:
         # Every block is refined twice, since keeping the first results would take the memory.
-        found = compute({index: Call(job.seeds, parts) for index, (job, parts) in jobs.items()})
-        shares = share_out(found, [job.core for job, _ in jobs.values()], image.spacing)
-        calls = {
-            index: Call(partial(job.filled_labels, seeds), parts)
-            for (index, (job, parts)), seeds in zip(jobs.items(), shares, strict=True)
-        }
+        found = dask.compute(*(call(job.seeds, parts) for job, parts in jobs))
+        shares = share_out(found, [job.core for job, _ in jobs], image.spacing)
+        calls = [
+            call(partial(job.filled_labels, seeds), parts)
+            for (job, parts), seeds in zip(jobs, shares, strict=True)
+        ]
     else:
-        calls = {index: Call(job.labels, parts) for index, (job, parts) in jobs.items()}
-    return lazy_array(calls, image.shape, sides, reading.class_ids.dtype)
+        calls = [call(job.labels, parts) for job, parts in jobs]
+    return lazy_array(calls, image.shape, sides, form.class_ids.dtype)

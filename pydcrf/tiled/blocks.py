@@ -1,23 +1,18 @@
-"""Cutting an image into blocks, and the Dask graph that calls a function on each."""
+"""Cutting an image into blocks, and calling a function on each through Dask."""
 
-import itertools
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from pydcrf._base.checks import real_array
-from pydcrf.refinement.axes import Shape, without
+from pydcrf._base.lazy import Shape, Window, inserted, read_window, windows, without
 from pydcrf.refinement.image import as_mask
 from pydcrf.refinement.survey import Piece, T
-from pydcrf.tiled.sources import Window
 
 
 @dataclass(frozen=True)
@@ -43,17 +38,9 @@ class Box:
         return tuple(slice(start - origin, stop - origin) for start, stop, origin in ends)
 
 
-def cut(shape: Shape, tile: Shape) -> Iterator[tuple[Shape, Box]]:
-    """Each block's index and box, in C order."""
-    counts = [range(-(-size // side)) for size, side in zip(shape, tile, strict=True)]
-    for index in itertools.product(*counts):
-        start = tuple(i * side for i, side in zip(index, tile, strict=True))
-        yield index, Box(start, tuple(np.minimum(np.add(start, tile), shape).tolist()))
-
-
-def inserted(values: tuple[Any, ...], axis: int | None, value: Any) -> tuple[Any, ...]:
-    """Per-axis `values` with one more for a channel or class `axis`, if there is one."""
-    return values if axis is None else (*values[:axis], value, *values[axis:])
+def cut(shape: Shape, sides: Shape) -> list[Box]:
+    """The blocks, in C order."""
+    return [Box(*zip(*((s.start, s.stop) for s in w), strict=True)) for w in windows(shape, sides)]
 
 
 class Part(NamedTuple):
@@ -73,61 +60,43 @@ class Part(NamedTuple):
         return f"{name}[{', '.join(spans)}]"
 
 
-class Call(NamedTuple):
-    """A task: `function` of the arrays that `parts` stand for."""
-
-    function: Callable[..., Any]
-    parts: Sequence[Part]
+def call(function: Callable[..., Any], parts: Sequence[Part]) -> Any:
+    """The delayed `function` of the arrays that `parts` stand for."""
+    return dask.delayed(function)(*map(_delayed_read, parts))
 
 
-def _read(source: Any, window: Any) -> NDArray[Any] | None:
-    return None if source is None else real_array(source[window], "a block")
+def _delayed_read(part: Part) -> Any:
+    source, window = part.source, part.window
+    if isinstance(source, da.Array):
+        return dask.delayed(read_window)(source[window])
+    if isinstance(source, np.ndarray):  # A view, so that a worker is sent only its part.
+        source, window = source[window], ()
+    return None if source is None else dask.delayed(partial(read_window, source, window))()
 
 
-def _graph(name: str, calls: Mapping[Shape, Call]) -> HighLevelGraph:
-    upstream = []
-
-    def argument(part: Part) -> tuple[Any, ...]:
-        if isinstance(part.source, da.Array):
-            upstream.append(part.source[part.window].rechunk(-1))
-            return partial(_read, window=...), (upstream[-1].name, *[0] * part.source.ndim)
-        if isinstance(part.source, np.ndarray):  # A view, so a worker is sent only its part.
-            return (partial(_read, part.source[part.window], ...),)
-        return (partial(_read, part.source, part.window),)
-
-    layer = {(name, *at): (call.function, *map(argument, call.parts)) for at, call in calls.items()}
-    return HighLevelGraph.from_collections(name, layer, upstream)
-
-
-def _new_name() -> str:
-    # Naming by content would hash every input.
-    return f"pydcrf-{uuid.uuid4().hex}"
-
-
-def lazy_array(calls: Mapping[Shape, Call], shape: Shape, tile: Shape, dtype: Any) -> da.Array:
-    """The array whose blocks `calls` return."""
-    name = _new_name()
-    meta = np.empty((0,) * len(shape), dtype)
-    return da.Array(_graph(name, calls), name, tile, meta=meta, shape=shape)
-
-
-def compute(calls: Mapping[Shape, Call]) -> list[Any]:
-    """The results of `calls`, in order."""
-    name = _new_name()
-    graph = {**_graph(name, calls), name: (list, [(name, *at) for at in calls])}
-    return Delayed(name, graph).compute()
+def lazy_array(blocks: Sequence[Any], shape: Shape, sides: Shape, dtype: Any) -> da.Array:
+    """The array of these delayed `blocks`, in C order."""
+    arrays = np.empty([-(-size // side) for size, side in zip(shape, sides, strict=True)], object)
+    for index, block, window in zip(
+        np.ndindex(arrays.shape), blocks, windows(shape, sides), strict=True
+    ):
+        arrays[index] = da.from_delayed(block, tuple(s.stop - s.start for s in window), dtype)
+    return da.block(arrays.tolist())
 
 
 def scan_blocks(
-    tile: Shape, survey: Callable[[Piece], T], array: Any, name: str, axis: int | None, mask: Any
+    sides: Shape, survey: Callable[[Piece], T], array: Any, name: str, axis: int | None, mask: Any
 ) -> list[T]:
-    """Given a `tile`, the `Scan` of an array of any size."""
-    calls = {}
-    for index, box in cut(without(array.shape, axis), tile):
-        part = Part(array, box, axis)
-        function = partial(_survey, survey, part.called(name), box.start)
-        calls[index] = Call(function, [part, Part(mask, box)])
-    return compute(calls)
+    """Given a block's `sides`, the `Scan` of an array of any size."""
+    parts = [Part(array, box, axis) for box in cut(without(array.shape, axis), sides)]
+    surveys = [
+        call(
+            partial(_survey, survey, part.called(name), part.box.start),
+            [part, Part(mask, part.box)],
+        )
+        for part in parts
+    ]
+    return list(dask.compute(*surveys))
 
 
 def _survey(

@@ -3,36 +3,40 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import dask
-import numpy as np
 
+from pydcrf._base.recipes import recipe
 from pydcrf._base.threads import thread_count
-from pydcrf.io.formats import ARRAY, FilePath, suffix_of
-from pydcrf.io.formats.raster import Raster
+from pydcrf.io.formats import FilePath
+from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
-from pydcrf.io.refining import refuse_overwriting
+from pydcrf.io.refining import check_outputs, chosen_output, input_files
+from pydcrf.io.results import result_raster
 from pydcrf.params import Params, as_params
+from pydcrf.refinement.solve import Output
 from pydcrf.refinement.summary import Kind
-from pydcrf.tiled.arrays import Sides, refine_tiled
-from pydcrf.tiled.inputs import LazyPair
-from pydcrf.tiled.outputs import check_output_path, write_array
+from pydcrf.tiled.arrays import Sides, missing_points, refine_tiled
+from pydcrf.tiled.outputs import check_replaceable, write_blocks
 
 # Further cores go to the engine, so that memory does not grow with the machine.
 _MOST_BLOCKS_AT_ONCE = 4
 
 
 def refine_files(
-    image_path: FilePath,
+    image_path: ImageFiles,
     prediction_path: FilePath,
     out_path: FilePath,
     *,
     tile: Sides = None,
     params: Params | str | None = None,
     kind: Kind | None = None,
-    reading: Reading | None = None,
+    reading: Reading | Options | None = None,
+    output: Output | None = None,
+    resume: bool = False,
     threads: int | None = None,
     **options: Any,
 ) -> Reading:
@@ -45,14 +49,17 @@ def refine_files(
     image_path, prediction_path
         `.npy`, TIFF and Zarr are read in blocks; other formats are read whole.
     out_path
-        `.npy`, TIFF and `.zarr` are written in blocks. Scores give labels, or probabilities if it
-        is a NumPy file. It appears whole or not at all.
+        `.npy`, TIFF and `.zarr` are written in blocks. It appears whole or not at all.
     tile, params
         As in `refine_tiled`.
     kind, **options
         What is known about the files: the fields of `pydcrf.io.Options`.
     reading
         In place of those, the reading that was taken of their folder.
+    output
+        As in `pydcrf.io.refine_file`.
+    resume
+        Whether to keep the blocks that an interrupted call with the same arguments finished.
     threads
         How many of this machine's cores to use.
 
@@ -62,25 +69,20 @@ def refine_files(
         How the prediction was read.
     """
     params, known = as_params(params), reading or Options(kind, **options)
-    inputs, out = (Path(image_path), Path(prediction_path)), Path(out_path).absolute()
-    check_output_path(out)
-    refuse_overwriting([out], inputs)
+    inputs, out = input_files(image_path, prediction_path, known), Path(out_path).absolute()
+    check_outputs(out, output, None, inputs)
+    check_replaceable(out)
+    made_by = recipe(inputs, params and astuple(params), known, output, tile)
     cores = thread_count(threads)
     at_once = max(n for n in range(1, _MOST_BLOCKS_AT_ONCE + 1) if n <= cores and cores % n <= 1)
     each = cores // at_once if dask.base.get_scheduler() is None else None
     with _blocks_at_once(at_once):
-        pair = LazyPair(*inputs, known)
-        gives_probs = pair.reading.kind != "labels" and suffix_of(out) in ARRAY
-        result = refine_tiled(
-            **pair.sample,
-            params=params,
-            tile=tile,
-            output="probs" if gives_probs else "labels",
-            threads=each,
-        )
-    form = Raster(np.empty(0), header="probs")
-    pixels, form = (result, form) if gives_probs else pair.painted(result, suffix_of(out))
-    write_array(out, pixels, form, _blocks_at_once(at_once))
+        pair = Pair(image_path, prediction_path, known, lazy=True)
+        pair.reading.check_ignore()
+        output = chosen_output(output, pair, out)
+        result = refine_tiled(**pair.sample, params=params, tile=tile, output=output, threads=each)
+    raster = result_raster(pair, result, missing_points(pair, tile), out)
+    write_blocks(out, raster, made_by, resume, _blocks_at_once(at_once))
     return pair.reading
 
 

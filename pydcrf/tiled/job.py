@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.lazy import Shape, inserted
 from pydcrf.cluster import in_worker
 from pydcrf.params import Params
-from pydcrf.refinement.axes import Shape
-from pydcrf.refinement.image import ImageReading, PreparedImage, active_terms, as_mask
-from pydcrf.refinement.prediction import Prediction, Reading
-from pydcrf.refinement.scores import Positions
+from pydcrf.refinement.image import ImageForm, PreparedImage, active_terms, as_mask
+from pydcrf.refinement.placement import Positions
+from pydcrf.refinement.prediction import Prediction, PredictionForm
 from pydcrf.refinement.solve import decided_points, solve_labels, solve_probs
-from pydcrf.tiled.blocks import Box, inserted
+from pydcrf.tiled.blocks import Box
 from pydcrf.tiled.scribbles import Patch, Seeds
 
 _OVERLAP_IN_WIDTHS = 3
@@ -25,11 +25,11 @@ _SCRIBBLE_OVERLAP_IN_WIDTHS = 6
 Inputs = Any
 
 
-def default_overlap(image: ImageReading, reading: Reading, params: Params) -> Shape:
+def default_overlap(image: ImageForm, form: PredictionForm, params: Params) -> Shape:
     """The margin, along each axis, beyond which points barely affect a block."""
     widths = [image.axis_widths(term, params) for term in active_terms(params)]
     widest = np.max([(0,) * len(image.shape), *widths], axis=0)
-    factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if reading.unknown_share else _OVERLAP_IN_WIDTHS
+    factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if form.unknown_share else _OVERLAP_IN_WIDTHS
     return tuple(math.ceil(factor * width) for width in widest)
 
 
@@ -54,8 +54,8 @@ class Threads(NamedTuple):
 class BlockJob:
     """Refines the points of `padded` to get those of `core`."""
 
-    image: ImageReading
-    reading: Reading
+    image: ImageForm
+    form: PredictionForm
     params: Params
     threads: Threads
     core: Box
@@ -70,7 +70,7 @@ class BlockJob:
         threads = self.threads.on_cluster if in_worker() else self.threads.local
         image = PreparedImage(pixels, self.image, as_mask(mask), threads, self.padded.start)
         positions = self.positions and list(map(np.subtract, self.positions, self.scores.start))
-        return image, Prediction(image, self.reading, values, positions, self.name)
+        return image, Prediction(image, self.form, values, positions, self.name)
 
     def probs(self, axis: int | None, *inputs: Inputs) -> NDArray[Any]:
         probs = solve_probs(*self._prepare(*inputs), self.params)

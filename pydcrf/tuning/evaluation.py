@@ -3,37 +3,27 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
+from pydcrf._base.errors import naming
 from pydcrf.params import Params, as_params
-from pydcrf.refinement import Refiner
-from pydcrf.refinement.defaults import default_params
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
-from pydcrf.tuning.samples import naming_sample, numbered, split_sample
+from pydcrf.tuning.samples import Sample, numbered
 
 NO_CRF = Params(iterations=0)
 
 
-class Case:
-    """A sample made ready for scoring under many parameters. It keeps its latest lattices."""
+class Case(Sample):
+    """A sample to be scored under many parameters."""
 
-    def __init__(
-        self,
-        sample: Mapping[str, Any],
-        void: int | None,
-        threads: int | None,
-        params: Params | None = None,
-    ) -> None:
-        parts = split_sample(sample, void)
-        self._refiner = Refiner(parts.image, threads=threads, **parts.image_arguments)
-        self._prediction = self._refiner.prepare(params=params, **parts.prediction)
-        self._truth = Truth(
-            parts.truth_for(self._refiner.shape, self._prediction.class_ids), parts.valid
-        )
-        self.default_params = default_params(self._prediction.summary)
+    @cached_property
+    def _scorer(self) -> Truth:
+        return Truth(self.truth, self.valid)
 
     def count(self, params: Params | None) -> Counts:
-        return self._truth.count(self._refiner.run(self._prediction, params))
+        with naming(self.name):
+            return self._scorer.count(self.refiner.run(self.prediction, params))
 
 
 @dataclass(frozen=True)
@@ -161,9 +151,8 @@ def evaluate(
     params = as_params(params)
     before, after = Counts(), Counts()
     for index, sample in numbered(samples):
-        with naming_sample(index):
-            case = Case(sample, void, threads, params)
-            before += case.count(NO_CRF)
-            after += case.count(params)
+        case = Case(sample, index, void, threads, params)
+        before += case.count(NO_CRF)
+        after += case.count(params)
     before.check_void()
     return Evaluation(before.metrics(), after.metrics(), index + 1)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf.tuning.samples import refuse_lone_background
+
 # A point is on a boundary if the truth holds two values within this many points along each axis.
 BOUNDARY_RADIUS = 5
 
@@ -63,11 +65,8 @@ class Counts:
 
     def check_void(self) -> None:
         """Refuse a whole set of 0/255 masks whose foreground was taken for void."""
-        if set(self.points) == {0} and self.void[255]:
-            raise ValueError(
-                "truth holds only 0 and 255, and 255 counts as void; if 255 is the foreground, "
-                "pass void=None"
-            )
+        if self.void[255]:
+            refuse_lone_background(self.points)
 
     def metrics(self) -> Metrics:
         if not self.points:

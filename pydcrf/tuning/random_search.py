@@ -12,9 +12,10 @@ import numpy as np
 
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf.params import Params
+from pydcrf.refinement.defaults import default_params
 from pydcrf.tuning.evaluation import NO_CRF, Case, aligned, percent
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics
-from pydcrf.tuning.samples import naming_sample, numbered
+from pydcrf.tuning.samples import numbered
 
 # Widths decide the lattices, so a round draws them once and tries several weights on them.
 _TRIALS_PER_ROUND = 5
@@ -89,13 +90,12 @@ class _Trials:
         """Each setting's counts over the samples at `indices`; none if time runs out first."""
         totals = [Counts() for _ in settings]
         for index in indices:
-            with naming_sample(index):
-                case = Case(self._samples[index], self._void, self._threads)
-                self.defaults[index] = case.default_params
-                for position, params in enumerate(settings):
-                    if time.monotonic() > deadline:
-                        return []
-                    totals[position] += case.count(params)
+            case = Case(self._samples[index], index, self._void, self._threads)
+            self.defaults[index] = default_params(case.prediction.summary)
+            for position, params in enumerate(settings):
+                if time.monotonic() > deadline:
+                    return []
+                totals[position] += case.count(params)
         return totals
 
 
@@ -182,8 +182,8 @@ def search(
         shown, unseen = (plain, default, results[best]), []
     names = ("no CRF", "default", "tuned")
     figures = {name: counts.metrics() for name, counts in zip(names, shown, strict=True)}
-    default_params = origin if one_default else origin.as_adaptive()
-    params = default_params if keep_default else best
+    as_default = origin if one_default else origin.as_adaptive()
+    params = as_default if keep_default else best
     return Tuning(params, keep_default, metric, len(results), (*searched,), (*unseen,), figures)
 
 

@@ -1,82 +1,103 @@
 """Samples: dicts of `refine`'s input arguments, with `truth` for `evaluate`, `tune` and `fit`."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import first_place, real_array, whole_number
+from pydcrf._base.errors import naming
+from pydcrf.params import Params
+from pydcrf.refinement import Refiner
 from pydcrf.refinement.arguments import required, sorted_arguments
 
 
-class Sample(NamedTuple):
-    """A sample's arguments, sorted by where they go."""
+class Sample:
+    """A sample made ready for inference under many parameters. It keeps its latest lattices.
 
-    image: Any
-    image_arguments: dict[str, Any]  # for `Refiner`
-    prediction: dict[str, Any]  # for `Refiner.refine`
-    truth: NDArray[np.integer[Any]]  # class ids, void included
-    valid: NDArray[np.bool_]  # where `truth` is not void
+    Attributes
+    ----------
+    name
+        What errors call it.
+    truth, valid
+        Class ids as the result has them, and where they are not void.
+    """
 
-    def truth_for(self, shape: tuple[int, ...], class_ids: NDArray[Any]) -> NDArray[Any]:
-        """The truth in the ids of the result, checked against the image and the prediction."""
-        truth, num_labels = self.truth, len(class_ids)
+    def __init__(
+        self,
+        sample: Mapping[str, Any],
+        index: int,
+        void: int | None,
+        threads: int | None,
+        params: Params | None = None,
+        num_labels: int | None = None,
+    ) -> None:
+        """`num_labels` is for hard labels that do not give their own."""
+        self.name = (isinstance(sample, Mapping) and sample.get("name")) or f"sample {index}"
+        with naming(self.name):
+            image, image_arguments, prediction = sorted_arguments(sample)
+            truth, self.valid = read_truth(required(sample, "truth"), sample.get("void", void))
+            if prediction.get("labels") is not None and prediction.get("num_labels") is None:
+                prediction["num_labels"] = num_labels
+            self.refiner = Refiner(image, params, threads=threads, **image_arguments)
+            self.prediction = self.refiner.prepare(**prediction)
+            if params is not None:
+                params.check_labels(self.prediction.num_labels)
+            self.truth = self._in_the_results_ids(truth)
+
+    def _in_the_results_ids(self, truth: NDArray[Any]) -> NDArray[Any]:
+        shape, class_ids = self.refiner.shape, self.prediction.class_ids
         if truth.shape != shape:
             swapped = "; width and height look swapped" if truth.shape[::-1] == shape else ""
             raise ValueError(
                 f"truth has the shape {truth.shape}, but needs one class id for each point of the "
                 f"image, {shape}{swapped}"
             )
-        if self.prediction.get("labels") is not None:  # Hard labels may lack a class of the truth.
-            self._check_mask_ids(class_ids)
+        is_labels = self.prediction.form.kind == "labels"
+        if len(class_ids) == 2 and class_ids[0] == 0 and class_ids[1] in (1, 255):
+            # Two masks may spell the foreground differently.
+            given, other = int(class_ids[1]), 256 - int(class_ids[1])
+            is_other = (truth == other) & self.valid
+            if is_other.any() and np.all((truth == 0) | is_other | ~self.valid):
+                if not is_labels:
+                    return np.where(is_other, given, truth)
+                raise ValueError(
+                    f"the foreground is {given} in labels but {other} in truth; give both the "
+                    "same ids, such as labels > 0 and truth > 0"
+                )
+        unknown = ((truth < 0) | (truth >= len(class_ids))) & self.valid
+        if is_labels or not unknown.any():  # Hard labels may lack a class of the truth.
             return truth
-        unknown = ((truth < 0) | (truth >= num_labels)) & self.valid
-        if not unknown.any():
-            return truth
-        if num_labels == 2 and np.all((truth == 0) | (truth == 255) | ~self.valid):
-            return np.where(unknown, 1, truth)  # A 0/255 mask.
         place = first_place(unknown)
         raise ValueError(
             f"truth holds {truth[place]} at index {place}, but the scores have the classes 0 to "
-            f"{num_labels - 1}; if it marks unlabelled points, give it as void"
+            f"{len(class_ids) - 1}; if it marks unlabelled points, give it as void"
         )
 
-    def _check_mask_ids(self, class_ids: NDArray[Any]) -> None:
-        """Refuse two masks that spell the foreground differently, and so could never agree."""
-        for given, true in (1, 255), (255, 1):
-            if np.array_equal(class_ids, (0, given)):
-                ids = self.truth[self.valid]
-                if ids.any() and np.all((ids == 0) | (ids == true)):
-                    raise ValueError(
-                        f"the foreground is {given} in labels but {true} in truth; give both the "
-                        "same ids, such as labels > 0 and truth > 0"
-                    )
 
-
-def split_sample(sample: Mapping[str, Any], void: int | None = 255) -> Sample:
-    """Check and sort a dict of `refine`'s input arguments, `truth`, and perhaps its own `void`."""
-    arguments = sorted_arguments(sample)
-    truth = _class_ids(real_array(required(sample, "truth"), "truth"))
-    void = sample.get("void", void)
+def read_truth(truth: ArrayLike, void: int | None) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The class ids, and where they are not `void`."""
+    array = real_array(truth, "truth")
+    ids = array.astype(np.uint8) if array.dtype.kind == "b" else array
+    if array.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            ids = array.astype(np.int64)
+        if (bad := ids != array).any():
+            place = first_place(bad)
+            raise ValueError(f"truth holds {array[place]} at index {place}; it must hold class ids")
     if void is None:
-        valid = np.ones(truth.shape, bool)
-    else:
-        valid = truth != whole_number(void, "void", -(2**63), 2**63 - 1)
-    return Sample(*arguments, truth, valid)
+        return ids, np.ones(ids.shape, bool)
+    return ids, ids != whole_number(void, "void", -(2**63), 2**63 - 1)
 
 
-def _class_ids(truth: NDArray[Any]) -> NDArray[np.integer[Any]]:
-    if truth.dtype.kind != "f":
-        return truth.astype(np.uint8) if truth.dtype.kind == "b" else truth
-    with np.errstate(invalid="ignore"):
-        ids = truth.astype(np.int64)
-    bad = ids != truth
-    if bad.any():
-        place = first_place(bad)
-        raise ValueError(f"truth holds {truth[place]} at index {place}; it must hold class ids")
-    return ids
+def refuse_lone_background(classes: Iterable[int]) -> None:
+    """Refuse a whole set whose truth has these `classes`, if 0 is the only one."""
+    if set(classes) == {0}:
+        raise ValueError(
+            "apart from void, truth holds only the first class, so the CRF would do best by "
+            "erasing the others; if 255 is the foreground, pass void=None"
+        )
 
 
 def numbered(samples: Iterable[Mapping[str, Any]]) -> Iterator[tuple[int, Mapping[str, Any]]]:
@@ -88,13 +109,3 @@ def numbered(samples: Iterable[Mapping[str, Any]]) -> Iterator[tuple[int, Mappin
         yield index, sample
     if index < 0:
         raise ValueError("samples is empty; give at least one")
-
-
-@contextmanager
-def naming_sample(index: int) -> Iterator[None]:
-    """Say which sample an argument error is about."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"sample {index}: {error}") from error

@@ -15,8 +15,6 @@ da = pytest.importorskip("dask.array", reason="needs the dask extra")
 zarr = pytest.importorskip("zarr", reason="needs the dask extra")
 
 from pydcrf import Params, refine, refine_tiled  # noqa: E402
-from pydcrf.refinement import image as image_module  # noqa: E402
-from pydcrf.tiled import sources  # noqa: E402
 
 SOFT = Params(3, 1, 1, 4, 10, 2)
 IMAGE, TRUTH, LOGITS = make_scene((90, 130), blob=8)
@@ -66,7 +64,7 @@ def test_one_block_is_the_untiled_result():
 
 
 def test_blocks_share_the_whole_images_range_and_scale(monkeypatch):
-    monkeypatch.setattr(image_module, "_MOST_SAMPLES", 1000)
+    monkeypatch.setattr("pydcrf.refinement.value_range._MOST_SAMPLES", 1000)
     image = IMAGE * np.where(np.arange(130) < 60, 0.004, 30)[:, None]
     probs = (255 * softmax(LOGITS, axis=0)).astype("u1")
     probs[:, :60, :60] //= 128
@@ -141,7 +139,7 @@ STORES = {
 
 @pytest.mark.parametrize("store", STORES.values(), ids=STORES)
 def test_every_store_gives_the_same_result(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_MAPPED_BYTES", 5000)
+    monkeypatch.setattr("pydcrf.io.formats.arrays._SLAB_BYTES", 5000)
     inputs = {"image": IMAGE, "logits": LOGITS, "mask": MASK.astype("u1")}
     stored = {name: store(tmp_path / name, array) for name, array in inputs.items()}
     results = [refine_tiled(**given, tile=64, params=SOFT).compute() for given in (stored, inputs)]

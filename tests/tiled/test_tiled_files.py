@@ -12,7 +12,7 @@ pytest.importorskip("dask", reason="needs the dask extra")
 from pydcrf import Params, refine_tiled  # noqa: E402
 from pydcrf.io import Options, refine_file  # noqa: E402
 from pydcrf.io.formats import read_raster  # noqa: E402
-from pydcrf.tiled import inputs, outputs, refine_files  # noqa: E402
+from pydcrf.tiled import refine_files  # noqa: E402
 
 PARAMS = Params(3, 1, 1, 4, 10, 4)
 IMAGE, TRUTH, LOGITS = make_scene((90, 130), blob=8)
@@ -28,8 +28,8 @@ PIXEL_SCALE = (33550, "d", 3, (0.5, 0.5, 0.0), True)
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(inputs, "_SURVEYED_VALUES", 6000)
-    monkeypatch.setattr(outputs, "_TIFF_TILE", 48)
+    monkeypatch.setattr("pydcrf.io.evidence._PIECE_VALUES", 6000)
+    monkeypatch.setattr("pydcrf.io.formats.tiff._SEGMENT_SIDE", 48)
 
 
 def save(name, array, **options):

@@ -4,14 +4,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from pydcrf._base.atomic import FilePath as FilePath
 from pydcrf._base.atomic import atomic_path
 from pydcrf._base.checks import real_array
+from pydcrf._base.errors import naming
+from pydcrf._base.lazy import Lazy, Window, read_window
 from pydcrf.io.formats import arrays, nifti, pictures
 from pydcrf.io.formats.arrays import Role
-from pydcrf.io.formats.raster import Raster
+from pydcrf.io.formats.raster import Family, Raster
 
 ARRAY = (".npy", ".npz")
 NIFTI = (".nii", ".nii.gz")
@@ -33,41 +39,68 @@ def suffix_of(path: FilePath) -> str:
     return split_suffix(path)[1]
 
 
-@contextmanager
-def naming_damage(path: FilePath) -> Iterator[None]:
-    """Turn whatever a decoder raises for a damaged file into a `ValueError` that names it."""
-    try:
-        yield
-    except (ImportError, MemoryError, FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:
-        hint = ": pip install imagecodecs" if "'imagecodecs'" in str(error) else ""
-        raise ValueError(f"cannot read {path}: {str(error) or 'it is damaged'}{hint}") from error
-
-
-def read_raster(path: FilePath, role: Role) -> Raster:
-    """Decode a file. A missing one raises `OSError`, and a damaged one `ValueError`."""
-    path = Path(path)
-    path.stat()
-    with naming_damage(path):
-        raster = _decode(path, role)
-        pixels = real_array(raster.pixels, "its content")
-        if not pixels.size or not pixels.ndim:
-            raise ValueError(f"its array has the shape {pixels.shape}")
-    return replace(raster, pixels=pixels)
-
-
-def _decode(path: Path, role: Role) -> Raster:
+def family_of(path: FilePath) -> Family:
     suffix = suffix_of(path)
-    if suffix in ARRAY:
-        return arrays.read(path, role)
-    if suffix in NIFTI:
+    if suffix in (*ARRAY, ".zarr"):
+        return "array"
+    return "nifti" if suffix in NIFTI else "tiff" if suffix in TIFF else "picture"
+
+
+@contextmanager
+def _naming_damage(path: FilePath) -> Iterator[None]:
+    """Turn whatever a decoder raises for a damaged file into a `ValueError` that names it."""
+    with naming(f"cannot read {path}"):
+        try:
+            yield
+        except (ValueError, ImportError, MemoryError, FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:
+            raise ValueError(str(error) or "it is damaged") from error
+
+
+def read_raster(path: FilePath, role: Role, key: str | None = None, lazy: bool = False) -> Raster:
+    """Decode a file; if `lazy`, by the window where its format allows that.
+
+    A missing file raises `OSError`, and a damaged one `ValueError`.
+    """
+    Path(path).stat()
+    with _naming_damage(path):
+        raster = _decode(Path(path).absolute(), role, key)  # Workers have other working folders.
+        pixels = raster.pixels
+        real_array(np.empty(0, pixels.dtype), "its content")
+        if 0 in pixels.shape or not pixels.ndim:
+            raise ValueError(f"its array has the shape {pixels.shape}")
+    if isinstance(pixels, Lazy):
+        pixels = replace(pixels, read=partial(_read_naming_damage, path, pixels))
+        if lazy:
+            return replace(raster, pixels=pixels)
+    valid = None if raster.valid is None else read_window(raster.valid)
+    return replace(raster, pixels=read_window(pixels), valid=valid)
+
+
+def _read_naming_damage(path: FilePath, pixels: Lazy, window: Window) -> Any:
+    with _naming_damage(path):
+        return pixels[window]
+
+
+def _decode(path: Path, role: Role, key: str | None) -> Raster:
+    family = "array" if path.is_dir() else family_of(path)
+    if family == "array":
+        return arrays.read(path, role, key)
+    if family == "nifti":
         return nifti.read(path)
-    if suffix in TIFF:
+    if family == "tiff":
         from pydcrf.io.formats import tiff
 
         return tiff.read(path)
-    return pictures.read(path)
+    try:
+        return pictures.read(path)  # Pillow knows more formats than are listed.
+    except ValueError:
+        if suffix_of(path) in READABLE:
+            raise
+        raise ValueError(
+            "its format is not supported; save it as PNG, TIFF, NIfTI or .npy"
+        ) from None
 
 
 def check_writable(path: FilePath) -> None:
@@ -82,13 +115,13 @@ def check_writable(path: FilePath) -> None:
 def write_raster(path: FilePath, raster: Raster) -> None:
     """Encode a file. It appears whole or not at all."""
     check_writable(path)
-    suffix = suffix_of(path)
-    with atomic_path(path) as temporary:
-        if suffix in ARRAY:
+    family, suffix = family_of(path), suffix_of(path)
+    with naming(f"cannot write {path}"), atomic_path(path) as temporary:
+        if family == "array":
             arrays.write(temporary, raster, suffix)
-        elif suffix in NIFTI:
+        elif family == "nifti":
             nifti.write(temporary, raster)
-        elif suffix in TIFF:
+        elif family == "tiff":
             from pydcrf.io.formats import tiff
 
             tiff.write(temporary, raster)

@@ -1,55 +1,104 @@
-"""NumPy's `.npy` and `.npz` files. Nothing is ever unpickled."""
+"""NumPy's `.npy` and `.npz` files, and Zarr arrays. Nothing is ever unpickled."""
 
+import math
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import Lazy, Shape, Window, read_window, windows
 from pydcrf.io.formats.raster import Raster
 
-Role = Literal["image", "prediction", "truth"]
+Role = Literal["image", "prediction", "truth", "mask"]
 
-# Which array of several is meant.
-_KEYS: dict[Role, tuple[str, ...]] = {
-    "image": ("image",),
-    "prediction": ("logits", "probs", "probabilities", "softmax", "scores", "prediction", "labels"),
-    "truth": ("truth",),
-}
+NNUNET_KEYS = ("probabilities", "softmax")
+_PREDICTION_KEYS = ("logits", "probs", *NNUNET_KEYS, "scores", "prediction", "labels")
+_SLAB_BYTES = 2**25
 
 
-def read(path: Path, role: Role) -> Raster:
-    """The file's array, or the array of an archive that has this role."""
+def read(path: Path, role: Role, key: str | None) -> Raster:
+    """The file's array, or the array of an archive that has this key or role."""
+    if path.is_dir():
+        import zarr
+
+        array = zarr.open_array(path, mode="r")
+        return Raster(Lazy(partial(_read_zarr, path), array.shape, array.dtype))
     try:
-        with path.open("rb") as stream:
-            content = np.load(stream, allow_pickle=False)
-            if isinstance(content, np.ndarray):
-                return Raster(content, bare=True)
-            key = _choose_key(content.files, role)
-            return Raster(content[key], bare=True, header=key)
+        content = np.load(path, "r", allow_pickle=False)
+        if isinstance(content, np.memmap):
+            return Raster(mapped(content))
+        with content:
+            key = _choose_key(content.files, role, key)
+            return Raster(content[key], header=key)
     except ValueError as error:
-        if "pickle" not in str(error):
+        if "pickle" not in str(error) and "Python objects" not in str(error):
             raise
         raise ValueError(
             "it is not a plain array, and pickles are never loaded; save the numbers with np.save"
         ) from None
 
 
-def _choose_key(keys: list[str], role: Role) -> str:
-    others = [key for key in keys if key == role or key not in _KEYS]
-    for candidates in (keys, [key for key in keys if key in _KEYS[role]], others):
+def _read_zarr(path: Path, window: Window) -> Any:
+    import zarr
+
+    # Opened for each window, since an open array reads zeros if its folder is out of sight.
+    return zarr.open_array(path, mode="r")[window]
+
+
+def mapped(array: np.memmap[Any, Any]) -> Lazy:
+    """The array that `array` maps. It pickles as a path rather than as data."""
+    stored = str(array.filename), array.shape, array.dtype, array.offset
+    read = partial(_read_mapped, *stored, 1 if array.flags.c_contiguous else -1)
+    return Lazy(read, array.shape, array.dtype.newbyteorder("="))
+
+
+def _read_mapped(
+    path: str, shape: Shape, dtype: np.dtype[Any], offset: int, order: int, window: Window
+) -> NDArray[Any]:
+    # Pages that a map has touched count as memory until it is closed, so each slab gets its own.
+    shape, (first, *rest) = shape[::order], window[::order]
+    result = np.empty([span.stop - span.start for span in (first, *rest)], dtype.newbyteorder("="))
+    step = max(1, _SLAB_BYTES // (dtype.itemsize * math.prod(shape[1:])))
+    for low in range(0, len(result), step):
+        stored = np.memmap(path, dtype, "r", offset, shape)
+        result[low : low + step] = stored[first][low : low + step, *rest]
+    return result if order > 0 else result.T
+
+
+def _choose_key(keys: list[str], role: Role, given: str | None) -> str:
+    named = [key for key in keys if key in (_PREDICTION_KEYS if role == "prediction" else [role])]
+    others = [key for key in keys if key not in ("image", "truth", "mask")]
+    for candidates in [[given] * (given in keys)] if given else [keys, named, others]:
         if len(candidates) == 1:
-            return candidates[0]
-    raise ValueError(
-        f"it holds the arrays {keys}; keep one, or name only the {role} {_KEYS[role][0]!r}"
-    )
+            return str(candidates[0])
+    fix = Fix("key", when="to pick one") if role == "prediction" else f"name the {role} {role!r}"
+    raise InputError(f"it holds the arrays {keys}", fix)
 
 
 def write(path: Path, raster: Raster, suffix: str) -> None:
-    """Save the pixels; in an archive, under the name that they were read from."""
+    """Save the pixels; in an archive, under the name in `header`."""
+    pixels = raster.pixels
     with path.open("wb") as stream:  # Given a name, NumPy would add a suffix to `.NPY`.
-        if suffix == ".npy":
-            np.save(stream, raster.pixels)
-        else:
-            key = raster.header if isinstance(raster.header, str) else "labels"
-            named: dict[str, Any] = {key: raster.pixels}
-            np.savez_compressed(stream, **named)
+        if suffix == ".npz":
+            np.savez_compressed(stream, **{raster.header: read_window(pixels)})
+            return
+        described = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
+        np.lib.format.write_array_header_1_0(stream, described)
+        _write_blocks(stream, pixels, getattr(pixels, "chunks", pixels.shape))
+
+
+def _write_blocks(stream: Any, pixels: Any, sides: Shape) -> None:
+    """A block lies in the file as runs along its last cut axis."""
+    # Through a memory map, a full disk would kill the process rather than raise an error.
+    start, shape = stream.tell(), pixels.shape
+    last_cut = max(np.flatnonzero(np.less(sides, shape)), default=0)
+    strides = [pixels.dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for window in windows(shape, sides):
+        block = np.ascontiguousarray(pixels[window])
+        first = start + sum(s.start * stride for s, stride in zip(window, strides, strict=True))
+        for index in np.ndindex(block.shape[:last_cut]):
+            stream.seek(first + sum(i * stride for i, stride in zip(index, strides, strict=False)))
+            stream.write(block[index].data)

@@ -1,25 +1,58 @@
-"""A file's pixels, with what is needed to write another file of the same form."""
+"""A file's pixels, what it states about them, and what another file of its form needs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pydcrf.refinement.axes import ChannelAxis
+
+Family = Literal["array", "picture", "tiff", "nifti"]
+
+
+class Place(NamedTuple):
+    """Where a header puts its pixels."""
+
+    affine: NDArray[np.float64] | None  # from an array index to the place of that pixel's centre
+    system: Any = None  # of coordinates, if it is named
+    tags: Any = ()  # GeoTIFF's
 
 
 @dataclass(frozen=True, eq=False)
 class Raster:
     """The content of an image, volume or array file."""
 
-    pixels: NDArray[Any]
-    channel_axis: int | None = None
-    bare: bool = False  # a NumPy file, which does not say what its axes are
+    pixels: Any  # in memory, or read by the window
+    family: Family = "array"
+    channel_axis: ChannelAxis = "auto"
+    named_axis: int | None = None  # called channels, by a writer that does so by default too
     palette: NDArray[np.uint8] | None = None  # (256, 4) RGBA; `pixels` are then its indices
-    inverted: bool = False  # 0 is displayed as white, as tifffile saves boolean masks
+    model: Literal["bands", "RGB", "CMYK", "YCbCr", "LAB", "inverted"] = "bands"
+    white: int | None = None  # the greatest level, if it is not the dtype's
+    key: tuple[int, ...] | None = None  # the one grey level or colour that is transparent
     lossy: bool = False
-    turned: bool = False  # its EXIF orientation swapped width and height
+    orientation: int = 1  # EXIF's, not yet applied
+    nodata: float | None = None
+    valid: Any = None  # a mask page
     spacing: tuple[float, ...] | None = None  # of a volume, per spatial axis
-    header: Any = None  # whatever the format's own writer should keep
+    place: Place | None = None
+    header: Any = None  # whatever else the format's own writer should keep
+
+    @property
+    def band_axis(self) -> int | None:
+        """The axis that the file gives as its channels, whether or not it means it."""
+        return self.channel_axis if isinstance(self.channel_axis, int) else self.named_axis
+
+    @property
+    def colour_axis(self) -> int | None:
+        """`band_axis`, if it could hold the colours of a picture, with or without alpha."""
+        axis, pixels = self.band_axis, self.pixels
+        is_picture = self.family in ("picture", "tiff") and pixels.dtype in (np.uint8, np.uint16)
+        may_be_slices = self.named_axis is not None and self.model == "bands"
+        if axis is None or not is_picture or may_be_slices:
+            return None
+        return axis if pixels.shape[axis] <= 4 else None
 
 
 def full_palette(colours: NDArray[Any]) -> NDArray[np.uint8]:
@@ -28,13 +61,3 @@ def full_palette(colours: NDArray[Any]) -> NDArray[np.uint8]:
     palette[:, 3] = 255
     palette[: len(colours), : colours.shape[1]] = colours
     return palette
-
-
-def compact_ids(ids: NDArray[Any], suffix: str) -> NDArray[Any]:
-    """`ids` in a dtype that picture formats store, if they are not in one."""
-    if ids.dtype in (bool, np.uint8, np.uint16):
-        return ids
-    low, high = ids.min(), ids.max()
-    if low < 0 or high > 65_535:
-        raise ValueError(f"ids from {low} to {high} do not fit in {suffix}; write .tif or .npy")
-    return ids.astype(np.uint8 if high < 256 else np.uint16)

@@ -1,167 +1,186 @@
 """TIFF images, volumes and score stacks, through tifffile."""
 
-from dataclasses import replace
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import Image, ImageSequence
 
-from pydcrf.io.formats import pictures
+from pydcrf._base.lazy import Lazy, Shape, Window, rearranged, windows
+from pydcrf.io.formats.arrays import mapped
 from pydcrf.io.formats.raster import Raster, full_palette
+from pydcrf.io.formats.tiff_tags import NODATA, place_of, spacing_of, volume_options
 
-# GeoTIFF's pixel scale, tie points, transformation and projection keys.
-_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-# CMYK, YCbCr and CIELAB.
-_DISPLAY_PHOTOMETRICS = (5, 6, 8)
+_MODELS: dict[int, Any] = {0: "inverted", 2: "RGB", 5: "CMYK", 6: "YCbCr", 8: "LAB"}
+_SEGMENT_SIDE = 512
+_SLAB_BYTES = 2**28
+_BIG_TIFF_BYTES = 2**31
 
 
 class TiffHeader(NamedTuple):
     """The tags that a result keeps."""
 
-    geometry: dict[str, Any]  # arguments of `imwrite`
-    description: str  # ImageJ's or OME's; true only of an array of this shape and dtype
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    resolution: dict[str, Any] = {}  # noqa: RUF012 (arguments of `imwrite`, never changed)
+    unit: str | None = None
+    is_ome: bool = False
+    description: str = ""  # ImageJ's or OME's; true only of an array of this shape and dtype
+    described: tuple[Shape, np.dtype[Any]] | None = None
 
 
 def read(path: Path) -> Raster:
     """The file's first series, or all its pages if each was saved as its own series."""
     with tifffile.TiffFile(path) as file:
-        if _needs_pillow(file):
-            return pictures.read(path)
-        parts, page = _parts(file), file.pages.first
-        raster = _undecoded(file)
-        if _lacks_codec(page):
-            pixels = _read_with_libtiff(path, page)
-            if raster.inverted and pixels.itemsize == 1:  # These come as they are displayed.
-                pixels = ~pixels
-        else:
-            pixels = (
-                parts[0].asarray() if len(parts) == 1 else np.stack([p.asarray() for p in parts])
-            )
-        return replace(raster, pixels=pixels.reshape(raster.pixels.shape))
-
-
-def describe(path: Path) -> Raster | None:
-    """What `read` gives, with zeros for pixels; None unless tifffile alone can read it in parts."""
-    with tifffile.TiffFile(path) as file:
-        if _needs_pillow(file) or _lacks_codec(file.pages.first) or len(_parts(file)) > 1:
-            return None
-        return _undecoded(file)
-
-
-def _parts(file: Any) -> list[Any]:
-    are_pages = all(series.shape == file.pages.first.shape for series in file.series)
-    return file.series if are_pages else file.series[:1]
-
-
-def _undecoded(file: Any) -> Raster:
-    parts, page = _parts(file), file.pages.first
-    shape = parts[0].shape if len(parts) == 1 else (len(parts), *parts[0].shape)
-    dtype, axes = np.dtype(parts[0].dtype), parts[0].axes.rjust(len(shape), "Z")
-    channel_axis = next((axes.index(name) for name in "SC" if name in axes), None)
-    description = page.description if file.is_imagej or file.is_ome else ""
-    palette = None
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and dtype == np.uint8:
-        colours = page.colormap.T[:256]
-        palette = full_palette(colours >> (8 if colours.max() > 255 else 0))
-    return Raster(
-        np.broadcast_to(dtype.type(0), shape),
-        channel_axis,
-        palette=palette,
-        inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and dtype.kind in "bu",
-        lossy=page.compression == tifffile.COMPRESSION.JPEG,
-        spacing=_spacing(file) if len(shape) - (channel_axis is not None) == 3 else None,
-        header=TiffHeader(_geometry(page), description, shape, dtype),
-    )
-
-
-def _needs_pillow(file: Any) -> bool:
-    """Whether it is one picture, which is displayed otherwise than it is stored."""
-    page = file.pages.first
-    is_turned = page.tags.valueof("Orientation", 1) != 1
-    return len(file.pages) == 1 and (page.photometric in _DISPLAY_PHOTOMETRICS or is_turned)
-
-
-def _lacks_codec(page: Any) -> bool:
-    """tifffile leaves LZW, the commonest compression, to a large package that we don't require."""
-    codecs = tifffile.TIFF
-    decodes = page.compression in codecs.DECOMPRESSORS and page.predictor in codecs.UNPREDICTORS
-    # Pillow and OpenCV know pictures only. For other bands, tifffile's error names the package.
-    colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else 1
-    is_picture = page.samplesperpixel in (colours, 4 if colours == 3 else 1) or _has_alpha(page)
-    return not decodes and is_picture and page.axes != "SYX"
-
-
-def _has_alpha(page: Any) -> bool:
-    return page.dtype == np.uint8 and page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
-
-
-def _read_with_libtiff(path: Path, page: Any) -> NDArray[Any]:
-    # OpenCV would give a palette's colours rather than its ids, and multiply colours by alpha.
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE or page.dtype == bool or _has_alpha(page):
-        with Image.open(path) as picture:
-            pages = [np.array(frame) for frame in ImageSequence.Iterator(picture)]
-        pixels = np.stack([frame for frame in pages if frame.shape == page.shape])
-        return pixels.view(np.uint8) != 0 if pixels.dtype == bool else pixels
-    import cv2
-
-    decoded, frames = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if not decoded:
-        raise ValueError("it is damaged, or its compression needs `pip install imagecodecs`")
-    return np.stack([pictures.swap_red_and_blue(f) for f in frames if f.shape == page.shape])
-
-
-def _spacing(file: Any) -> tuple[float, ...] | None:
-    """A voxel's size along z, y and x. Plain TIFF has none: its resolution is for printing."""
-    if file.is_ome:
-        image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-        sizes = (image[0] if isinstance(image, list) else image)["Pixels"]
-        names = [f"PhysicalSize{axis}" for axis in "ZYX"]
-        return tuple(float(sizes[n]) for n in names) if all(n in sizes for n in names) else None
-    if file.is_imagej and {"spacing", "unit"} & set(file.imagej_metadata):
-        per_x, per_y = file.pages.first.resolution
-        return (abs(float(file.imagej_metadata.get("spacing", 1))), 1 / per_y, 1 / per_x)
-    return None
-
-
-def _geometry(page: Any) -> dict[str, Any]:
-    tags = [page.tags[code] for code in _GEO_TAGS if code in page.tags]
-    return {
-        "resolution": page.resolution,
-        "resolutionunit": page.resolutionunit,
-        "extratags": [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags],
-    }
-
-
-def write(path: Path, raster: Raster, **overrides: Any) -> None:
-    """Save labels with the header's geometry, deflated. `overrides` go to `tifffile.imwrite`."""
-    pixels, header = raster.pixels, raster.header
-    options: dict[str, Any] = {"photometric": "miniswhite" if raster.inverted else "minisblack"}
-    if raster.channel_axis is not None:
-        pixels = np.moveaxis(pixels, raster.channel_axis, -1)
-        options["photometric"] = "rgb" if pixels.shape[-1] > 2 else "minisblack"
-        options["planarconfig"] = "contig"
-    elif raster.palette is not None:
-        colormap = raster.palette[:, :3].T.astype(np.uint16) * 257
-        options.update(photometric="palette", colormap=colormap)
-    if isinstance(header, TiffHeader):
-        options.update(header.geometry)
-        if header.description and (header.shape, header.dtype) == (pixels.shape, pixels.dtype):
-            options.update(description=header.description.encode(), metadata=None)
-    can_describe = "description" not in options and raster.channel_axis is None
-    if (
-        raster.spacing
-        and pixels.ndim == 3
-        and can_describe
-        and pixels.dtype in (np.uint8, np.uint16)
-    ):
-        z, y, x = raster.spacing
-        options.update(
-            imagej=True, resolution=(1 / x, 1 / y), metadata={"axes": "ZYX", "spacing": z}
+        parts, page = _parts(file, masks=False), file.pages.first
+        pixels = _pixels(path, parts, masks=False)
+        axes = parts[0].axes.rjust(pixels.ndim, "Z")
+        axis = next((axes.index(name) for name in "SC" if name in axes), None)
+        # tifffile names the first axis of any plain stack "C", and one of 3 or 4 planes "S".
+        is_default = "C" in axes or (file.is_shaped and not axes.endswith("S"))
+        is_stack = "Z" in axes and (file.is_imagej or file.is_ome)
+        spacing, unit = spacing_of(file) if pixels.ndim > 2 else (None, None)
+        model, is_jpeg = _MODELS.get(page.photometric, "bands"), page.compression == 7
+        palette = None
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.dtype == np.uint8:
+            colours = page.colormap.T[:256]
+            palette = full_palette(colours >> (8 if colours.max() > 255 else 0))
+        # A description that names files would point the result to the input's planes.
+        keeps = (file.is_imagej or file.is_ome) and "FileName=" not in page.description
+        resolution = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
+        masks, nodata = _parts(file, masks=True), page.tags.valueof(NODATA)
+        return Raster(
+            pixels,
+            "tiff",
+            "auto" if (is_default if axis is not None else not is_stack) else axis,
+            axis if is_default else None,
+            palette,
+            "RGB" if model == "YCbCr" and is_jpeg else model,  # The decoder converts it.
+            white=2**page.bitspersample - 1 if page.bitspersample in range(2, 16) else None,
+            lossy=is_jpeg,
+            orientation=int(page.tags.valueof("Orientation", 1)) if len(parts[0]) == 1 else 1,
+            nodata=float(nodata.replace(",", ".")) if nodata else None,
+            valid=_pixels(path, masks, masks=True) if masks else None,
+            spacing=spacing,
+            place=place_of(page),
+            header=TiffHeader(
+                resolution,
+                unit,
+                file.is_ome,
+                page.description * keeps,
+                (pixels.shape, pixels.dtype),
+            ),
         )
-    options.update(data=pixels, compression="zlib", compressionargs={"level": 1}, maxworkers=1)
-    tifffile.imwrite(path, **{**options, **overrides})
+
+
+def _parts(file: Any, masks: bool) -> list[Any]:
+    """The series that make up the image, or its mask, without overviews."""
+    found = [s for s in file.series if bool(s.keyframe.is_mask) == masks]
+    if masks:
+        return [s for s in found if not s.keyframe.is_reduced][:1]
+    return found if all(series.shape == file.pages.first.shape for series in found) else found[:1]
+
+
+def _pixels(path: Path, parts: list[Any], masks: bool) -> Lazy:
+    first = parts[0]
+    if len(parts) == 1 and first.dataoffset is not None and not first.is_multifile:
+        dtype = first.dtype.newbyteorder(first.parent.byteorder)
+        return mapped(np.memmap(path, dtype, "r", first.dataoffset, first.shape))
+    shape = first.shape if len(parts) == 1 else (len(parts), *first.shape)
+    return Lazy(partial(_read_window, path, masks, shape), shape, np.dtype(first.dtype))
+
+
+def _read_window(path: Path, masks: bool, shape: Shape, window: Window) -> NDArray[Any]:
+    """Decode only the pages, and the strips or tiles of them, that the window meets."""
+    with tifffile.TiffFile(path) as file:
+        parts = _parts(file, masks)
+        pages = [page for series in parts for page in series]
+        outer = next(n for n in range(len(shape), -1, -1) if math.prod(shape[:n]) == len(pages))
+        result = np.empty([span.stop - span.start for span in window], parts[0].dtype)
+        numbers = np.arange(len(pages)).reshape(shape[:outer])[window[:outer]]
+        # A page's own axes are (plane, depth, row, column, sample), most of them of length 1.
+        spans = (span for span, n in zip(window[outer:], shape[outer:], strict=True) if n > 1)
+        inner = [next(spans) if n > 1 else slice(0, 1) for n in parts[0].keyframe.shaped]
+        targets = result.reshape(numbers.size, *(span.stop - span.start for span in inner))
+        for number, target in zip(numbers.ravel(), targets, strict=True):
+            if pages[number] is None:
+                raise ValueError("some of its planes lie in files that are missing")
+            _read_page(pages[number], inner, target)
+    return result
+
+
+def _read_page(page: Any, window: list[slice], target: NDArray[Any]) -> None:
+    key, source = page.keyframe, page.parent.filehandle
+    tile = key.tiledepth, key.tilelength, key.tilewidth
+    sides = (1, *(tile if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)))
+    counts = [-(-size // side) for size, side in zip(key.shaped, sides, strict=False)]
+    met = [range(s.start // n, -(-s.stop // n)) for s, n in zip(window, sides, strict=False)]
+    with Path(source.path).open("rb") as stream:
+        for cell in itertools.product(*met):
+            index = int(np.ravel_multi_index(cell, counts))
+            corner = [i * side for i, side in zip(cell, sides, strict=True)]
+            inside, outside = [], []
+            for low, side, span in zip(corner, sides, window, strict=False):
+                start, stop = max(low, span.start), min(low + side, span.stop)
+                inside.append(slice(start - low, stop - low))
+                outside.append(slice(start - span.start, stop - span.start))
+            stream.seek(page.dataoffsets[index])
+            data = stream.read(page.databytecounts[index])
+            if len(data) < page.databytecounts[index]:
+                raise ValueError("it is cut short")
+            tables = {"jpegtables": key.jpegtables, "jpegheader": key.jpegheader}
+            segment = key.decode(data or None, index, **tables)[0]
+            # GDAL leaves out the segments that hold only no-data.
+            target[*outside] = key.nodata if segment is None else segment[None][*inside, window[4]]
+
+
+def write(path: Path, raster: Raster) -> None:
+    """Save a result, deflated, with its place and spacing. Pixels need not be in memory."""
+    pixels, axis, header = raster.pixels, raster.band_axis, raster.header or TiffHeader()
+    is_volume = pixels.ndim - (axis is not None) == 3
+    if is_volume and axis and raster.model != "RGB":  # Viewers take whole planes for classes.
+        pixels, axis = rearranged(pixels, [axis, *(a for a in range(4) if a != axis)]), 0
+    elif axis == 1:
+        pixels, axis = rearranged(pixels, [0, 2, 1]), 2
+    options = {"photometric": "miniswhite" if raster.model == "inverted" else "minisblack"}
+    options |= header.resolution
+    if axis is not None and pixels.shape[axis] > 1 and (axis or not is_volume):
+        options["planarconfig"] = "contig" if axis else "separate"
+        if raster.model == "RGB" and pixels.shape[axis] > 2:
+            options["photometric"] = "rgb"
+    elif raster.palette is not None:
+        options.update(photometric="palette", colormap=raster.palette[:, :3].T.astype("u2") * 257)
+    is_ome = header.is_ome or path.stem.lower().endswith(".ome")
+    if header.description and header.described == (pixels.shape, pixels.dtype):
+        options.update(description=header.description.encode(), metadata=None)
+    elif is_volume:
+        axes = "ZYX" if axis is None else "ZYXS" if axis else "CZYX"
+        is_ome |= axis is not None or pixels.dtype not in (np.uint8, np.uint16, np.float32)
+        options |= volume_options(axes, raster.spacing, header.unit, is_ome)
+    tags = [*raster.place.tags] if raster.place else []
+    if raster.nodata is not None:
+        tags.append((NODATA, "s", 0, f"{raster.nodata:.17g}", True))
+    if not isinstance(pixels, np.ndarray):
+        size = math.prod(pixels.shape) * pixels.dtype.itemsize
+        options.update(shape=pixels.shape, dtype=pixels.dtype, bigtiff=size > _BIG_TIFF_BYTES)
+        options.update({} if is_volume else {"tile": (_SEGMENT_SIDE, _SEGMENT_SIDE)})
+        pixels = _planes(pixels, axis == 0) if is_volume else _tiles(pixels, axis == 0)
+    compression = {"compression": "zlib", "compressionargs": {"level": 1}, "maxworkers": 1}
+    tifffile.imwrite(path, pixels, extratags=tags, **compression, **options)
+
+
+def _tiles(pixels: Any, class_first: bool) -> Iterator[NDArray[Any]]:
+    sides = (1,) * class_first + (_SEGMENT_SIDE, *pixels.shape[1 + class_first :])
+    for window in windows(pixels.shape, sides):
+        band = pixels[window][0] if class_first else pixels[window]
+        yield from np.split(band, range(_SEGMENT_SIDE, band.shape[1], _SEGMENT_SIDE), axis=1)
+
+
+def _planes(pixels: Any, class_first: bool) -> Iterator[NDArray[Any]]:
+    plane = pixels.shape[1 + class_first :]
+    depth = max(_SLAB_BYTES // (pixels.dtype.itemsize * math.prod(plane)), 1)
+    for window in windows(pixels.shape, (1,) * class_first + (depth, *plane)):
+        yield from pixels[window].reshape(-1, *plane)

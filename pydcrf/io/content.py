@@ -1,0 +1,139 @@
+"""The numbers in a file of labels or scores: ids, grey levels or bands, whatever shows them."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.lazy import pointwise
+from pydcrf.io.colours import Colour, matches, pack, unpack
+from pydcrf.io.evidence import MANY_LEVELS, is_nodata, measure_steps, take_census
+from pydcrf.io.formats.raster import Raster
+from pydcrf.refinement.clues import class_total
+from pydcrf.refinement.summary import Kind
+
+# More colours than this that each sum to white are probabilities, not a few pure colours.
+_MOST_PURE_COLOURS = 16
+
+
+class Content:
+    """What a prediction, a truth or a mask holds. `kind` is what the user said of it.
+
+    Attributes
+    ----------
+    values
+        Palette indices, grey levels, alpha or bands; or, if `packed`, one number per colour.
+    band_axis
+        The axis of `values` that the file gives as its channels.
+    palette
+        The file's, if `values` are its indices.
+    """
+
+    def __init__(self, raster: Raster, kind: Kind | None) -> None:
+        self.raster, self.band_axis, self.palette = raster, raster.band_axis, raster.palette
+        self.packed = False
+        axis, self.nodata = raster.colour_axis, raster.nodata
+        total = axis is not None and kind != "labels" and class_total(raster.pixels, axis)
+        is_rgb = raster.model == "RGB" and total in (255, 65_535)
+        if axis is not None and (not total or (is_rgb and not kind)):
+            self._take_colours(axis, kind)
+            if (total and len(self.levels) > _MOST_PURE_COLOURS) or (
+                self.packed and kind in ("probs", "logits")
+            ):
+                self.packed, self.band_axis, self.nodata = False, axis, raster.nodata
+                self._take(raster.pixels)
+            return
+        self._take(raster.pixels)
+        if self.palette is not None and kind != "labels":
+            channel = _only_channel(self.palette[self.levels])
+            # PNG optimizers store soft masks with a palette, in any order.
+            if channel is not None and (kind or self._is_graded(self.palette[:, channel])):
+                self._take(pointwise(self.palette[:, channel].take, (self.values, None)))
+                self.palette = None
+
+    def _take(self, values: Any) -> None:
+        self.values, self.census = values, take_census(values, self.nodata)
+
+    @property
+    def levels(self) -> NDArray[Any]:
+        if self.census.levels is None:
+            raise ValueError("it holds fractions, where class ids must be whole numbers")
+        return self.census.levels
+
+    @property
+    def shows_colours(self) -> bool:
+        return self.palette is not None or self.raster.colour_axis is not None
+
+    def _take_colours(self, axis: int, kind: Kind | None) -> None:
+        pixels, nodata = self.raster.pixels, self.nodata
+        self.band_axis = None
+        if nodata is not None and 0 <= nodata <= np.iinfo(pixels.dtype).max:
+            self.nodata = int(pack(0, np.full((pixels.shape[axis], 1), nodata, pixels.dtype))[0])
+        self._take(pointwise(partial(pack, axis), (pixels, axis)))
+        colours = unpack(self.levels)
+        channel = _only_channel(colours)
+        if (channel == 3 and not kind and len(colours) <= 4) or (channel == 3 and kind == "labels"):
+            channel = None  # Strokes of one colour on a clear layer.
+        elif kind == "probs" and self.raster.family == "picture" and colours[:, 3].min() == 0:
+            channel = 3  # A cut-out.
+        self.packed = channel is None
+        if channel is not None:
+            self.nodata = nodata
+            self._take(
+                pointwise(partial(np.take, indices=-(channel == 3), axis=axis), (pixels, axis))
+            )
+
+    def _is_graded(self, greys: NDArray[np.uint8]) -> bool:
+        levels = np.unique(greys[self.levels])
+        steps = measure_steps(greys[self.census.sample], levels)
+        return steps.jumps < 0.3 and len(levels) > (8 if levels[-1] > 240 else MANY_LEVELS)
+
+    def colours(self, ids: NDArray[Any]) -> NDArray[Any]:
+        """The RGBA colours, (..., 4), in which the file shows these ids."""
+        if self.palette is not None:
+            return self.palette[ids]
+        if not self.packed and ids.dtype not in (np.uint8, np.uint16):
+            ids = (ids * 255 if ids.dtype == bool else np.clip(ids, 0, 255)).astype(np.uint8)
+        colours = unpack(ids if self.packed else pack(0, ids[None]))
+        if self.raster.key:
+            colours[..., 3] *= (colours[..., :3] != self.raster.key).any(axis=-1)
+        return colours
+
+    def ids_of(self, label: int | Colour | None) -> NDArray[Any]:
+        """The ids present that an id or a colour stands for. A palette may repeat a colour."""
+        if label is None or (isinstance(label, int) and not self.packed):
+            return self.levels[self.levels == label]
+        colour = (label,) * 3 if isinstance(label, int) else label
+        return self.levels[matches(self.colours(self.levels), colour)]
+
+    def missing(self, axis: int | None) -> Any:
+        """Where there is no data, given the class axis; None if the file marks no such points."""
+        return find_missing(self.values, axis, self.nodata, self.census.has_nan, self.raster.valid)
+
+
+def _only_channel(colours: NDArray[Any]) -> int | None:
+    """0 if these RGBA colours are opaque greys, 3 if they differ in alpha alone."""
+    if not len(colours) or colours[:, 3].min() == np.iinfo(colours.dtype).max:
+        return 0 if np.all(colours[:, :3] == colours[:, :1]) else None
+    seen = colours[colours[:, 3] > 0, :3]
+    return 3 if np.all(seen == seen[:1]) or np.all(seen == colours[colours[:, 3] > 0, 3:]) else None
+
+
+def find_missing(
+    values: Any, axis: int | None, nodata: float | None, has_nan: bool, valid: Any
+) -> Any:
+    """The points that a no-data value, NaN or a mask page leaves out; None if nothing could."""
+    if nodata is None and not has_nan and valid is None:
+        return None
+    sources = [(values, axis), *[(valid, None)] * (valid is not None)]
+    return pointwise(partial(_missing, axis, nodata), *sources)
+
+
+def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = True) -> Any:
+    missing = is_nodata(values, nodata)
+    if axis is not None:  # One band may well be at an end of its range, as in pure red.
+        is_ordinary = nodata == 0 or values.dtype == np.uint8
+        missing = missing.all(axis) if is_ordinary else missing.any(axis)
+        missing |= values.dtype.kind == "f" and np.isnan(values).any(axis)
+    return missing | (valid == 0)

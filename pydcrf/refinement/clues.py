@@ -1,0 +1,69 @@
+"""What an array's numbers show about its axes. A few windows are enough, however large it is."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.lazy import read_window
+
+# What people scale probabilities to: nothing, percent, bytes, and what fits in 16 bits.
+SCALES = (1, 100, 255, 1000, 10_000, 65_535)
+_PLACES = (0.5, 0.25, 0.75, 0.0, 1.0)
+_LONGEST_CLASS_AXIS = 4096
+_ROUGHER = 3
+
+
+def _glimpses(array: Any, side: int, whole_axis: int | None = None) -> list[NDArray[np.float32]]:
+    """Windows along the array's diagonal, with NaN for what is not finite."""
+    sides = [n if axis == whole_axis else min(n, side) for axis, n in enumerate(array.shape)]
+    room = np.subtract(array.shape, sides)
+    glimpses = []
+    for start in {tuple((place * room).astype(int).tolist()) for place in _PLACES}:
+        window = tuple(slice(low, low + n) for low, n in zip(start, sides, strict=True))
+        with np.errstate(over="ignore"):
+            values = read_window(array, window).astype(np.float32)
+        glimpses.append(np.where(np.abs(values) < 1e15, values, np.nan))
+    return glimpses
+
+
+def class_total(values: Any, axis: int) -> int | None:
+    """The one of `SCALES` that the values along `axis` sum to, if they do."""
+    if not 1 < values.shape[axis] <= _LONGEST_CLASS_AXIS:
+        return None
+    sums = np.concatenate([part.sum(axis).ravel() for part in _glimpses(values, 12, axis)])
+    sums = sums[np.abs(sums) > 0]  # Padding and no-data say nothing.
+    for scale in SCALES if sums.size else ():
+        # Whole numbers were often rounded down, each class on its own.
+        if np.abs(sums / scale - 1).max() <= (0.02 if scale == 1 else 0.06):
+            return scale
+    return None
+
+
+def roughest_axis(values: Any, axes: list[int]) -> int | None:
+    """The one of `axes` along which the values plainly don't vary as they do across an image."""
+    glimpses = _glimpses(values, 32 if values.ndim < 4 else 16)
+    roughness = {}
+    for axis in axes:
+        steps = [np.diff(part, axis=axis) ** 2 for part in glimpses]
+        roughness[axis] = sum(np.nansum(step) / max(step.size, 1) for step in steps)
+    *_, second, first = sorted(axes, key=roughness.__getitem__)
+    return first if roughness[first] > _ROUGHER * roughness[second] else None
+
+
+def holds_unrelated_pictures(image: Any, channel_axis: int | None) -> bool:
+    """Whether steps along the first axis change more than a long shift within a picture does."""
+    if image.shape[0] < 2:
+        return False
+    first = max(image.shape[0] // 2 - 2, 0)
+    sides = (slice(max(n // 2 - 256, 0), n // 2 + 256) for n in image.shape[1:])
+    stack = read_window(image, (slice(first, first + 4), *sides)).astype(np.float32)
+    stack = np.nan_to_num(stack[..., None] if channel_axis is None else stack, posinf=0, neginf=0)
+    stack = np.moveaxis(stack, channel_axis or -1, -1)
+    # Grey scans have thick slices, while colour volumes are mostly video.
+    shift = max(min(stack.shape[1:3]) // (32 if stack.shape[-1] == 3 else 8), 2)
+    if shift >= stack.shape[2]:
+        return False
+    across = np.abs(np.diff(stack, axis=0)).mean()
+    near, far = (np.abs(stack[:, :, n:] - stack[:, :, :-n]).mean() for n in (1, shift))
+    return bool(across > max(2 * near, far))

@@ -1,0 +1,165 @@
+"""Where a prediction's grid lies on its image: the fit, the order of the axes and the extent."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.checks import real_array
+from pydcrf._base.errors import Doubt, Fix, InputError
+from pydcrf._base.lazy import Shape
+from pydcrf._engine import sample_positions
+
+Extent = tuple[tuple[float, float], ...]
+Positions = Sequence[NDArray[np.float64]] | None
+
+
+class Fit(IntEnum):
+    """How well a grid's shape suits an image's."""
+
+    NONE = 0
+    SCALED_TRANSPOSED = 1
+    USUAL = 2  # scaled, square as from a network that takes square crops, or scaled slice by slice
+    EXACT_TRANSPOSED = 3
+    EXACT = 4
+
+
+def is_scaled(grid: Shape, shape: Shape) -> bool:
+    """Whether one factor takes every axis of `shape` to that of `grid`, up to rounding."""
+    pairs = list(zip(grid, shape, strict=True))
+    return max((n - 1) / size for n, size in pairs) < min((n + 1) / size for n, size in pairs)
+
+
+def keeps_proportions(grid: Shape, shape: Shape) -> bool:
+    """Whether `grid` is `shape` scaled, or a volume's with every slice scaled."""
+    if is_scaled(grid, shape):
+        return True
+    return len(shape) == 3 and any(
+        grid[axis] == shape[axis] and is_scaled(grid[plane], shape[plane])
+        for axis, plane in ((0, slice(1, 3)), (2, slice(0, 2)))
+    )
+
+
+def grid_fit(grid: Shape, shape: Shape) -> Fit:
+    if sorted(grid) == sorted(shape):
+        return Fit.EXACT if grid == shape else Fit.EXACT_TRANSPOSED
+    if len(set(grid)) == 1 or keeps_proportions(grid, shape):
+        return Fit.USUAL
+    return Fit.SCALED_TRANSPOSED if is_scaled(grid[::-1], shape) else Fit.NONE
+
+
+def find_order(grid: Shape, shape: Shape, may_be_reversed: bool) -> Shape:
+    """For each axis of the image, the axis of a file's grid that runs along it.
+
+    `may_be_reversed` is for files whose formats count axes from opposite ends, as NIfTI does.
+    """
+    same = tuple(range(len(grid)))
+    orders = {order: tuple(grid[axis] for axis in order) for order in permutations(same)}
+    fitting = [order for order, turned in orders.items() if turned == shape]
+    is_exact = bool(fitting)
+    fitting = fitting or [o for o in (same, same[::-1]) if keeps_proportions(orders[o], shape)]
+    if same in fitting or not fitting:
+        if not may_be_reversed or (fitting and same[::-1] not in fitting):
+            return same
+        fitting = [same[::-1]]
+    elif len(fitting) == 1 and len(grid) == 3 and (is_exact or may_be_reversed):
+        return fitting[0]  # A picture, unlike a volume, may as well have been rotated.
+    swapped = "width and height look swapped" if len(grid) == 2 else "their axes may run either way"
+    raise Doubt(
+        f"the prediction's grid is {grid} and the image's {shape}, so {swapped}",
+        *(Fix("axis_order", spell_order(order), "if it is transposed so") for order in fitting),
+        *[Fix("axis_order", "same", "if it is not")] * (not is_exact or grid == shape),
+    )
+
+
+def spell_order(order: Shape) -> str | Shape:
+    same = tuple(range(len(order)))
+    return {same: "same", same[::-1]: "reversed"}.get(order, order)
+
+
+def checked_order(order: str | Sequence[int], rank: int) -> Shape:
+    """The permutation that "same", "reversed" or a list of axes stands for."""
+    for candidate in permutations(range(rank)):
+        if (order if isinstance(order, str) else tuple(order)) in (
+            candidate,
+            spell_order(candidate),
+        ):
+            return candidate
+    raise InputError(
+        f"must be 'same', 'reversed' or the numbers 0 to {rank - 1} in some order, not {order!r}",
+        about="axis_order",
+    )
+
+
+def as_extent(extent: Any) -> Extent | None:
+    """`extent` as one (start, stop) for each axis."""
+    if extent is None:
+        return None
+    ends = real_array(extent, "extent").astype(float)
+    if ends.shape[1:] != (2,) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
+        raise InputError(
+            f"must be a finite (start, stop) for each axis, such as ((0, 640), (0, 640)), not "
+            f"{extent!r}",
+            about="extent",
+        )
+    return tuple((start, stop) for start, stop in ends.tolist())
+
+
+def covered_shape(extent: Extent | None, shape: Shape) -> Shape:
+    """How many of the image's pixels the scores span along each axis."""
+    if extent is None or len(extent) != len(shape):
+        return shape
+    return tuple(max(round(stop - start), 1) for start, stop in extent)
+
+
+def covers(extent: Extent, shape: Shape) -> bool:
+    """Whether the centre of every pixel lies within `extent`."""
+    return len(extent) == len(shape) and all(
+        start <= 0.501 and stop >= size - 0.501
+        for (start, stop), size in zip(extent, shape, strict=True)
+    )
+
+
+def checked_extent(extent: Extent | None, shape: Shape) -> Extent | None:
+    """`extent`, which must cover an image of `shape`; None if it is just the image."""
+    if extent is not None and not covers(extent, shape):
+        raise InputError(
+            f"is {extent}, which does not cover the image, {shape}",
+            "give each axis, in array order, a start of at most 0 and a stop of at least its size",
+            "crop the image",
+            about="extent",
+        )
+    is_image = extent is None or np.allclose(extent, [(0, n) for n in shape], rtol=0, atol=0.01)
+    return None if is_image else extent
+
+
+def positions(shape: Shape, grid: Shape, extent: Extent | None, align_corners: bool) -> Positions:
+    """Where the points of an image of `shape` fall on the scores; None if right on them."""
+    if extent is None:
+        pairs = zip(shape, grid, strict=True)
+        return None if shape == grid else [sample_positions(*p, align_corners) for p in pairs]
+    along = []
+    for size, cells, (start, stop) in zip(shape, grid, extent, strict=True):
+        offsets = np.arange(size) - start
+        if align_corners:
+            places = offsets * ((cells - 1) / max(stop - start - 1, 1))
+        else:
+            places = (offsets + 0.5) * (cells / (stop - start)) - 0.5
+        along.append(places.clip(0, cells - 1))
+    return along
+
+
+def require_shape(shape: Shape, image: Shape, name: str) -> None:
+    """Refuse an array that does not have one value for each of the image's points."""
+    if shape == image:
+        return
+    if shape in (image[::-1], (*image[:-2], image[-1], image[-2])):
+        fix = "width and height look swapped, so transpose it"
+    elif len(shape) > len(image):
+        fix = "give one value per point, without a batch, class or colour axis"
+    else:
+        fix = "resize it to the image with nearest-neighbour sampling"
+    raise ValueError(f"{name} has the shape {shape}, but the image has {image}; {fix}")

@@ -1,0 +1,137 @@
+"""Labelled samples from files, with the truth in the prediction's own ids."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.errors import naming
+from pydcrf.io import Match, Pair, Reading
+from pydcrf.io.colours import Colour, pack
+from pydcrf.io.content import Content
+from pydcrf.io.evidence import VOID
+from pydcrf.io.formats import read_raster
+from pydcrf.io.meaning import has_plain_void
+
+_BLACK = 0
+
+
+class _Look(NamedTuple):
+    """What a label file shows of the ids that its folder uses."""
+
+    is_0_255: bool
+    has_objects: bool
+    has_255: bool  # and not plainly as void
+    packed: bool
+    colours: dict[int, int]  # by id; empty for plain greys
+    palette: tuple[int, ...]
+
+
+def _packed(colours: NDArray[Any]) -> NDArray[Any]:
+    return pack(colours.ndim - 1, colours)
+
+
+def _look(path: str, key: str | None, is_truth: bool) -> _Look | None:
+    with suppress(ValueError, OSError):  # Reading its sample will raise the error.
+        content = Content(read_raster(path, "truth" if is_truth else "prediction", key), "labels")
+        ids, palette = content.levels, content.palette
+        shown = ids if content.packed else [] if palette is None else _packed(palette[ids, :3])
+        return _Look(
+            VOID in ids and set(ids.tolist()) <= {0, VOID},
+            bool(ids.any()),
+            VOID in ids and not has_plain_void(content),
+            content.packed,
+            dict(zip(ids.tolist(), np.ravel(shown).tolist(), strict=False)),
+            () if palette is None else tuple(_packed(palette[:, :3]).tolist()),
+        )
+    return None
+
+
+def _palettes_disagree(looks: list[_Look]) -> bool:
+    """Whether a class's colour has one index in one file and another index in another."""
+    used = {entry for look in looks for entry in look.colours.items() if entry[1] != _BLACK}
+    palettes = {look.palette for look in looks if look.palette}
+    return any(p[index] != colour and colour in p for p in palettes for index, colour in used)
+
+
+class Samples(Sequence[dict[str, Any]]):
+    """The samples of `matches`, which are read from disk each time that they are asked for.
+
+    Each match's paths are (image, prediction, truth), and perhaps a mask.
+
+    Attributes
+    ----------
+    void
+        The label of the truth that is not scored.
+    """
+
+    def __init__(self, matches: list[Match], reading: Reading) -> None:
+        self._matches, self._reading = matches, reading
+        truths = [look for m in matches if (look := _look(m.paths[2], None, True))]
+        labels = matches if reading.kind == "labels" else []
+        given = [look for m in labels if (look := _look(m.paths[1], reading.options.key, False))]
+        looks = truths + given
+        self._by_colour = any(look.packed for look in looks) or _palettes_disagree(looks)
+        seen = [
+            {c for look in side for c in look.colours.values()} - {_BLACK}
+            for side in (truths, given)
+        ]
+        if self._by_colour and all(seen) and not seen[0] & seen[1]:
+            raise ValueError("the truth and the predictions share no colour; save both in one form")
+        self.void: int | Colour | None = None
+        if not isinstance(reading.options.ignore, str):
+            self.void = reading.options.ignore
+        else:
+            are_masks = 2 * sum(t.is_0_255 for t in truths) > sum(t.has_objects for t in truths)
+            is_class = any(t.has_255 for t in truths) and (
+                are_masks or any(g.has_255 for g in given)
+            )
+            self.void = None if is_class or any(t.packed for t in truths) else VOID
+
+    def __len__(self) -> int:
+        return len(self._matches)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        name, (image, prediction, truth, *mask) = self._matches[index]
+        reading = self._reading
+        if mask:
+            reading = replace(reading, options=replace(reading.options, mask=mask[0]))
+        with naming(name):
+            return self._with_truth(Pair(image, prediction, reading), truth) | {"name": name}
+
+    def _with_truth(self, pair: Pair, path: str) -> dict[str, Any]:
+        truth, sample = pair.read_beside(path, "truth"), dict(pair.sample)
+        ids, void = truth.ids, np.isin(truth.ids, truth.content.ids_of(self.void))
+        if self._by_colour:
+            if "labels" not in sample or not (
+                truth.content.shows_colours and pair.content.shows_colours
+            ):
+                raise ValueError(
+                    f"of {path} and its prediction, one has colours and the other class ids; save "
+                    "both in one form"
+                )
+            ids, sample["labels"] = (
+                _as_colours(truth.content, ids),
+                _as_colours(pair.content, sample["labels"]),
+            )
+            if pair.unknown is not None:
+                unknown = np.array([pair.unknown], pair.content.levels.dtype)
+                sample["ignore"] = int(_as_colours(pair.content, unknown)[0])
+        for missing in truth.missing, pair.missing:
+            void = void if missing is None else void | missing
+        if not void.any():
+            return sample | {"truth": ids, "void": None}
+        return sample | {"truth": np.where(void, -(2**31), ids.astype(np.int64)), "void": -(2**31)}
+
+    def class_name(self, class_id: int) -> str:
+        """An id as users know it: for colour labels, `#rrggbb`."""
+        return f"#{class_id & 0xFFFFFF:06x}" if self._by_colour else str(class_id)
+
+
+def _as_colours(content: Content, ids: NDArray[Any]) -> NDArray[Any]:
+    return ids if content.packed else _packed(content.colours(ids)[..., :3])
