@@ -67,7 +67,8 @@ def refine_many(
     check_output("labels" if output is None else output)
     one_of(errors, ("raise", "return"), "errors")
     jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
-    jobs = jobs or (executor and cluster.capacity())
+    if executor is not None:
+        jobs = jobs or cluster.capacity()
     task = partial(_refine_one, as_params(params), output)
     return _results(map_in_order(task, iter(samples), executor, jobs), errors)
 

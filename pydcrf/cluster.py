@@ -114,7 +114,8 @@ def capacity() -> int | None:
     """How many tasks the current cluster runs at once; None if there is none."""
     distributed = sys.modules.get("distributed")
     with suppress(ValueError):
-        return distributed and max(sum(distributed.Client.current().nthreads().values()), 1)
+        if distributed is not None:
+            return max(sum(distributed.Client.current().nthreads().values()), 1)
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pydcrf
-from pydcrf.batch import map_in_order
+from pydcrf._base.ordered import map_in_order
 
 
 def _samples(count):
@@ -41,6 +41,17 @@ def test_a_process_pool_refines_arrays_and_files(tmp_path):
     assert np.array_equal(labels, file_scenes.true_classes())
     assert np.array_equal(file_scenes.load(files["out"]), file_scenes.true_classes())
     assert outcome.changed == np.sum(file_scenes.true_classes() != file_scenes.rough_classes())
+
+
+@pytest.mark.parametrize(
+    ("output", "name", "rank"), [("probs", "a.tif", 3), ("labels", "a.npy", 2), (None, "a.npy", 3)]
+)
+def test_files_get_the_output_that_is_asked_for(tmp_path, output, name, rank):
+    image = file_scenes.save(tmp_path / "photo.png", file_scenes.photograph())
+    scores = file_scenes.save(tmp_path / "scores.npy", file_scenes.logits())
+    sample = {"image": image, "prediction": scores, "out": tmp_path / name}
+    list(pydcrf.refine_many([sample], output=output))
+    assert pydcrf.io.read_image(tmp_path / name).ndim == rank
 
 
 @pytest.mark.parametrize("own_executor", [False, True])

@@ -36,7 +36,7 @@ class Cluster:
     def __init__(self, folder, stack):
         self._folder, self._stack = folder, stack
         card = folder / "scheduler.json"
-        self._start("scheduler", "--port", "0", "--scheduler-file", card)
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", card)
         wait_until(lambda: card.exists() and card.read_text().endswith("}"))
         self.address = json.loads(card.read_text())["address"]
         self.client = stack.enter_context(distributed.Client(self.address, set_as_default=False))
@@ -196,6 +196,27 @@ def test_losing_every_worker_ends_the_run(dask, monkeypatch, tiled):
     monkeypatch.setattr(cluster, "_WORKER_SECONDS", 1)
     with pytest.raises(ConnectionError, match="has no workers"):
         run()
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_losing_the_scheduler_gives_one_line(tmp_path, monkeypatch, tiled):
+    monkeypatch.chdir(tmp_path)
+    for folder, array in ("images", IMAGE), ("scores", LOGITS):
+        (tmp_path / folder).mkdir()
+        for index in range(40):
+            np.save(f"{folder}/{index}.npy", array)
+    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        own = Cluster(tmp_path, stack)
+        own.top_up()
+        flags = ["--iterations", "300", "--scheduler", own.address, *["--tile", "40"] * tiled]
+        running = pool.submit(pydcrf_refine, "images", "scores", "-o", "out", *flags)
+        wait_until(lambda: running.done() or any(tmp_path.glob("out/*.png")))
+        own.client.close()
+        own.scheduler.kill()
+        done = running.result()
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1] == f"Error: the Dask scheduler at {own.address} was lost"
 
 
 def test_an_empty_address_starts_no_cluster():

@@ -31,8 +31,8 @@ def script_of(page):
 def test_the_code_runs(page, tmp_path):
     command = [sys.executable, "-c", script_of(page)]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    missing = re.search(r"No module named '(\w+)|pip install \S*\[(\w+)\]", run.stderr)
-    if run.returncode and missing and (missing[1] or missing[2]) in (*EXTRAS, "nifti"):
+    missing = re.search(r"No module named '(\w+)|pip install '?(\w+)", run.stderr)
+    if run.returncode and missing and (missing[1] or missing[2]) in EXTRAS:
         pytest.skip(f"the rest of the page needs {missing[1] or missing[2]}")
     assert run.returncode == 0, run.stderr[-3000:]
 

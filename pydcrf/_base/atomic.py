@@ -24,7 +24,7 @@ def scratch_name(path: FilePath, token: str) -> Path:
 
 @contextmanager
 def naming_output(path: FilePath, scratch: Path) -> Iterator[None]:
-    """Call a failed write by the output's name: nobody knows `scratch`, and some errors have none."""
+    """Call a failed write by the output's name. Its error names `scratch`, or no file."""
     try:
         yield
     except OSError as error:

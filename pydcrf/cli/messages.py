@@ -55,7 +55,8 @@ def plain_errors() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = _show_warning
-        logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It raises what matters.
+        logging.disable()  # tifffile and Dask log tracebacks, and raise what matters.
+        stack.callback(logging.disable, logging.NOTSET)
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, previous)

@@ -99,7 +99,7 @@ _PREDICTION_OPTIONS = [
         "--kind",
         type=click.Choice(["probs", "logits", "labels"]),
         help="What the prediction holds: probabilities, a network's raw scores, or class ids or "
-        "colours.  [default: what its values show]",
+        "colours.  [default: by its values]",
     ),
     click.option(
         "--ignore",
@@ -119,14 +119,14 @@ _PREDICTION_OPTIONS = [
         "--class-axis",
         type=int,
         metavar="N",
-        help="The scores' axis of classes: 0 is first, -1 last.  [default: what the file shows]",
+        help="The scores' axis of classes: 0 is first, -1 last.  [default: by the file]",
     ),
     click.option(
         "--channel-axis",
         type=_Numbers(click.INT, many=False, auto="auto", none=None),
         default="auto",
         metavar="N|none",
-        help="The image's axis of channels; none for a grey volume.  [default: what the file shows]",
+        help="The image's axis of channels; none for a grey volume.  [default: by the file]",
     ),
     click.option(
         "--value-range",

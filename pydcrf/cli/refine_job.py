@@ -159,9 +159,9 @@ class RefineJob:
     def _run_folder(self) -> None:
         matches = self._find_matches()
         with self._cluster() as executor:
-            jobs = self.jobs or (executor and cluster.capacity())
+            jobs = self.jobs or cluster.capacity()
             # Workers would read whole files that are meant to be read in blocks, one each.
-            surveyor = {"jobs": 1} if self.tile else {"executor": executor, "jobs": jobs}
+            surveyor: Task = {"jobs": 1} if self.tile else {"executor": executor, "jobs": jobs}
             shared = [Match(name, self._for_workers(paths)) for name, paths in matches]
             usual = survey(shared, self.options, progress=True, **surveyor)
             usual.check_ignore()
@@ -248,7 +248,7 @@ class RefineJob:
         from pydcrf.tiled import refine_files
 
         paths = task["image"], task["prediction"], task["out"]
-        settings = {"tile": self.tile, "params": self.params, "threads": self.jobs}
+        settings: Task = {"tile": self.tile, "params": self.params, "threads": self.jobs}
         reading = refine_files(
             *paths, reading=task["options"], output=output, resume=self.resume, **settings
         )

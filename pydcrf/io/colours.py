@@ -37,12 +37,6 @@ def class_palette() -> NDArray[np.uint8]:
     return full_palette((bits << np.array([[7], [6], [5]])).sum(axis=1))
 
 
-def distinct(values: NDArray[Any]) -> NDArray[Any]:
-    """The sorted distinct values. Only the start of each run is sorted, and labels have few."""
-    flat = values.ravel("K")
-    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
-
-
 def pack(axis: int, pixels: NDArray[Any]) -> NDArray[np.unsignedinteger[Any]]:
     """One id per colour: 0xTTRRGGBB, where T is transparency, and twice as wide for 16 bits."""
     channels = list(np.moveaxis(pixels, axis, 0))

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import pointwise
 from pydcrf.io.colours import Colour, matches, pack, unpack
-from pydcrf.io.evidence import MANY_LEVELS, is_nodata, measure_steps, take_census
 from pydcrf.io.formats.raster import Raster
+from pydcrf.refinement.census import is_nodata, take_census
 from pydcrf.refinement.clues import class_total
 from pydcrf.refinement.summary import Kind
+from pydcrf.refinement.texture import MANY_LEVELS, measure_steps
 
 # More colours than this that each sum to white are probabilities, not a few pure colours.
 _MOST_PURE_COLOURS = 16
@@ -32,25 +34,29 @@ class Content:
 
     def __init__(self, raster: Raster, kind: Kind | None) -> None:
         self.raster, self.band_axis, self.palette = raster, raster.band_axis, raster.palette
-        self.packed = False
-        axis, self.nodata = raster.colour_axis, raster.nodata
+        self.packed, self.nodata, axis = False, raster.nodata, raster.colour_axis
         total = axis is not None and kind != "labels" and class_total(raster.pixels, axis)
-        is_rgb = raster.model == "RGB" and total in (255, 65_535)
-        if axis is not None and (not total or (is_rgb and not kind)):
+        # Pure red, green and blue sum to white, as three probabilities do.
+        may_be_pure = raster.model == "RGB" and total in (255, 65_535) and not kind
+        are_colours = axis is not None and (not total or may_be_pure)
+        if axis is not None and are_colours:
             self._take_colours(axis, kind)
-            if (total and len(self.levels) > _MOST_PURE_COLOURS) or (
-                self.packed and kind in ("probs", "logits")
-            ):
-                self.packed, self.band_axis, self.nodata = False, axis, raster.nodata
-                self._take(raster.pixels)
-            return
-        self._take(raster.pixels)
+            is_told = self.packed and kind in ("probs", "logits") and raster.family == "tiff"
+            are_colours = not is_told and not (total and len(self.levels) > _MOST_PURE_COLOURS)
+        if not are_colours:
+            self.packed, self.band_axis, self.nodata = False, raster.band_axis, raster.nodata
+            self._take(raster.pixels)
         if self.palette is not None and kind != "labels":
             channel = _only_channel(self.palette[self.levels])
             # PNG optimizers store soft masks with a palette, in any order.
             if channel is not None and (kind or self._is_graded(self.palette[:, channel])):
                 self._take(pointwise(self.palette[:, channel].take, (self.values, None)))
                 self.palette = None
+        self.are_ids = kind == "labels" or self.packed or self.palette is not None
+        if self.are_ids and kind in ("probs", "logits"):
+            raise InputError("it holds colour labels, not scores", Fix("kind", "labels"))
+        low, high, levels = self.census[:3]
+        self.is_signed = low < -0.25 * max(high, 1) and levels is None
 
     def _take(self, values: Any) -> None:
         self.values, self.census = values, take_census(values, self.nodata)
@@ -73,7 +79,7 @@ class Content:
         self._take(pointwise(partial(pack, axis), (pixels, axis)))
         colours = unpack(self.levels)
         channel = _only_channel(colours)
-        if (channel == 3 and not kind and len(colours) <= 4) or (channel == 3 and kind == "labels"):
+        if channel == 3 and kind != "probs" and (kind or len(colours) <= 4):
             channel = None  # Strokes of one colour on a clear layer.
         elif kind == "probs" and self.raster.family == "picture" and colours[:, 3].min() == 0:
             channel = 3  # A cut-out.
@@ -107,10 +113,6 @@ class Content:
         colour = (label,) * 3 if isinstance(label, int) else label
         return self.levels[matches(self.colours(self.levels), colour)]
 
-    def missing(self, axis: int | None) -> Any:
-        """Where there is no data, given the class axis; None if the file marks no such points."""
-        return find_missing(self.values, axis, self.nodata, self.census.has_nan, self.raster.valid)
-
 
 def _only_channel(colours: NDArray[Any]) -> int | None:
     """0 if these RGBA colours are opaque greys, 3 if they differ in alpha alone."""
@@ -131,7 +133,7 @@ def find_missing(
 
 
 def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = True) -> Any:
-    missing = is_nodata(values, nodata)
+    missing: Any = is_nodata(values, nodata)
     if axis is not None:  # One band may well be at an end of its range, as in pure red.
         is_ordinary = nodata == 0 or values.dtype == np.uint8
         missing = missing.all(axis) if is_ordinary else missing.any(axis)

@@ -127,9 +127,11 @@ def survey(
         tqdm(matches, "Surveying", unit="file", leave=False, disable=disable, delay=1) as bar,
         closing(map_in_order(partial(_alone, options), bar, executor, jobs)) as futures,
     ):
-        for reading in filter(None, (future.result() for future in futures)):
-            (others if reading.could_be_soft else sure)[reading] += 1
-            if sure.total() >= _ENOUGH_FILES:
+        for seen, reading in enumerate((future.result() for future in futures), 1):
+            if reading is not None:
+                (others if reading.could_be_soft or reading.is_binary else sure)[reading] += 1
+            binary = sum(count for other, count in others.items() if other.is_binary)
+            if sure.total() >= _ENOUGH_FILES or binary == seen == 8 * _ENOUGH_FILES:
                 break
     usual = (sure or others or Counter([Reading(options, options.kind or "labels")])).most_common(1)
     return replace(usual[0][0], options=options)

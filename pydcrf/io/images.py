@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pydcrf._base.lazy import pointwise, read_window, rearranged
-from pydcrf.io.evidence import pieces
+from pydcrf._base.errors import naming
+from pydcrf._base.lazy import pointwise, read_window, rearranged, without
 from pydcrf.io.formats import FilePath, read_raster
 from pydcrf.io.formats.raster import Raster
-from pydcrf.io.placing import require_same_points
+from pydcrf.io.overlay import header_extent
+from pydcrf.refinement.census import pieces
+from pydcrf.refinement.placement import require_shape
 
 # Which axes EXIF's orientations reverse, once those from 5 up have swapped the two.
 _FLIPS = {2: [1], 3: [0, 1], 4: [0], 5: [], 6: [1], 7: [0, 1], 8: [0]}
@@ -39,12 +41,14 @@ def open_image(path: FilePath | Sequence[FilePath], lazy: bool = False) -> Raste
     if isinstance(path, str | PathLike):
         return _displayed(read_raster(path, "image", lazy=lazy))
     first, *others = bands = [open_image(band, lazy) for band in path]
+    axis = first.channel_axis if isinstance(first.channel_axis, int) else None
+    shape = without(first.pixels.shape, axis)
     for other_path, other in zip(path[1:], others, strict=True):
-        require_same_points(first, other, f"{other_path}, a band of {path[0]},")
-    if not others:
-        return first
-    axis = first.band_axis if isinstance(first.channel_axis, int) else None
-    rank = first.pixels.ndim - (axis is not None)
+        with naming(other_path):
+            require_shape(other.pixels.shape, first.pixels.shape, "this band")
+            if header_extent(first, other, shape, shape):
+                raise ValueError("its header puts it elsewhere than the first band")
+    rank = len(shape)
     pixels = pointwise(partial(_joined, axis), *((band.pixels, axis) for band in bands), axis=rank)
     return replace(first, pixels=pixels, channel_axis=rank, named_axis=None, model="bands")
 
@@ -62,7 +66,7 @@ def upright(raster: Raster) -> Raster:
     first = int(raster.band_axis == 0)
     pixels = read_window(raster.pixels)
     pixels = pixels.swapaxes(first, first + 1) if raster.orientation > 4 else pixels
-    flips = [first + axis for axis in _FLIPS[raster.orientation]]
+    flips = tuple(first + axis for axis in _FLIPS[raster.orientation])
     return replace(raster, pixels=np.flip(pixels, flips), orientation=1)
 
 

@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from pydcrf._base.errors import Doubt, Fix, InputError
-from pydcrf.io import evidence
-from pydcrf.io.colours import class_palette
+from pydcrf.io.colours import class_palette, unpack
 from pydcrf.io.content import Content
-from pydcrf.io.evidence import MANY_LEVELS, VOID
 from pydcrf.io.reading import Options, Reading
+from pydcrf.refinement import texture
+from pydcrf.refinement.census import VOID
 from pydcrf.refinement.clues import SCALES
+from pydcrf.refinement.texture import MANY_LEVELS
 from pydcrf.utils import PROBABILITY_RANGE
 
+_STRAY_POINTS = 8
 _AS_LABELS = Fix("kind", "labels", "if each is a class")
 _AS_LOGITS = Fix("kind", "logits")
 _AS_SOFT_MASK = Fix("kind", "probs", "if it is a soft mask")
@@ -34,7 +36,7 @@ def decide(content: Content, options: Options, has_classes: bool, total: int | N
         raise ValueError("it holds nothing but no-data")
     if kind == "logits":
         return Reading(options, kind)
-    if kind == "labels" or content.packed or content.palette is not None:
+    if content.are_ids:
         return _labels(content, options)
     if total or (has_classes and options.scale):
         return Reading(options, "probs", scale=options.scale or total or 1)
@@ -52,9 +54,9 @@ def _labels(content: Content, options: Options) -> Reading:
         )
     levels = content.levels
     if content.packed and len(levels) > 3:
-        steps = evidence.measure_steps(content.census.sample, levels, packed=True)
+        steps = texture.measure_steps(content.census.sample, levels, unpack)
         if len(levels) > MANY_LEVELS and (steps.sharp < 0.3 or steps.ramps > 0.2):
-            is_cut_out = content.colours(levels)[:, 3].min() == 0
+            is_cut_out = not content.colours(levels)[:, 3].all()
             fix = Fix("kind", "probs", "if its transparency is the mask")
             raise _blended(len(levels), "colours", *[fix] * is_cut_out)
         if steps.ramps > 0.2 and not options.kind:
@@ -68,18 +70,16 @@ def _labels(content: Content, options: Options) -> Reading:
 
 def has_plain_void(content: Content) -> bool:
     """Whether 255 is VOC's void: in its palette beside other objects, or an outline."""
-    levels, ids = content.levels, content.census.sample
-    if content.packed or VOID not in levels or levels[-1] > VOID:
+    levels, ids, palette = content.levels, content.census.sample, content.palette
+    if content.packed or levels[-1] != VOID:
         return False
-    if content.palette is not None and np.array_equal(
-        content.palette[levels, :3], class_palette()[levels, :3]
-    ):
-        objects, void = np.count_nonzero((ids > 0) & (ids < VOID)), np.count_nonzero(ids == VOID)
-        if objects > max(void // 50, 8):
-            return True
+    classes, sizes = np.unique(ids, return_counts=True)
+    classes = classes[sizes > _STRAY_POINTS]
+    if palette is not None and np.array_equal(palette[classes, :3], class_palette()[classes, :3]):
+        return bool(np.any((classes > 0) & (classes < VOID)))
     # Evenly spread greys, such as 0, 128, 255 or 0, 85, 170, 255, were chosen to be seen.
-    spread = np.linspace(0, VOID, len(levels))
-    return np.abs(levels - spread).max() > 1 and evidence.is_outline(ids)
+    is_spread = np.allclose(classes, np.linspace(0, VOID, len(classes)), rtol=0, atol=1)
+    return not is_spread and texture.is_outline(ids)
 
 
 def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
@@ -110,35 +110,35 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
 
 def _whole_plane(content: Content, options: Options) -> Reading:
     """Ids, or a soft mask."""
-    low, high, _, _, sample = content.census
-    levels, raster = content.levels, content.raster
-    white = raster.white or next((top for top in (255, 65_535) if high <= top), int(high))
-    count = len(levels)
-    if not options.kind:
-        if not raster.lossy and (count < 3 or sample.dtype == bool):
-            return replace(
-                _labels(content, options), could_be_soft=low == 0 and (count < 2 or high == white)
-            )
-        sample = evidence.before_enlarging(sample, count)
-        steps = evidence.measure_steps(sample, levels)
-        is_graded = steps.jumps < 0.3 and (
-            count > MANY_LEVELS or (count > 8 and steps.size < count / 6)
-        )
-        is_ramp = is_graded and (count > MANY_LEVELS or steps.sharp < 0.5 or high >= 2 * count)
-        if not (raster.lossy or is_ramp or evidence.is_blurred_mask(sample, levels, steps, white)):
-            # A nearly empty soft mask rises level by level, and so do nested classes.
-            is_faint = high - low < count and (is_graded or steps.size < 1.02) and count < high + 9
-            return replace(_labels(content, options), could_be_soft=is_faint)
-        if low < 0:
-            raise Doubt(
-                f"it holds {count:,} whole numbers that vary smoothly", _AS_LOGITS, _AS_LABELS
-            )
-        if evidence.has_class_regions(sample, white):
-            raise _blended(count, "grey levels", _AS_SOFT_MASK, *[_AS_LABELS] * (not raster.lossy))
+    if not options.kind and (labels := _unless_soft(content, options)):
+        return labels
     scale = options.scale or _scale(content, options, False, _AS_LABELS)
-    return Reading(
-        options, "probs", scale=scale, soft_mask=raster.family != "array" or not options.kind
+    is_mask = content.raster.family != "array" or options.kind is None or scale > 1
+    return Reading(options, "probs", scale=scale, soft_mask=is_mask)
+
+
+def _unless_soft(content: Content, options: Options) -> Reading | None:
+    """The reading as labels, or None if the levels blend as a soft mask's do."""
+    (low, high, _, _, sample), count = content.census, len(content.levels)
+    is_lossy = content.raster.lossy
+    white = content.raster.white or next((s for s in SCALES[1:] if high <= s), int(high))
+    if count < 3 and not is_lossy:
+        return replace(_labels(content, options), is_binary=True)
+    sample = texture.before_enlarging(sample, count)
+    steps = texture.measure_steps(sample, content.levels)
+    is_graded = steps.jumps < 0.3 and count > 8 and steps.size < count / 6
+    is_soft = (is_graded and (steps.sharp < 0.5 or high >= 2 * count)) or (
+        steps.jumps < 0.3 and count > MANY_LEVELS
     )
+    if not (is_lossy or is_soft or texture.is_blurred_mask(sample, content.levels, steps, white)):
+        # A nearly empty soft mask rises level by level, and so do nested classes.
+        is_faint = high - low < count and (is_graded or steps.size < 1.02)
+        return replace(_labels(content, options), could_be_soft=is_faint)
+    if low < 0:
+        raise Doubt(f"it holds {count:,} whole numbers that vary smoothly", _AS_LOGITS, _AS_LABELS)
+    if high > 100 and texture.has_class_regions(sample, white):
+        raise _blended(count, "grey levels", _AS_SOFT_MASK, *[_AS_LABELS] * (not is_lossy))
+    return None
 
 
 def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix) -> float:
@@ -146,28 +146,20 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
     raster, (low, high, levels, _, sample) = content.raster, content.census
     if high <= 1 and not raster.lossy:
         return 1
+    overshoot = PROBABILITY_RANGE[1] if levels is None else 1
+    scales = [raster.white] if raster.white else [s for s in SCALES[1:] if high <= s * overshoot]
     is_byte = sample.dtype == np.uint8
-    scales = [
-        s for s in SCALES[1:] if high <= s * (1 if levels is not None else PROBABILITY_RANGE[1])
-    ]
-    if raster.white:
-        scales = [raster.white]
-    elif is_byte or (125 < high <= 255 * PROBABILITY_RANGE[1] and sample.dtype != np.uint16):
-        scales = [scale for scale in scales if scale <= 255] or scales
-    is_percent = scales[:1] == [100] and evidence.levels_off_at(sample, 100)
-    if options.kind and is_byte and not is_percent:
-        return scales[-1]
-    may_be_logits = has_classes and not options.kind
-    if len(scales) == 1 and not may_be_logits and (high > 100 or options.kind or raster.white):
-        return scales[0]
-    if scales and not (is_byte and is_percent) and evidence.levels_off_at(sample, scales[0]):
+    if is_byte or (sample.dtype.kind == "f" and 125 < high <= 255 * overshoot):
+        scales = [scale for scale in scales if scale <= 255]
+    levels_off = bool(scales) and texture.levels_off_at(sample, scales[0])
+    if is_byte and len(scales) > 1:  # Percent, or a faint mask.
+        if options.kind and not levels_off:
+            return 255
+    elif levels_off or (len(scales) == 1 and (options.kind or not has_classes)):
         return scales[0]
     cause = ", like class ids that JPEG has blurred" if raster.lossy else ""
     raise Doubt(
-        f"its values run from {low:g} to {high:g}{cause}, which does not show what stands for certain",
-        *(
-            [Fix("scale", scale) for scale in dict.fromkeys([*scales[:2], *scales[-1:]])]
-            or [Fix("scale")]
-        ),
+        f"its values blend from {low:g} to {high:g}{cause}, so what stands for certain is open",
+        *([Fix("scale", s) for s in dict.fromkeys(scales[:2] + scales[-1:])] or [Fix("scale")]),
         *[otherwise] * (not options.kind and not raster.lossy),
     )

@@ -11,9 +11,9 @@ from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
 from pydcrf._base.atomic import atomic_path
-from pydcrf.io.colours import distinct
 from pydcrf.io.formats import FilePath
 from pydcrf.io.pair import Pair
+from pydcrf.refinement.census import distinct
 
 _PANEL_SIDE = 512
 _GAP, _TITLE_HEIGHT, _LEGEND_ROW = 16, 44, 32
@@ -65,7 +65,7 @@ def _describe(pair: Pair, ids: NDArray[Any], names: Sequence[str]) -> list[_Clas
         colours = own[:, :3] >> 8 * (own.itemsize - 1)
     classes = []
     for value, colour in zip(ids.astype(np.int64).tolist(), colours.astype(np.uint8), strict=True):
-        if labels is not None and value == pair.unknown:
+        if labels is not None and value == pair.sample["ignore"]:
             classes.append(_Class("unknown", _UNKNOWN))
         elif labels is not None and labels.packed:
             classes.append(_Class(f"#{colour.tobytes().hex()}", colour.tolist()))

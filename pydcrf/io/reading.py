@@ -99,6 +99,7 @@ class Reading:
     coloured: bool = False  # each colour is a class
     soft_mask: bool = False  # grey levels are the probability of the foreground
     has_255: bool = False  # as a class
+    is_binary: bool = False  # one or two ids, as folders of any kind may hold
     could_be_soft: bool = False  # labels that a folder of soft masks may hold too
     class_axis: int | None = None  # as stored; -1 if it is last
     axis_order: str | Shape = "same"

@@ -76,7 +76,8 @@ def refine_file(
         from pydcrf.io.preview import draw_pair, save_picture
 
         save_picture(preview, draw_pair(pair, before, after))
-    unknown = 0 if pair.unknown is None else np.count_nonzero(before == pair.unknown)
+    ignore = pair.sample.get("ignore")
+    unknown = 0 if ignore is None else np.count_nonzero(before == ignore)
     return Outcome(after.size, int(np.count_nonzero(before != after)), int(unknown), pair.reading)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from pydcrf._base.lazy import inserted, without
 from pydcrf.io.colours import class_palette, unpack
 from pydcrf.io.formats import FilePath, family_of
-from pydcrf.io.formats.raster import Raster
+from pydcrf.io.formats.raster import Family, Raster
 
 if TYPE_CHECKING:
+    from pydcrf.io.content import Content
     from pydcrf.io.pair import Pair
 
 
@@ -29,12 +30,10 @@ def result_raster(pair: "Pair", result: Any, missing: Any, path: FilePath) -> Ra
     if pair.reading.soft_mask and not is_probs:
         raster = replace(raster, pixels=np.where(raster.pixels == 1, np.uint8(255), raster.pixels))
     elif is_labels and not is_probs:
-        raster = _in_own_colours(pair, raster)
+        raster = _in_own_colours(pair.content, raster)
     elif raster.pixels.dtype == np.uint8 and len(shape) == 2:
         raster = replace(raster, palette=class_palette())
-    return _with_header(
-        pair, raster, path, is_own_form=is_labels and not is_probs, is_probs=is_probs
-    )
+    return _with_header(pair, raster, family_of(path), is_labels and not is_probs)
 
 
 def marked(pair: "Pair", result: Any, missing: Any, is_probs: bool) -> Raster:
@@ -75,54 +74,35 @@ def _marker(pair: "Pair", dtype: np.dtype[Any]) -> Any:
     return limits.dtype.type(free[-1]) if free.size else np.uint16(65_535)
 
 
-def _in_own_colours(pair: "Pair", raster: Raster) -> Raster:
-    content, ids = pair.content, raster.pixels
-    given, axis = content.raster, content.raster.colour_axis
-    raster = replace(
-        raster, key=given.key, model=given.model if given.model == "inverted" else "bands"
-    )
-    if axis is None:
-        return replace(raster, palette=content.palette if ids.dtype == np.uint8 else None)
-    count, nodata = given.pixels.shape[axis], raster.nodata
-    if not content.packed:
-        ids = ids.astype(f"u{4 * given.pixels.dtype.itemsize}") * (
-            0x010101 if given.pixels.dtype == np.uint8 else 0x000100010001
-        )
-    elif nodata is not None:
-        nodata = int(nodata) % 256**given.pixels.dtype.itemsize
-    return replace(
-        raster, pixels=unpack(ids, count), channel_axis=ids.ndim, model="RGB", nodata=nodata
-    )
+def _in_own_colours(content: "Content", raster: Raster) -> Raster:
+    given, ids, nodata = content.raster, raster.pixels, raster.nodata
+    if given.colour_axis is None:
+        palette = content.palette if ids.dtype == np.uint8 else None
+        model = given.model if given.model == "inverted" else "bands"
+        return replace(raster, palette=palette, model=model, key=given.key)
+    levels = 256**given.pixels.dtype.itemsize
+    if not content.packed:  # Greys that were stored as colours.
+        ids = ids.astype(f"u{4 * given.pixels.dtype.itemsize}") * (1 + levels + levels**2)
+    colours = unpack(ids, given.pixels.shape[given.colour_axis])
+    nodata = nodata and int(nodata) % levels
+    return Raster(colours, channel_axis=ids.ndim, model="RGB", key=given.key, nodata=nodata)
 
 
-def _with_header(
-    pair: "Pair", raster: Raster, path: FilePath, is_own_form: bool, is_probs: bool
-) -> Raster:
+def _with_header(pair: "Pair", raster: Raster, family: Family, is_like_given: bool) -> Raster:
     """In the prediction's format it has that file's order of axes; in any other, the image's."""
-    family, image, given, placing = family_of(path), pair.image, pair.content.raster, pair.placing
+    given, order = pair.content.raster, pair.overlay.order
     pixels, axis, spacing = raster.pixels, raster.band_axis, pair.spacing
-    sources = [image, given] if placing.on_the_points else [image]
-    if spacing is not None:
-        spacing = tuple(np.broadcast_to(spacing, len(placing.order)).tolist())
-    if family == given.family and placing.order != tuple(sorted(placing.order)):
-        back = np.argsort(placing.order).tolist()
-        spatial = without(tuple(range(pixels.ndim)), axis)
+    sources = [pair.image, given] if pair.overlay.on_the_points else [pair.image]
+    if family == given.family and list(order) != sorted(order):
+        back, spatial = np.argsort(order), without(tuple(range(pixels.ndim)), axis)
         pixels = pixels.transpose(inserted(tuple(spatial[a] for a in back), axis, axis or 0))
         spacing, sources = spacing and tuple(spacing[a] for a in back), sources[1:]
-    if family == "array" and is_own_form and axis is None:
-        kept = without(placing.layout.axes, placing.layout.class_position)
-        pixels = (
-            pixels[tuple(slice(None) if a in kept else None for a in range(given.pixels.ndim))]
-            if given.family == "array"
-            else pixels
-        )
     sources = [source for source in sources if source.family == family]
-    header = next((source.header for source in sources[:: -1 if is_own_form else 1]), None)
-    if family == "array":
-        header = (is_own_form and given.family == family and given.header) or (
-            "probs" if is_probs else "labels"
-        )
+    header = next((source.header for source in sources[:: -1 if is_like_given else 1]), None)
+    if family == given.family == "array" and is_like_given:  # With its axes of length 1.
+        kept = (slice(None) if a in pair.layout.axes else None for a in range(given.pixels.ndim))
+        pixels, header = pixels[*kept], given.header or "labels"
+    elif family == "array":
+        header = "probs" if pixels.dtype.kind == "f" else "labels"
     place = next((source.place for source in sources if source.place), None)
-    return replace(
-        raster, pixels=pixels, family=family, spacing=spacing, place=place, header=header
-    )
+    return replace(raster, pixels=pixels, spacing=spacing, place=place, header=header)

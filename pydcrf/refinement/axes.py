@@ -31,7 +31,7 @@ class Known:
     is_volume: bool = False  # if it has three spatial axes, it is no batch
     # Arrays are class-first unless the caller says otherwise. Files come in every order.
     from_files: bool = False
-    whole_numbers: bool = False
+    is_one_map: bool = False  # by its header or as whole numbers, unless that fits no volume
     # Writers name axes by default too, so a name counts for less than an exact fit.
     named_channel_axis: int | None = None
     named_class_axis: int | None = None
@@ -165,7 +165,7 @@ def _is_deep_volume(layout: Layout) -> bool:
 
 def _by_proof(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> list[Layout]:
     """Those with an axis that sums to one, or with the image's very grid."""
-    if known.whole_numbers:  # The ids of a layered volume may have a constant sum.
+    if known.is_one_map:  # The ids of a layered volume may have a constant sum.
         layouts = _preferring(layouts, lambda each: _is_deep_volume(each) and each.fit is Fit.EXACT)
     summing = set()
     if kind == "probs":
@@ -186,7 +186,8 @@ def _with_one_channel_axis(
 ) -> list[Layout]:
     def is_sensible(layout: Layout) -> bool:
         if layout.channel_axis is None:
-            return layout.fit > Fit.NONE or _is_deep_volume(layout)
+            has_its_slices = layout.fit > Fit.NONE and layout.grid[0] == image[0]
+            return has_its_slices or _is_deep_volume(layout)
         return image[layout.channel_axis] <= min(image[0], image[-1])
 
     def is_deep_stack_of_bands(layout: Layout) -> bool:
@@ -195,7 +196,7 @@ def _with_one_channel_axis(
     layouts = _preferring(layouts, is_sensible)
     best = _best_fitting(layouts)
     named = known.named_channel_axis
-    if known.whole_numbers:
+    if known.is_one_map:
         best = _preferring(best, lambda each: each.class_axis is None)
     if kind == "probs" or not known.from_files or values.ndim > len(image):
         best = _preferring(best, lambda each: _is_deep_volume(each) and each.fit > Fit.NONE)
@@ -223,26 +224,26 @@ def _channel_fix(axis: int | None) -> Fix:
 def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> Layout:
     layouts = _preferring(layouts, lambda each: each.class_axis == known.named_class_axis)
     layouts = _preferring(layouts, lambda each: 1 not in each.grid)
-    best = _best_fitting(layouts)
-    if len(layouts) > 1:
+    first, axes = layouts[0], layouts[0].axes
+    is_default = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
+    by_default = not known.from_files and known.class_axis is None
+    best, rough = _best_fitting(layouts), None
+    if len(layouts) > 1 and not (by_default and first.fit is Fit.EXACT):
         rough = clues.roughest_axis(values, [layout.class_axis or 0 for layout in layouts])
-        by_numbers = [layout for layout in layouts if layout.class_axis == rough]
-        if by_numbers:
-            agrees = by_numbers[0] in best or not known.from_files
-            best = by_numbers if agrees else layouts
-    first, axes = best[0], best[0].axes
-    if not known.from_files and known.class_axis is None and first.class_axis is not None:
-        is_first = first.class_axis == axes[0] or values.shape[first.class_axis] == 1
-        is_open = len(best) > 1 and first.fit is Fit.NONE
-        if is_first and not (is_open and values.shape[axes[-1]] < values.shape[axes[0]]):
+    if by_default:
+        # With nothing to go by, a last axis that is the shorter may as well hold the classes.
+        is_open = len(best) > 1 and first.fit is Fit.NONE and values.shape[-1] < values.shape[0]
+        if is_default and (
+            rough == first.class_axis or (rough is None and first in best and not is_open)
+        ):
             return first
-        problem = "the class axis looks last" if first.class_position != 1 else "it is not first"
-    elif len(best) > 1:
-        problem = "that leaves the class axis in doubt"
-    else:
-        return first
+    elif len(found := [each for each in best if rough in (None, each.class_axis)]) == 1:
+        return found[0]
+    problem = "the class axis looks last" if by_default else "that leaves the class axis in doubt"
+    fixes = [Fix("class_axis", -1, "if it is last"), Fix("class_axis", axes[0], "if it is first")]
+    if len(layouts) == 1 and first.class_axis != axes[-1]:
+        problem, fixes = "the class axis is not first", [Fix("class_axis", first.class_axis)]
     raise Doubt(
         f"{kind} has the shape {values.shape} for an image of {first.image_shape}: {problem}",
-        Fix("class_axis", -1, "if it is last"),
-        Fix("class_axis", axes[0], "if it is first"),
+        *fixes,
     )

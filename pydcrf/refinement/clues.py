@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import read_window
+from pydcrf.utils import PROBABILITY_RANGE
 
 # What people scale probabilities to: nothing, percent, bytes, and what fits in 16 bits.
 SCALES = (1, 100, 255, 1000, 10_000, 65_535)
@@ -31,8 +32,11 @@ def class_total(values: Any, axis: int) -> int | None:
     """The one of `SCALES` that the values along `axis` sum to, if they do."""
     if not 1 < values.shape[axis] <= _LONGEST_CLASS_AXIS:
         return None
-    sums = np.concatenate([part.sum(axis).ravel() for part in _glimpses(values, 12, axis)])
+    glimpses = _glimpses(values, 12, axis)
+    sums = np.concatenate([part.sum(axis).ravel() for part in glimpses])
     sums = sums[np.abs(sums) > 0]  # Padding and no-data say nothing.
+    if sums.size and any(np.any(part < PROBABILITY_RANGE[0] * sums[0]) for part in glimpses):
+        return None
     for scale in SCALES if sums.size else ():
         # Whole numbers were often rounded down, each class on its own.
         if np.abs(sums / scale - 1).max() <= (0.02 if scale == 1 else 0.06):

@@ -11,6 +11,7 @@ from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size
+from pydcrf.refinement.census import distinct, runs
 from pydcrf.refinement.placement import require_shape
 from pydcrf.refinement.summary import Kind
 from pydcrf.refinement.survey import Piece, Scan
@@ -41,7 +42,7 @@ class LabelForm:
     def scores(
         self, grid: Grid, values: NDArray[Any], positions: object, threads: int | None, name: str
     ) -> Scores:
-        starts, ids = _runs(values)
+        starts, ids = runs(values)
         rows = np.where(ids == self.ignore, -1, np.searchsorted(self.class_ids, ids))
         rows = np.repeat(rows.astype(np.int32), np.diff(starts, append=values.size))
         return Scores.from_labels(grid, rows, self.num_labels, self.confidence, threads=threads)
@@ -50,22 +51,15 @@ class LabelForm:
         return probs
 
 
-def _runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """The start and id of each run of equal labels. There are far fewer runs than points."""
-    flat = labels.ravel()
-    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    return starts, flat[starts]
-
-
-class _Census(NamedTuple):
+class _Count(NamedTuple):
     ids: NDArray[Any]
     points: int  # that take part
     unknown: int  # of those
 
 
-def _census(ignore: int | None, piece: Piece) -> _Census:
+def _count(ignore: int | None, piece: Piece) -> _Count:
     labels = piece.values
-    ids = np.unique(_runs(labels)[1])
+    ids = distinct(labels)
     if labels.dtype.kind == "f" and not np.all(np.isfinite(ids) & (ids == np.rint(ids))):
         place = first_place(~np.isfinite(labels) | (labels != np.rint(labels)))
         raise InputError(
@@ -76,7 +70,7 @@ def _census(ignore: int | None, piece: Piece) -> _Census:
     check_size(1, len(ids) - 1)  # Early, before the ids of every block are gathered.
     inside = labels if piece.mask is None else labels[piece.mask]
     unknown = 0 if ignore is None else int(np.count_nonzero(inside == ignore))
-    return _Census(ids[ids != ignore], inside.size, unknown)
+    return _Count(ids[ids != ignore], inside.size, unknown)
 
 
 def describe_labels(
@@ -92,7 +86,7 @@ def describe_labels(
     require_shape(labels.shape, shape, "labels")
     if ignore is not None:
         ignore = whole_number(ignore, "ignore", -(2**63), 2**64 - 1)
-    counts = scan(partial(_census, ignore), labels, "labels", None, mask)
+    counts = scan(partial(_count, ignore), labels, "labels", None, mask)
     ids = np.unique(np.concatenate([count.ids for count in counts]))
     points, unknown = sum(c.points for c in counts), sum(c.unknown for c in counts)
     if not ids.size or 0 < points == unknown:

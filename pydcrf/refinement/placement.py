@@ -1,30 +1,31 @@
-"""Where a prediction's grid lies on its image: the fit, the order of the axes and the extent."""
+"""Where a prediction's grid lies on its image: how its shape fits, and what it covers."""
 
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import real_array
-from pydcrf._base.errors import Doubt, Fix, InputError
-from pydcrf._base.lazy import Shape
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import sample_positions
 
 Extent = tuple[tuple[float, float], ...]
 Positions = Sequence[NDArray[np.float64]] | None
+
+OVER_THE_IMAGE = Fix("extent", "image", "if it covers just the image all the same")
+_PIXEL_TOLERANCE = 0.1
 
 
 class Fit(IntEnum):
     """How well a grid's shape suits an image's."""
 
     NONE = 0
-    SCALED_TRANSPOSED = 1
-    USUAL = 2  # scaled, square as from a network that takes square crops, or scaled slice by slice
-    EXACT_TRANSPOSED = 3
-    EXACT = 4
+    USUAL = 1  # scaled, square as from a network that takes square crops, or scaled slice by slice
+    EXACT_TRANSPOSED = 2
+    EXACT = 3
 
 
 def is_scaled(grid: Shape, shape: Shape) -> bool:
@@ -38,60 +39,15 @@ def keeps_proportions(grid: Shape, shape: Shape) -> bool:
     if is_scaled(grid, shape):
         return True
     return len(shape) == 3 and any(
-        grid[axis] == shape[axis] and is_scaled(grid[plane], shape[plane])
-        for axis, plane in ((0, slice(1, 3)), (2, slice(0, 2)))
+        grid[axis] == shape[axis] and is_scaled(without(grid, axis), without(shape, axis))
+        for axis in (0, 2)
     )
 
 
 def grid_fit(grid: Shape, shape: Shape) -> Fit:
     if sorted(grid) == sorted(shape):
         return Fit.EXACT if grid == shape else Fit.EXACT_TRANSPOSED
-    if len(set(grid)) == 1 or keeps_proportions(grid, shape):
-        return Fit.USUAL
-    return Fit.SCALED_TRANSPOSED if is_scaled(grid[::-1], shape) else Fit.NONE
-
-
-def find_order(grid: Shape, shape: Shape, may_be_reversed: bool) -> Shape:
-    """For each axis of the image, the axis of a file's grid that runs along it.
-
-    `may_be_reversed` is for files whose formats count axes from opposite ends, as NIfTI does.
-    """
-    same = tuple(range(len(grid)))
-    orders = {order: tuple(grid[axis] for axis in order) for order in permutations(same)}
-    fitting = [order for order, turned in orders.items() if turned == shape]
-    is_exact = bool(fitting)
-    fitting = fitting or [o for o in (same, same[::-1]) if keeps_proportions(orders[o], shape)]
-    if same in fitting or not fitting:
-        if not may_be_reversed or (fitting and same[::-1] not in fitting):
-            return same
-        fitting = [same[::-1]]
-    elif len(fitting) == 1 and len(grid) == 3 and (is_exact or may_be_reversed):
-        return fitting[0]  # A picture, unlike a volume, may as well have been rotated.
-    swapped = "width and height look swapped" if len(grid) == 2 else "their axes may run either way"
-    raise Doubt(
-        f"the prediction's grid is {grid} and the image's {shape}, so {swapped}",
-        *(Fix("axis_order", spell_order(order), "if it is transposed so") for order in fitting),
-        *[Fix("axis_order", "same", "if it is not")] * (not is_exact or grid == shape),
-    )
-
-
-def spell_order(order: Shape) -> str | Shape:
-    same = tuple(range(len(order)))
-    return {same: "same", same[::-1]: "reversed"}.get(order, order)
-
-
-def checked_order(order: str | Sequence[int], rank: int) -> Shape:
-    """The permutation that "same", "reversed" or a list of axes stands for."""
-    for candidate in permutations(range(rank)):
-        if (order if isinstance(order, str) else tuple(order)) in (
-            candidate,
-            spell_order(candidate),
-        ):
-            return candidate
-    raise InputError(
-        f"must be 'same', 'reversed' or the numbers 0 to {rank - 1} in some order, not {order!r}",
-        about="axis_order",
-    )
+    return Fit.USUAL if len(set(grid)) == 1 or keeps_proportions(grid, shape) else Fit.NONE
 
 
 def as_extent(extent: Any) -> Extent | None:
@@ -134,6 +90,27 @@ def checked_extent(extent: Extent | None, shape: Shape) -> Extent | None:
         )
     is_image = extent is None or np.allclose(extent, [(0, n) for n in shape], rtol=0, atol=0.01)
     return None if is_image else extent
+
+
+def extent_between(
+    image: NDArray[np.float64], other: NDArray[np.float64], shape: Shape, grid: Shape
+) -> Extent | None:
+    """What a grid covers of an image, by their affines from an index to that pixel's centre."""
+    relative = np.linalg.solve(image, other)[: len(shape)]
+    steps = relative.diagonal()
+    starts = relative[:, -1] + (1 - steps) / 2
+    ends = np.stack([starts, starts + steps * grid], axis=1)
+    extent = tuple((start, stop) for start, stop in ends.round(3).tolist())
+    skew = np.abs((relative[:, : len(shape)] - np.diag(steps)) * grid).max()
+    if skew > _PIXEL_TOLERANCE or steps.min() <= 0:
+        problem = "give it axes that are flipped or turned against the image's"
+    elif np.abs(ends - [(0, size) for size in shape]).max() <= _PIXEL_TOLERANCE:
+        return None
+    elif covers(extent, shape):
+        return extent
+    else:
+        problem = f"put it at the pixels {extent}, which do not cover the image, {shape}"
+    raise InputError(f"the headers {problem}", "resample it onto the image", OVER_THE_IMAGE)
 
 
 def positions(shape: Shape, grid: Shape, extent: Extent | None, align_corners: bool) -> Positions:

@@ -1,6 +1,6 @@
 """A prediction of any kind, made ready for inference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import rearranged
 from pydcrf.params import Params
-from pydcrf.refinement.axes import Layout
+from pydcrf.refinement.axes import ChannelAxis, Known, Layout
 from pydcrf.refinement.image import ImageForm, PreparedImage
 from pydcrf.refinement.labels import LabelForm, describe_labels
 from pydcrf.refinement.placement import (
-    Extent,
     Positions,
+    as_extent,
     checked_extent,
     covered_shape,
     require_shape,
@@ -27,10 +27,9 @@ PredictionForm = ScoreForm | LabelForm
 
 
 def only_prediction(
-    probs: Any, logits: Any, labels: Any, convert: Callable[[Any, str], Any]
+    arguments: Mapping[Kind, Any], convert: Callable[[Any, str], Any]
 ) -> tuple[Kind, Any]:
     """The name and converted value of the one argument that was given."""
-    arguments: dict[Kind, Any] = {"probs": probs, "logits": logits, "labels": labels}
     given = [kind for kind, value in arguments.items() if value is not None]
     if len(given) != 1:
         found = " and ".join(given) or "none"
@@ -42,11 +41,17 @@ def only_prediction(
 class Description:
     """The arguments of `refine` that describe a prediction."""
 
-    extent: Extent | None
-    align_corners: bool
-    confidence: float | None
-    ignore: int | None
-    num_labels: int | None
+    class_axis: int | None = None
+    extent: Any = None
+    align_corners: bool = False
+    confidence: float | None = None
+    ignore: int | None = None
+    num_labels: int | None = None
+
+    def known(self, channel_axis: ChannelAxis, spacing: Any) -> Known:
+        """What these, and two arguments that describe the image, say about the axes."""
+        is_volume = spacing is not None or channel_axis is None
+        return Known(channel_axis, self.class_axis, as_extent(self.extent), is_volume)
 
 
 def describe_prediction(
@@ -64,7 +69,7 @@ def describe_prediction(
         layout.image_shape,
         given.num_labels,
     )
-    extent = checked_extent(given.extent, shape)
+    extent = checked_extent(as_extent(given.extent), shape)
     if kind == "labels":
         if extent is not None:
             raise InputError("is for scores", "crop hard labels to the image", about="extent")

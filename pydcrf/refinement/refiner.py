@@ -1,6 +1,7 @@
 """`refine`, and the `Refiner` that keeps an image's lattices between calls."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
@@ -12,9 +13,8 @@ from pydcrf._base.threads import thread_count
 from pydcrf._engine import Grid, Kernel, check_size
 from pydcrf.params import Params, as_params
 from pydcrf.refinement.arguments import PREDICTION_KEYS, sorted_arguments
-from pydcrf.refinement.axes import ChannelAxis, Known, channel_axes, find_layout
+from pydcrf.refinement.axes import ChannelAxis, channel_axes, find_layout
 from pydcrf.refinement.image import PreparedImage, TermName, as_mask, describe_image
-from pydcrf.refinement.placement import as_extent
 from pydcrf.refinement.prediction import (
     Description,
     Prediction,
@@ -150,7 +150,6 @@ class Refiner:
         self._image: PreparedImage | None = None
         if self._copies_image:
             self._pixels = self._pixels.copy()
-        self._is_volume = spacing is not None or channel_axis is None
         self._candidates = channel_axes(self._pixels.shape, channel_axis)
         if self.mask is not None:
             fitting = [
@@ -175,7 +174,6 @@ class Refiner:
             check_size(pixels.size // (1 if axis is None else pixels.shape[axis]))
             form = describe_image(pixels, axis, self._value_range, self._spacing, mask)
             self._image = PreparedImage(pixels, form, mask, self.threads)
-            self._channel_axis = axis
         return self._image
 
     def refine(
@@ -210,9 +208,13 @@ class Refiner:
 
         The result borrows the array, which must not change while it is in use.
         """
-        kind, values = only_prediction(probs, logits, labels, real_array)
-        given = Description(as_extent(extent), align_corners, confidence, ignore, num_labels)
-        known = Known(self._channel_axis, class_axis, given.extent, self._is_volume)
+        kind, values = only_prediction(
+            {"probs": probs, "logits": logits, "labels": labels}, real_array
+        )
+        given = Description(class_axis, extent, align_corners, confidence, ignore, num_labels)
+        known = given.known(self._channel_axis, self._spacing)
+        if len(self._candidates) == 1:
+            known = replace(known, channel_axis=self._candidates[0])
         layout = find_layout(self._pixels, values, kind, known)
         self._candidates = [layout.channel_axis]
         image, params = self._prepared(), as_params(params) or self.params

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import dask
 import dask.array as da
 import numpy as np
-from numpy.typing import ArrayLike
 
 from pydcrf._base.checks import whole_number
 from pydcrf._base.errors import InputError
@@ -17,9 +16,9 @@ from pydcrf.io import Options, Pair
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.results import marked
 from pydcrf.params import Params, as_params
-from pydcrf.refinement.axes import ChannelAxis, Known, find_layout
+from pydcrf.refinement.arguments import sorted_arguments
+from pydcrf.refinement.axes import find_layout
 from pydcrf.refinement.image import ImageForm, describe_image
-from pydcrf.refinement.placement import as_extent
 from pydcrf.refinement.prediction import (
     Description,
     PredictionForm,
@@ -28,6 +27,7 @@ from pydcrf.refinement.prediction import (
 )
 from pydcrf.refinement.scores import ScoreForm
 from pydcrf.refinement.solve import Output, check_output, settle_params
+from pydcrf.refinement.summary import Kind
 from pydcrf.tiled.blocks import Part, call, cut, lazy_array, scan_blocks
 from pydcrf.tiled.inputs import as_source, is_path
 from pydcrf.tiled.job import BlockJob, Threads, default_overlap, scores_under
@@ -45,28 +45,16 @@ _MOST_BLOCKS = 100_000
 def refine_tiled(
     image: Any,
     *,
-    probs: Any = None,
-    logits: Any = None,
-    labels: Any = None,
     params: Params | str | None = None,
     tile: Sides = None,
     overlap: Sides = None,
     output: Output = "labels",
-    class_axis: int | None = None,
-    channel_axis: ChannelAxis = "auto",
-    extent: ArrayLike | None = None,
-    align_corners: bool = False,
-    confidence: float | None = None,
-    ignore: int | None = None,
-    num_labels: int | None = None,
-    value_range: ArrayLike | None = None,
-    spacing: ArrayLike | None = None,
-    mask: Any = None,
     threads: int | None = None,
+    **inputs: Any,
 ) -> da.Array:
     """Refine an image of any size on overlapping blocks.
 
-    The arguments are those of `refine`, and the result is nearly the same. What the blocks must
+    It takes every argument of `refine`, and the result is nearly the same. What the blocks must
     share (value range, classes, where scribbles reach) is found during this call, which may read
     the inputs block by block.
 
@@ -91,35 +79,21 @@ def refine_tiled(
     """
     check_output(output)
     params = as_params(params)
+    _, of_image, said = sorted_arguments({"image": image, **inputs})
     image = as_source(in_colour(image), "image")
-    mask = None if mask is None else as_source(mask, "mask")
-    kind, values = only_prediction(probs, logits, labels, as_source)
-    said: dict[str, Any] = {
-        **{"class_axis": class_axis, "channel_axis": channel_axis, "extent": extent},
-        **{"align_corners": align_corners, "confidence": confidence, "ignore": ignore},
-        **{"value_range": value_range, "spacing": spacing},
-    }
+    mask = as_source(of_image.pop("mask", None), "mask")
+    kind, values = only_prediction({k: said.pop(k, None) for k in get_args(Kind)}, as_source)
     if any(map(is_path, (image, values, mask))):
-        image, values, mask = (
-            x if x is None or is_path(x) else Raster(x) for x in (image, values, mask)
-        )
-        pair = Pair(image, values, Options(kind, mask=mask, **said), lazy=True)
+        files: Any = [x if x is None or is_path(x) else Raster(x) for x in (image, values, mask)]
+        rest = {"num_labels": said.pop("num_labels", None), "params": params, "output": output}
+        options = Options(kind, mask=files[2], **{"ignore": None, **of_image, **said})
+        pair = Pair(files[0], files[1], options, lazy=True)
         pair.reading.check_ignore()
-        result = refine_tiled(
-            **pair.sample,
-            params=params,
-            tile=tile,
-            overlap=overlap,
-            output=output,
-            num_labels=num_labels,
-            threads=threads,
-        )
+        result = refine_tiled(**pair.sample, **rest, tile=tile, overlap=overlap, threads=threads)
         return marked(pair, result, missing_points(pair, tile), output == "probs").pixels
-    given = Description(as_extent(extent), align_corners, confidence, ignore, num_labels)
-    is_volume = spacing is not None or channel_axis is None
-    layout = find_layout(
-        image, values, kind, Known(channel_axis, class_axis, given.extent, is_volume)
-    )
+    given, channel_axis = Description(**said), of_image.get("channel_axis", "auto")
+    value_range, spacing = of_image.get("value_range"), of_image.get("spacing")
+    layout = find_layout(image, values, kind, given.known(channel_axis, spacing))
     sides = _block_sides(tile, layout.image_shape)
     scan = partial(scan_blocks, sides)
     seen = describe_image(image, layout.channel_axis, value_range, spacing, mask, scan)

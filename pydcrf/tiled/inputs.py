@@ -19,7 +19,7 @@ def is_path(value: Any) -> bool:
 
 def as_source(value: Any, name: str) -> Any:
     """`value` as a path, or as something with a shape, a real dtype and slicing, still unread."""
-    if is_path(value):
+    if value is None or is_path(value):
         return value
     if isinstance(value, zarr.Array) and isinstance(value.store, zarr.storage.LocalStore):
         value = read_raster(value.store.root / value.path, "image", lazy=True).pixels

@@ -12,9 +12,9 @@ from pydcrf._base.errors import naming
 from pydcrf.io import Match, Pair, Reading
 from pydcrf.io.colours import Colour, pack
 from pydcrf.io.content import Content
-from pydcrf.io.evidence import VOID
 from pydcrf.io.formats import read_raster
 from pydcrf.io.meaning import has_plain_void
+from pydcrf.refinement.census import VOID
 
 _BLACK = 0
 
@@ -38,7 +38,7 @@ def _look(path: str, key: str | None, is_truth: bool) -> _Look | None:
     with suppress(ValueError, OSError):  # Reading its sample will raise the error.
         content = Content(read_raster(path, "truth" if is_truth else "prediction", key), "labels")
         ids, palette = content.levels, content.palette
-        shown = ids if content.packed else [] if palette is None else _packed(palette[ids, :3])
+        shown: Any = ids if content.packed else [] if palette is None else _packed(palette[ids, :3])
         return _Look(
             VOID in ids and set(ids.tolist()) <= {0, VOID},
             bool(ids.any()),
@@ -106,7 +106,8 @@ class Samples(Sequence[dict[str, Any]]):
 
     def _with_truth(self, pair: Pair, path: str) -> dict[str, Any]:
         truth, sample = pair.read_beside(path, "truth"), dict(pair.sample)
-        ids, void = truth.ids, np.isin(truth.ids, truth.content.ids_of(self.void))
+        ids = truth.ids(path)
+        void = np.isin(ids, truth.content.ids_of(self.void))
         if self._by_colour:
             if "labels" not in sample or not (
                 truth.content.shows_colours and pair.content.shows_colours
@@ -119,8 +120,8 @@ class Samples(Sequence[dict[str, Any]]):
                 _as_colours(truth.content, ids),
                 _as_colours(pair.content, sample["labels"]),
             )
-            if pair.unknown is not None:
-                unknown = np.array([pair.unknown], pair.content.levels.dtype)
+            if sample["ignore"] is not None:
+                unknown = np.array([sample["ignore"]], pair.content.levels.dtype)
                 sample["ignore"] = int(_as_colours(pair.content, unknown)[0])
         for missing in truth.missing, pair.missing:
             void = void if missing is None else void | missing

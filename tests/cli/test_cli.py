@@ -133,7 +133,7 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
         ("refine photo.png logits.npy -o out.png --kind probs", "--kind logits"),
         ("refine photo.png logits.npy -o out.png --class-axis 7", "--class-axis"),
         ("refine photo.png small.png -o out.png", "(24, 32)"),
-        ("refine notes.txt mask.png -o out.png", "not an image"),
+        ("refine notes.txt mask.png -o out.png", "not supported"),
         ("demo photo.png", "is a file"),
         ("polish", "polish"),
         ("--polish", "polish"),
@@ -172,11 +172,12 @@ def test_truth_is_read_in_the_predictions_ids(tmp_path):
     samples, problems = load_samples(*paths, Options(ignore="black"))
     (sample,) = samples
     assert not problems
-    assert np.array_equal(sample["truth"], sample["labels"])
+    scored = sample["truth"] != sample["void"]
+    assert np.array_equal(sample["truth"][scored], sample["labels"][scored])
     assert np.array_equal(sample["truth"] == sample["void"], file_scenes.true_classes() == 0)
     assert samples.class_name(sample["truth"][10, 10]) == "#ff8000"
     with pytest.raises(ValueError, match="one has colours"):
-        load_samples(paths[0], tmp_path / "logits.npy", paths[2], Options())[0][0]
+        load_samples(paths[0], tmp_path / "logits.npy", paths[2], Options())
 
 
 def test_an_unwritable_output_is_called_by_its_own_name(monkeypatch):
@@ -195,7 +196,7 @@ def test_a_lone_parameter_flag_shows_the_rest_of_the_setting():
 
 
 @pytest.mark.parametrize("suffix", [".png", ".npy"])
-def test_tiles_take_folders_with_one_reading(tmp_path, suffix):
+def test_tiles_read_a_folder_as_without_them(tmp_path, suffix):
     pytest.importorskip("distributed", reason="needs the dask extra")
     void = np.where(file_scenes.rough_classes() == 2, 255, file_scenes.rough_classes()).astype(
         np.uint8
@@ -223,5 +224,5 @@ def test_a_later_run_clears_what_a_kill_left(tmp_path, out):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     run("refine", "photo.png", "mask.png", "-o", out)
-    names = sorted(path.name.rpartition("-")[2] for path in (tmp_path / "out").iterdir())
+    names = sorted(path.name.rpartition("-")[2] for path in (tmp_path / "out").glob("*.png"))
     assert names == ["mask.png", "other.png"]

@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from click.testing import CliRunner
 from labelled_scenes import COLOURS, scenes
 from PIL import Image
@@ -56,6 +58,63 @@ def test_evaluate_scores_the_foreground_of_0_255_masks(samples):
     assert set(json.loads(run("evaluate", "--json").stdout)["after"]["per_class"]) == {"0", "1"}
 
 
+def _figures(*flags):
+    return json.loads(run("evaluate", "--json", *flags).stdout)["before"]
+
+
+def _save_labels(folder, make, palettes=(None,) * 3):
+    for name, sample, palette in zip("abc", scenes(3), palettes, strict=True):
+        for old in Path(folder).glob(f"{name}.*"):
+            old.unlink()
+        picture = Image.fromarray(make(sample["truth"]).astype(np.uint8))
+        if palette is not None:
+            picture.putpalette(palette.astype(np.uint8).tobytes())
+        picture.save(f"{folder}/{name}.png")
+
+
+@pytest.mark.parametrize("truth", ["reversed palette", "colours", "other colours"])
+def test_the_truth_is_matched_however_it_shows_its_classes(samples, truth):
+    _save_labels("predictions", lambda ids: ids, [COLOURS] * 3)
+    if truth == "reversed palette":
+        _save_labels("truth", lambda ids: 2 - ids, [COLOURS[::-1]] * 3)
+    elif truth == "colours":
+        _save_labels("truth", lambda ids: COLOURS[ids])
+    else:
+        _save_labels("truth", lambda ids: ids, [255 - COLOURS] * 3)
+    figures = _figures()
+    assert (figures["miou"], len(figures["per_class"])) == (1, 3)
+
+
+def test_255_is_scored_where_the_predictions_have_it_as_a_class(samples):
+    for folder in "predictions", "truth":
+        _save_labels(folder, np.array([0, 100, 255]).take)
+    assert set(_figures()["per_class"]) == {"0", "100", "255"}
+    assert set(_figures("--ignore", "255")["per_class"]) == {"0", "100"}
+
+
+def test_one_odd_truth_does_not_void_the_foreground_of_the_others(samples):
+    for name, sample in zip("abc", scenes(3), strict=True):
+        np.save(f"predictions/{name}.npy", sample["logits"][:2])
+    _save_labels("truth", lambda ids: 255 * (ids == 1))
+    clean = _figures()
+    Image.fromarray((scenes(3)[0]["truth"] == 1).astype(np.uint8)).save("truth/a.png")
+    assert _figures() == clean
+
+
+@pytest.mark.parametrize("where", ["images", "truth"])
+def test_no_data_is_not_scored(samples, where):
+    key = where.removesuffix("s")
+    blank = samples[1][key].astype(np.int16)
+    blank[-9:] = -9999
+    Path(f"{where}/b.png").unlink()
+    options = {"photometric": "rgb"} if where == "images" else {}
+    tifffile.imwrite(f"{where}/b.tif", blank, extratags=[(42113, "s", 0, "-9999", True)], **options)
+    points = sum(row["points"] for row in _figures()["per_class"].values())
+    assert points == (3 * 72 - 5 - 9) * 96
+    for command in ["tune", "--trials", "2"], ["fit", "--passes", "2"]:
+        run(*command, "-o", "params.json")
+
+
 def test_a_missing_partner_fails_after_the_rest_is_scored(samples, tmp_path):
     (tmp_path / "truth" / "c.png").unlink()
     assert run("evaluate", status=1).stdout.rstrip() == str(pydcrf.evaluate(samples[:2]))
@@ -63,7 +122,7 @@ def test_a_missing_partner_fails_after_the_rest_is_scored(samples, tmp_path):
 
 def test_a_faulty_sample_is_called_by_its_name(samples):
     Image.fromarray(samples[1]["truth"].T).save("truth/b.png")
-    assert "Error: b: truth has the shape (96, 72)" in run("evaluate", status=1).stderr
+    assert "Error: b: truth/b.png: its grid is (96, 72)" in run("evaluate", status=1).stderr
 
 
 def test_tune_writes_the_librarys_result(samples):

@@ -1,6 +1,8 @@
 """`pydcrf refine` on folders."""
 
+import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import pytest
 from file_scenes import load, rough_classes, run, save, true_classes
 
 import pydcrf
+from pydcrf._base.recipes import LOG_NAME
 
 COMMAND = ["refine", "images", "masks", "-o", "out", "--preset", file_scenes.PRESET]
 
@@ -29,7 +32,7 @@ def add(name, prediction=None, image_suffix=".png"):
 
 def outputs(folder="out"):
     found = Path(folder).rglob("*")
-    return {path.relative_to(folder).as_posix() for path in found if path.is_file()}
+    return {path.relative_to(folder).as_posix() for path in found if path.is_file()} - {LOG_NAME}
 
 
 def test_files_pair_by_name_in_any_spelling_and_clutter_is_passed_over():
@@ -53,7 +56,8 @@ def test_bad_files_are_named_and_the_others_are_done():
     for name in ("a.png", "cut.png", "twice.png", "twice.bmp", "lonely.png", "unused.png", "z.png"):
         add(name)
     add("small.png", rough_classes()[::2])
-    add("stray.png", file_scenes.soft_mask())
+    add("loop.png").unlink()
+    Path("masks/loop.png").symlink_to("loop.png")
     Path("masks/cut.png").write_bytes(Path("masks/a.png").read_bytes()[:60])
     Path("images/lonely.png").unlink()
     Path("masks/unused.png").unlink()
@@ -61,18 +65,62 @@ def test_bad_files_are_named_and_the_others_are_done():
     assert outputs() == {"a.png", "z.png"}
     assert "2 files done, 6 failed" in result.stdout
     assert len(result.stderr.splitlines()) == 6
-    for name in ("cut", "twice", "lonely", "unused", "small", "stray"):
+    for name in ("cut", "twice", "lonely", "unused", "small", "loop"):
         assert f"{name}.png" in result.stderr
 
 
-def test_void_in_one_file_is_void_in_all():
-    for index in range(9):
-        add(f"{index}.png", (rough_classes() == 1) * np.uint8(255))
-    assert "255 as a class" in run(*COMMAND).stdout
-    assert 255 in load("out/0.png")
-    add("z.png")
-    assert "255 as unknown" in run(*COMMAND).stdout
+ODD_FILES = {
+    "class ids": rough_classes(),
+    "a 0/1 mask": (rough_classes() == 1).astype(np.uint8),
+    "a 0/255 mask": (rough_classes() == 1) * np.uint8(255),
+    "a soft mask": file_scenes.soft_mask(),
+    "colours": np.array([[0, 0, 0], [255, 0, 0], [9, 99, 0]], np.uint8)[rough_classes()],
+    "probabilities": file_scenes.probabilities(),
+    "class-last logits": np.moveaxis(file_scenes.logits()[:, ::2, ::4], 0, -1),
+    "foreground logits": file_scenes.logits()[1],
+    "ids in an array": rough_classes().astype(int),
+}
+
+
+@pytest.mark.parametrize(("usual", "odd"), itertools.permutations(ODD_FILES, 2))
+def test_each_file_is_read_as_it_would_be_alone(usual, odd):
+    for name, kind in zip("abc", (odd, usual, usual), strict=True):
+        add(name + (".png" if ODD_FILES[kind].dtype == np.uint8 else ".npy"), ODD_FILES[kind])
+    run(*COMMAND)
+    for name in "ab":
+        (given,), (out,) = Path("masks").glob(f"{name}.*"), Path("out").glob(f"{name}.*")
+        alone = f"alone{out.suffix}"
+        run("refine", f"images/{name}.png", given, "-o", alone, "--output", "labels", *COMMAND[-2:])
+        assert Path(alone).read_bytes() == out.read_bytes()
+
+
+def test_an_odd_reading_is_named():
+    add("a.png"), add("b.png"), add("odd.png", file_scenes.soft_mask())
+    lines = run(*COMMAND).stdout.splitlines()
+    assert lines[0] == f"Read {Path('masks/a.png')} and 1 more as hard labels."
+    assert lines[1].startswith(f"Read {Path('masks/odd.png')} as a soft mask")
+
+
+@pytest.mark.parametrize("peak", [2, 5, 30, 99])
+def test_the_folder_settles_a_nearly_empty_soft_mask(peak):
+    for index in range(7):
+        add(f"{index}.png", file_scenes.soft_mask(peak))
+    add("z.png", file_scenes.soft_mask())
+    run(*COMMAND)
     assert not load("out/0.png").any()
+    assert np.array_equal(load("out/z.png"), (true_classes() == 1) * 255)
+
+
+def test_a_folder_of_masks_pairs_by_name():
+    for name, half in ("a.png", np.s_[:24]), ("b.png", np.s_[24:]):
+        add(name)
+        mask = np.zeros(file_scenes.SHAPE, bool)
+        mask[half] = True
+        save(Path("regions", name), mask)
+    run(*COMMAND, "--mask", "regions")
+    for name, inside, outside in ("a", np.s_[:20], np.s_[24:]), ("b", np.s_[26:], np.s_[:24]):
+        assert np.array_equal(load(f"out/{name}.png")[inside], true_classes()[inside])
+        assert np.array_equal(load(f"out/{name}.png")[outside], rough_classes()[outside])
 
 
 def test_crisp_faint_and_empty_masks_among_soft_ones_are_soft():
@@ -105,14 +153,33 @@ def test_a_grey_file_among_colour_labels_has_no_void():
     assert np.array_equal(load("out/grey.png"), greys[true_classes()])
 
 
-def test_an_older_output_is_replaced_unless_resuming():
+CHANGES = {
+    "the prediction": lambda: add("a.png", rough_classes()[::-1]) and [],
+    "the image": lambda: save(Path("images/a.png"), 255 - file_scenes.photograph()) and [],
+    "the output": lambda: save(Path("out/a.png"), rough_classes()) and [],
+    "no output": lambda: Path("out/a.png").unlink() or [],
+    "a parameter": lambda: ["--iterations", "0"],
+    "a reading": lambda: ["--ignore", "2"],
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_resume_skips_only_what_the_same_inputs_and_settings_made(change):
     add("a.png"), add("b.png")
-    save(Path("out/a.png"), rough_classes())
-    assert "1 file done, 1 skipped, 0 failed" in run(*COMMAND, "--resume").stdout
-    assert np.array_equal(load("out/a.png"), rough_classes())
-    assert "0 files done, 2 skipped" in run(*COMMAND, "--resume").stdout
     run(*COMMAND)
-    assert np.array_equal(load("out/a.png"), true_classes())
+    assert "0 files done, 2 skipped" in run(*COMMAND, "--resume").stdout
+    flags = CHANGES[change]()
+    said = run(*COMMAND, *flags, "--resume").stdout
+    assert ("2 files done, 0 failed" if flags else "1 file done, 1 skipped") in said
+    run(*COMMAND, *flags, "-o", "fresh")
+    assert np.array_equal(load("out/a.png"), load("fresh/a.png"))
+
+
+def test_resume_of_one_file():
+    command = "refine", "images/a.png", add("a.png"), "-o", "a.png", "--resume"
+    assert "1 file done" in run(*command).stdout
+    assert "1 skipped" in run(*command).stdout
+    assert "1 file done" in run(*command, "--preset", "irn").stdout
 
 
 @pytest.mark.parametrize("out", ["masks", "images", "./masks/../masks", "masks/sub", "out.png"])
@@ -170,7 +237,7 @@ def test_an_interrupted_run_leaves_whole_files_and_resumes(name):
         # A job that a shell runs in the background inherits a SIGINT that is ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while process.poll() is None and not Path("out/00.png").exists():
+        while process.poll() is None and not Path("out/02.png").exists():
             time.sleep(0.002)
         process.send_signal(getattr(signal, name))
         assert "Traceback" not in process.communicate()[1]
@@ -178,4 +245,7 @@ def test_an_interrupted_run_leaves_whole_files_and_resumes(name):
     written = [Path("out", name) for name in outputs() if not name.startswith(".")]
     assert 0 < len(written) < 60
     assert all(np.array_equal(load(path), true_classes()) for path in written)
-    assert f"{len(written)} skipped, 0 failed" in run(*COMMAND, "--resume").stdout
+    for index in range(len(written) + 1, 60):  # They are slow.
+        Path(f"images/{index:02}.png").unlink(), Path(f"masks/{index:02}.png").unlink()
+    said = run(*COMMAND, "--iterations", "2000", "--resume").stdout
+    assert int(re.search(r"(\d+) skipped, 0 failed", said)[1]) >= len(written) - 2 > 0

@@ -7,9 +7,11 @@ import pytest
 import tifffile
 from file_scenes import load, rough_classes, save, true_classes
 from PIL import Image
+from scipy.ndimage import maximum_filter, minimum_filter
 
 import pydcrf
 from pydcrf.io import Options, Pair, read_image, read_sample, refine_file
+from pydcrf.io.colours import class_palette
 
 COLOURS = np.array([[0, 0, 0], [255, 128, 0], [10, 200, 250]], np.uint8)
 
@@ -122,14 +124,38 @@ def test_arrays_of_whole_numbers_are_labels(refined, tmp_path, dtype, shape):
     assert np.array_equal(out, true_classes().reshape(shape))
 
 
-@pytest.mark.parametrize("palette", [None, np.random.default_rng(0).integers(0, 256, (256, 3))])
-def test_void_is_filled_unless_ignore_says_otherwise(refined, photo, tmp_path, palette):
-    ids = np.array([0, 15, 255], np.uint8)
-    path = save(tmp_path / "mask.png", ids[rough_classes()], palette)
+def _outlined(ids):
+    """VOC's style: 255 around every object."""
+    return np.where(maximum_filter(ids, 3) != minimum_filter(ids, 3), 255, ids).astype(np.uint8)
+
+
+@pytest.mark.parametrize("form", ["outline", "outline with a stray pixel", "VOC palette"])
+def test_plain_void_is_filled_unless_ignore_says_otherwise(refined, photo, tmp_path, form):
+    ids, palette = _outlined(np.array([0, 15, 7], np.uint8)[rough_classes()]), None
+    if form == "VOC palette":
+        ids, palette = np.array([0, 15, 255], np.uint8)[rough_classes()], class_palette()[:, :3]
+    ids[0, 0] = 230 if "stray" in form else 0
+    path = save(tmp_path / "mask.png", ids, palette)
     assert "255 as unknown" in str(Pair(photo, path).reading)
-    assert set(load(refined(path)).ravel()) == {0, 15}
-    assert np.array_equal(load(refined(path, ignore="none")), ids[true_classes()])
-    assert set(load(refined(path, ignore=15)).ravel()) == {0, 255}
+    assert 255 not in load(refined(path))
+    assert read_sample(photo, path, Options(ignore="none"))["ignore"] is None
+    assert 15 not in load(refined(path, ignore=15))
+
+
+@pytest.mark.parametrize("greys", [(0, 15, 255), (0, 255, 255), (0, 255, 100), (3, 255, 0)])
+@pytest.mark.parametrize("stray", [None, 1, 7, 254])
+def test_255_is_otherwise_a_class_whatever_a_stray_pixel_says(refined, tmp_path, greys, stray):
+    greys = np.array(greys, np.uint8)
+    ids = greys[rough_classes()]
+    ids[1, 1] = stray or ids[1, 1]
+    assert np.array_equal(load(refined(save(tmp_path / "mask.png", ids))), greys[true_classes()])
+
+
+@pytest.mark.parametrize("palette", [None, class_palette()[:, :3]])
+def test_thin_lines_of_255_are_no_outline(photo, tmp_path, palette):
+    vessels = np.where(_outlined(rough_classes()) == 255, 255, 0).astype(np.uint8)
+    vessels[0, :3] = 7
+    assert read_sample(photo, save(tmp_path / "mask.png", vessels, palette))["ignore"] is None
 
 
 @pytest.mark.parametrize("ignore", ["#FF8000", "255, 128, 0", (255, 128, 0)])
@@ -222,7 +248,7 @@ def test_smoothed_ids_with_void_are_not_a_soft_mask(photo, tmp_path):
     ids = np.array([3, 4, 5], np.uint8)[rough_classes()]
     ids[:, :3] = 255
     path = save(tmp_path / "mask.png", cv2.resize(ids, None, fx=7, fy=7, interpolation=2))
-    with pytest.raises(ValueError, match=r"resized with smoothing.*--kind probs"):
+    with pytest.raises(ValueError, match=r"resized with smoothing.*kind='probs'"):
         Pair(photo, path)
 
 
@@ -272,15 +298,16 @@ def test_more_than_256_classes_give_16_bits(refined, tmp_path):
 
 def test_a_class_axis_in_doubt_names_the_flag_that_settles_it(photo, tmp_path):
     path = save(tmp_path / "s.npy", np.random.default_rng(0).normal(size=(1, 12, 12, 16)))
-    with pytest.raises(ValueError, match="--class-axis"):
+    with pytest.raises(ValueError, match=r"class_axis=-1.*class_axis=1"):
         Pair(photo, path)
     assert read_sample(photo, path, Options(class_axis=1))["class_axis"] == 0
-    assert read_sample(photo, path, Options(class_axis=3))["class_axis"] == -1
+    assert read_sample(photo, path, Options(class_axis=3))["class_axis"] == 2
 
 
 def test_kind_overrides_the_values(photo, tmp_path):
     path = save(tmp_path / "s.npy", file_scenes.logits() / 10)
-    assert "probs" in read_sample(photo, path)
+    with pytest.raises(ValueError, match=r"faint logits.*kind='probs'.*kind='logits'"):
+        read_sample(photo, path)
     assert "logits" in read_sample(photo, path, Options(kind="logits"))
 
 
@@ -313,7 +340,7 @@ def test_a_truncated_file_is_named(tmp_path, suffix, kept):
 
 def test_pillows_size_limit_is_kept_and_explained(photo, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    with pytest.raises(ValueError, match=r"--tile.*MAX_IMAGE_PIXELS"):
+    with pytest.raises(ValueError, match=r"tile=.*MAX_IMAGE_PIXELS"):
         read_image(photo)
 
 
@@ -414,11 +441,12 @@ def test_a_failed_write_leaves_the_older_output(refined, tmp_path):
 
 
 @pytest.mark.parametrize("factor", [1.9, 2, 3.7, 8])
-def test_enlarging_by_nearest_neighbour_keeps_the_reading(photo, tmp_path, factor):
+def test_enlarging_by_nearest_neighbour_keeps_the_reading(tmp_path, factor):
     rows, columns = np.mgrid[-1:1:30j, -1:1.2:40j]
     soft = np.rint(255 * np.exp(-3 * (rows**2 + columns**2))).astype(np.uint8)
     many_ids = np.random.default_rng(0).permutation(100).reshape(10, 10).repeat(3, 0).repeat(4, 1)
     grid = np.arange(100).reshape(10, 10).repeat(3, 0).repeat(4, 1)
     for small, kind in (soft, "probs"), (many_ids, "labels"), (grid, "labels"):
         large = cv2.resize(small.astype(np.uint8), None, None, factor, factor, cv2.INTER_NEAREST)
-        assert Pair(photo, save(tmp_path / "mask.png", large)).reading.kind == kind
+        path = save(tmp_path / "mask.png", large)
+        assert Pair(path, path).reading.kind == kind

@@ -83,7 +83,7 @@ def test_a_fourth_nifti_axis_holds_classes(nibabel, save_nifti, tmp_path):
 
 def test_volumes_of_different_orientation_are_refused(save_nifti):
     scan = save_nifti("scan.nii", SCAN)
-    with pytest.raises(ValueError, match="LAS and the prediction's RAS"):
+    with pytest.raises(ValueError, match="flipped or turned"):
         Pair(scan, save_nifti("flipped.nii", ROUGH, np.abs(AFFINE)))
     assert Pair(scan, save_nifti("unplaced.nii", ROUGH, np.eye(4))).reading.volume
 
@@ -91,7 +91,7 @@ def test_volumes_of_different_orientation_are_refused(save_nifti):
 def test_without_nibabel_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nibabel", None)
     (tmp_path / "scan.nii").touch()
-    with pytest.raises(ImportError, match=r"pydcrf\[nifti\]"):
+    with pytest.raises(ImportError, match="pip install nibabel"):
         read_image(tmp_path / "scan.nii")
 
 

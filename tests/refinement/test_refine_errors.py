@@ -50,7 +50,7 @@ CASES = {
     r"image has the shape \(0, 36, 3\)": scores(image=IMAGE[:0]),
     r"logits has the shape \(0, 24, 36\)": {"logits": LOGITS[:0]},
     r"\(36,\).*2 or 3 spatial axes": scores(image=IMAGE[0, :, 0]),
-    r"\(1, 5, 24, 36\).*\(24, 36\).*batch axis": {"logits": LOGITS[None]},
+    r"\(2, 5, 24, 36\).*\(24, 36\).*one prediction": {"logits": np.stack([LOGITS] * 2)},
     r"\(36, 24\).*\(24, 36\).*width and height look swapped": {"labels": TRUTH.T},
     r"logits.*\(36, 24\).*width and height look swapped": {"logits": LOGITS.transpose(0, 2, 1)},
     r"labels has the shape \(12, 18\).*\(24, 36\).*nearest": {"labels": TRUTH[::2, ::2]},
@@ -62,24 +62,27 @@ CASES = {
     r"\(48, 72, 5\).*class_axis=-1": {"logits": LAST.repeat(2, 0).repeat(2, 1)},
     r"class_axis must be from -3 to 2, not 3": scores(class_axis=3),
     r"channel_axis must be from -3 to 2, not 3": scores(channel_axis=3),
-    r"\(3, 24, 36\).*channel_axis=0": scores(image=IMAGE.transpose(2, 0, 1)),
     r"\(3, 24, 36\).*channels first": {"image": IMAGE.transpose(2, 0, 1), "logits": LOGITS[:3]},
-    r"\(3, 24, 36\).*does not settle": {"image": IMAGE.transpose(2, 0, 1), "logits": LOGITS[None]},
-    r"\(9, 24, 36\).*channel_axis=0": {"image": np.ones((9, 24, 36)), "probs": PROBS[0]},
-    r"\(8, 8, 8\).*channel_axis=None": {"image": np.ones((8, 8, 8)), "probs": np.ones((8, 8, 8))},
+    r"confidence is for hard labels": scores(confidence=0.7),
+    r"extent is for scores": hard(extent=((0, 36), (0, 36))),
+    r"extent is .*does not cover the image, \(24, 36\)": scores(extent=((0, 24), (4, 36))),
+    r"extent is .*does not cover": scores(extent=((0, 36),) * 3),
+    r"extent must be.*not \(0, 36\)": scores(extent=(0, 36)),
+    r"extent must be a finite": scores(extent=((0, np.inf), (0, 36))),
+    r"near zero on \d+% .*background channel": {"probs": np.stack([TRUTH == 1, TRUTH == 2])},
     r"probs spans.*logits.*wrong scale": {"probs": LOGITS},
     r"probs spans 0 to 255.*wrong scale": {"probs": 255.0 * (TRUTH == 1)},
     r"are probabilities.*probs=": {"logits": PROBS},
     r"sum to 1.*probs=": {"logits": np.moveaxis(PROBS, 0, -1).astype("f2"), "class_axis": -1},
-    r"labels are all ignore=0": {"labels": 0 * TRUTH, "ignore": 0},
-    r"within mask are all ignore=1": hard(ignore=1, mask=TRUTH == 1),
+    r"labels are all 0, which is unknown": {"labels": 0 * TRUTH, "ignore": 0},
+    r"within mask are all 1": hard(ignore=1, mask=TRUTH == 1),
     r"confidence must be above 0.2.*not 0.2": hard(confidence=0.2),
     r"confidence.*at most 1, not 70": hard(confidence=70),
     r"confidence.*not nan": hard(confidence=np.nan),
     r"id 4.*0 to 3": hard(num_labels=4),
     r"id -1.*ignore=-1": {"labels": TRUTH.astype(int) - 1, "num_labels": 5},
     r"ignore must be a whole number": hard(ignore="black"),
-    r"ignore=255 is for hard labels": scores(ignore=255),
+    r"ignore is for hard labels": scores(ignore=255),
     r"num_labels is 4.*give 5": scores(num_labels=4),
     r"learned for 3 labels.*has 5": scores(params=Params(0, gaussian_compatibility=[1, 2, 3])),
     r"'deeplab', 'pydensecrf'.*not 'deep'": scores(params="deep"),
@@ -103,7 +106,7 @@ def test_bad_input_is_explained(message):
         refine(**{"image": IMAGE, **CASES[message]})
 
 
-@pytest.mark.parametrize("shape", [(24, 36, 36), (6, 9, 9), (4, 6, 9), (21, 1, 1)])
+@pytest.mark.parametrize("shape", [(6, 9, 9), (4, 6, 9), (21, 1, 1)])
 def test_class_first_scores_that_resemble_class_last_pass(shape):
     assert refine(IMAGE, logits=np.zeros(shape), output="probs").shape == (shape[0], 24, 36)
 

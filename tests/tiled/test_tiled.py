@@ -67,8 +67,8 @@ def test_blocks_share_the_whole_images_range_and_scale(monkeypatch):
     monkeypatch.setattr("pydcrf.refinement.value_range._MOST_SAMPLES", 1000)
     image = IMAGE * np.where(np.arange(130) < 60, 0.004, 30)[:, None]
     probs = (255 * softmax(LOGITS, axis=0)).astype("u1")
-    probs[:, :60, :60] //= 128
-    assert_allclose(*both(image, probs=probs, output="probs"), atol=0.02)
+    probs[:, :20, :20] //= 128
+    assert_allclose(*both(image, 16, probs=probs, output="probs"), atol=0.02)
 
 
 def test_blocks_share_the_whole_images_classes():
@@ -178,7 +178,7 @@ def test_a_block_of_a_huge_image_reads_only_its_surroundings():
         ({"logits": softmax(LOGITS, axis=0)}, "probs="),
         ({"logits": np.moveaxis(LOGITS, 0, -1)}, "class_axis=-1"),
         ({"logits": da.zeros((2, 9, 9), dtype=complex)}, "real numbers"),
-        ({"logits": None, "labels": 0 * TRUTH, "ignore": 0}, "all ignore"),
+        ({"logits": None, "labels": 0 * TRUTH, "ignore": 0}, "all 0"),
         (
             {
                 "image": np.pad(IMAGE[:85, :, 0] / 1, ((0, 5), (0, 0)), constant_values=np.nan),
@@ -198,7 +198,7 @@ def test_without_dask_only_tiling_fails(use):
     script = f"import sys; sys.modules['dask'] = None; from pydcrf import *; print('ok'); {use}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "ok\n"
-    assert done.stderr.endswith("need dask: pip install 'pydcrf[dask]'\n")
+    assert done.stderr.endswith("need dask: pip install 'dask[array,distributed]' zarr\n")
 
 
 def camvid_mosaic(folder, rows, columns):

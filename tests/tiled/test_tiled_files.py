@@ -9,10 +9,12 @@ from scipy.special import softmax
 zarr = pytest.importorskip("zarr", reason="needs the dask extra")
 pytest.importorskip("dask", reason="needs the dask extra")
 
+import pydcrf  # noqa: E402
 from pydcrf import Params, refine_tiled  # noqa: E402
 from pydcrf.io import Options, refine_file  # noqa: E402
 from pydcrf.io.formats import read_raster  # noqa: E402
 from pydcrf.tiled import refine_files  # noqa: E402
+from pydcrf.tiled.job import BlockJob  # noqa: E402
 
 PARAMS = Params(3, 1, 1, 4, 10, 4)
 IMAGE, TRUTH, LOGITS = make_scene((90, 130), blob=8)
@@ -28,7 +30,7 @@ PIXEL_SCALE = (33550, "d", 3, (0.5, 0.5, 0.0), True)
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pydcrf.io.evidence._PIECE_VALUES", 6000)
+    monkeypatch.setattr("pydcrf.refinement.census._PIECE_VALUES", 6000)
     monkeypatch.setattr("pydcrf.io.formats.tiff._SEGMENT_SIDE", 48)
 
 
@@ -133,13 +135,46 @@ def test_a_failed_run_keeps_the_earlier_result(tmp_path, out):
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
 
     logits = LOGITS.copy()
-    logits[2, 85, 127] = np.nan
+    logits[2, 85, 127] = np.inf
     image, good, bad = save("i.npy", IMAGE), save("good.npy", LOGITS), save("bad.npy", logits)
     refine_files(image, good, out, tile=40, params=PARAMS)
     before = contents()
-    with pytest.raises(ValueError, match=r"logits\[:, \d+:90, \d+:130\] holds nan at index \(2, "):
+    with pytest.raises(ValueError, match=r"logits\[:, \d+:90, \d+:130\] holds inf at index \(2, "):
         refine_files(image, bad, out, tile=40, params=PARAMS)
     assert contents() == before
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_an_interrupted_run_keeps_its_blocks_for_the_same_job(tmp_path, monkeypatch, changed):
+    paths, done, limit = (save("i.npy", IMAGE), save("p.npy", LOGITS)), [], [7]
+    labels = BlockJob.labels
+
+    def counted(self, *inputs):
+        if len(done) >= limit[0]:
+            raise KeyboardInterrupt
+        done.append(self.core)
+        return labels(self, *inputs)
+
+    monkeypatch.setattr(BlockJob, "labels", counted)
+    with pytest.raises(KeyboardInterrupt):
+        refine_files(*paths, "out.tif", tile=40, params=PARAMS, threads=1)
+    if changed:
+        save("p.npy", -LOGITS)
+    done.clear()
+    limit[0] = 99
+    refine_files(*paths, "out.tif", tile=40, params=PARAMS, resume=True)
+    assert len(done) == 12 if changed else 5 <= len(done) < 12
+    refine_files(*paths, "fresh.tif", tile=40, params=PARAMS)
+    assert_array_equal(tifffile.imread("out.tif"), tifffile.imread("fresh.tif"))
+
+
+def test_paths_bring_their_palette_and_no_data_into_refine_tiled():
+    probs = softmax(LOGITS, axis=0)
+    probs[:, -6:] = np.nan
+    lazy = refine_tiled(save("i.tif", TRUTH, **PALETTE), probs=save("p.tif", probs), tile=40)
+    wanted = pydcrf.refine(COLOURS[TRUTH[:-6]], probs=probs[:, :-6])
+    assert np.mean(lazy[:-6].compute() == wanted) > 0.998
+    assert np.all(lazy[-6:].compute() == 255)
 
 
 def test_unsafe_outputs_are_refused(tmp_path):

@@ -83,7 +83,8 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
     pixels = raster.pixels
     with path.open("wb") as stream:  # Given a name, NumPy would add a suffix to `.NPY`.
         if suffix == ".npz":
-            np.savez_compressed(stream, **{raster.header: read_window(pixels)})
+            named: dict[str, Any] = {raster.header: read_window(pixels)}
+            np.savez_compressed(stream, **named)
             return
         described = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
         np.lib.format.write_array_header_1_0(stream, described)

@@ -14,7 +14,7 @@ Family = Literal["array", "picture", "tiff", "nifti"]
 class Place(NamedTuple):
     """Where a header puts its pixels."""
 
-    affine: NDArray[np.float64] | None  # from an array index to the place of that pixel's centre
+    affine: NDArray[np.float64]  # from an index to that pixel's centre; zeros if there is none
     system: Any = None  # of coordinates, if it is named
     tags: Any = ()  # GeoTIFF's
 

@@ -59,7 +59,9 @@ def read(path: Path) -> Raster:
             axis if is_default else None,
             palette,
             "RGB" if model == "YCbCr" and is_jpeg else model,  # The decoder converts it.
-            white=2**page.bitspersample - 1 if page.bitspersample in range(2, 16) else None,
+            white=2**page.bitspersample - 1
+            if page.bitspersample % 8 and pixels.dtype != bool
+            else None,
             lossy=is_jpeg,
             orientation=int(page.tags.valueof("Orientation", 1)) if len(parts[0]) == 1 else 1,
             nodata=float(nodata.replace(",", ".")) if nodata else None,
@@ -145,8 +147,8 @@ def write(path: Path, raster: Raster) -> None:
         pixels, axis = rearranged(pixels, [axis, *(a for a in range(4) if a != axis)]), 0
     elif axis == 1:
         pixels, axis = rearranged(pixels, [0, 2, 1]), 2
-    options = {"photometric": "miniswhite" if raster.model == "inverted" else "minisblack"}
-    options |= header.resolution
+    photometric = "miniswhite" if raster.model == "inverted" else "minisblack"
+    options = {"photometric": photometric, **header.resolution}
     if axis is not None and pixels.shape[axis] > 1 and (axis or not is_volume):
         options["planarconfig"] = "contig" if axis else "separate"
         if raster.model == "RGB" and pixels.shape[axis] > 2:

@@ -23,7 +23,7 @@ def place_of(page: Any) -> Place | None:
     tags = [page.tags[code] for code in _GEO_TAGS if code in page.tags]
     values = {tag.code: tag.value for tag in tags}
     keys = {key[0]: key[3] for key in np.reshape(values.get(_KEYS, ()), (-1, 4))[1:].tolist()}
-    affine = None  # From (row, column), counted from the corner.
+    affine = np.zeros((3, 3))  # From (row, column), counted from the corner.
     if _TRANSFORMATION in values:
         affine = np.reshape(values[_TRANSFORMATION], (4, 4))[np.ix_([0, 1, 3], [1, 0, 3])]
     elif _SCALE in values and _TIE_POINTS in values:
@@ -31,7 +31,7 @@ def place_of(page: Any) -> Place | None:
         affine = np.array(
             [[0, width, x - column * width], [-height, 0, y + row * height], [0, 0, 1]]
         )
-    if affine is not None and keys.get(_RASTER_TYPE) != _PIXEL_IS_POINT:
+    if keys.get(_RASTER_TYPE) != _PIXEL_IS_POINT:
         affine = affine @ [[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]]
     system = keys.get(_PROJECTED_SYSTEM, keys.get(_GEOGRAPHIC_SYSTEM, _USER_DEFINED))
     copies = [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags]

@@ -1,78 +1,15 @@
-"""What a prediction's numbers show. A file is cut in one way, whether or not it fits in memory."""
+"""What neighbouring values show: the borders of classes, a gradient, a blend or an outline."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import read_window, windows
-from pydcrf.io.colours import distinct, unpack
+from pydcrf.refinement.census import VOID, runs
 
-VOID = 255
 MANY_LEVELS = 64
-_PIECE_VALUES = 2**22
 _MOST_STEPS = 100_000
-
-
-def pieces(array: Any) -> Iterator[NDArray[Any]]:
-    """Blocks that cover `array`. Long axes are cut first, so that those of classes stay whole."""
-    sides = list(array.shape)
-    while math.prod(sides) > _PIECE_VALUES:
-        sides[np.argmax(sides)] = -(-max(sides) // 2)
-    return (read_window(array, window) for window in windows(array.shape, tuple(sides)))
-
-
-def is_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:
-    if values.dtype.kind != "f":
-        return values == nodata if nodata is not None else np.zeros(values.shape, bool)
-    with np.errstate(over="ignore"):
-        return np.isnan(values) | (
-            values == values.dtype.type(np.nan if nodata is None else nodata)
-        )
-
-
-class Census(NamedTuple):
-    """The values of a whole file, apart from no-data."""
-
-    low: float
-    high: float
-    levels: NDArray[Any] | None  # the distinct values, if all are whole numbers
-    has_nan: bool
-    sample: NDArray[Any]  # the piece with the most to show
-
-
-def take_census(array: Any, nodata: float | None) -> Census:
-    low, high, has_nan, most = math.inf, -math.inf, False, (False, -1.0)
-    levels: NDArray[Any] | None = np.empty(0, array.dtype)
-    sample = np.zeros((1,) * array.ndim, array.dtype)
-    for piece in pieces(array):
-        piece = piece.astype(np.float32) if piece.dtype == np.float16 else piece  # For speed.
-        least = piece.min()
-        has_nan |= bool(np.isnan(least))
-        if nodata is not None or np.isnan(least):
-            missing = is_nodata(piece, nodata)
-            if missing.all():
-                continue
-            least = piece[~missing].min()
-            piece = np.where(missing, least, piece)
-        greatest = piece.max()
-        low, high = min(low, float(least)), max(high, float(greatest))
-        if levels is not None and _is_whole(np.array([least, greatest])) and _is_whole(piece):
-            own = distinct(piece)
-            levels, interest = np.union1d(levels, own), (VOID in own, float(len(own)))
-        else:
-            levels, interest = None, (True, float(greatest) - float(least) + 2**32)
-        if interest > most:
-            most, sample = interest, piece
-    return Census(low, high, levels, has_nan, np.atleast_2d(sample.squeeze()))
-
-
-def _is_whole(values: NDArray[Any]) -> bool:
-    return values.dtype.kind != "f" or bool(
-        np.all(np.isfinite(values) & (values == np.rint(values)))
-    )
 
 
 class Steps(NamedTuple):
@@ -84,8 +21,13 @@ class Steps(NamedTuple):
     size: float = 0  # not a share: how many of the values present an average step passes
 
 
-def measure_steps(plane: NDArray[Any], levels: NDArray[Any], packed: bool = False) -> Steps:
-    """Sort the steps along the two longest axes, by the four values around each."""
+def measure_steps(
+    plane: NDArray[Any], levels: NDArray[Any], unpack: Callable[[Any], Any] | None = None
+) -> Steps:
+    """Sort the steps along the two longest axes, by the four values around each.
+
+    `unpack` turns values into colours.
+    """
     around = []
     for lines in _lines(plane):
         lines = np.pad(lines, ((0, 0), (1, 1)), "edge")
@@ -96,7 +38,7 @@ def measure_steps(plane: NDArray[Any], levels: NDArray[Any], packed: bool = Fals
     window = np.concatenate(around, axis=1)
     if not window.size:
         return Steps()
-    channels = unpack(window) if packed else window[..., None]
+    channels = unpack(window) if unpack else window[..., None]
     before, step, after = np.diff(channels.astype(float), axis=0)
     sharp = ~before.any(axis=1) & ~after.any(axis=1)
     jumps = sharp & (np.abs(step).max(axis=1) > 1)
@@ -162,15 +104,16 @@ def levels_off_at(values: NDArray[Any], scale: float) -> bool:
 
 
 def is_outline(ids: NDArray[Any]) -> bool:
-    """Whether 255 is mostly a thin band with one class on one side and another on the other."""
-    parting = crossings = 0
+    """Whether 255 is mostly a thin band that parts the classes, which otherwise seldom touch."""
+    parting = crossings = touching = 0
     for lines in _lines(ids):
-        flat = np.pad(lines, ((0, 0), (1, 0)), "edge").ravel()
-        starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-        runs = 1 + np.flatnonzero(flat[starts[1:-1]] == VOID)
-        first, after = starts[runs], starts[runs + 1]
-        is_inner = (first - 1) // (lines.shape[1] + 1) == after // (lines.shape[1] + 1)
-        is_thin = after - first <= max(12, lines.shape[1] // 40)
-        parting += np.count_nonzero(is_inner & is_thin & (flat[first - 1] != flat[after]))
-        crossings += np.count_nonzero(is_inner)
-    return parting > max(0.4 * crossings, 4)
+        (starts, values), length = runs(lines), lines.shape[1]
+        is_void, is_within = values == VOID, starts % length > 0
+        is_inner = (
+            is_void[1:-1] & is_within[1:-1] & (starts[1:-1] // length == starts[2:] // length)
+        )
+        is_thin = np.diff(starts)[1:] <= max(8, length // 40)
+        parting += int(np.sum(is_inner & is_thin & (values[:-2] != values[2:])))
+        crossings += int(is_inner.sum())
+        touching += int(np.sum(~is_void[:-1] & ~is_void[1:] & is_within[1:]))
+    return parting > max(0.4 * crossings, touching, 8)

@@ -1,0 +1,161 @@
+"""A file of labels or scores, laid over its image."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.errors import InputError
+from pydcrf._base.lazy import Shape, inserted, pointwise, rearranged, resampled, without
+from pydcrf.io.content import Content, find_missing
+from pydcrf.io.formats.arrays import NNUNET_KEYS
+from pydcrf.io.formats.raster import Raster
+from pydcrf.io.reading import Options, Reading
+from pydcrf.refinement import axis_order, placement
+from pydcrf.refinement.axes import Known, find_layout
+from pydcrf.refinement.census import is_nodata
+from pydcrf.refinement.clues import class_total
+from pydcrf.refinement.placement import OVER_THE_IMAGE, Extent
+
+
+class Overlay:
+    """Where `content` lies on an image, which got the EXIF orientation `turn`.
+
+    Attributes
+    ----------
+    order
+        The axis of the file's grid that runs along each axis of the image.
+    grid, values
+        The file's spatial shape and its values, in the image's order.
+    total
+        What its classes sum to, if they do.
+    missing
+        The image's points for which it has no data; None if it marks none.
+    """
+
+    def __init__(self, image: Raster, turn: int, content: Content, options: Options) -> None:
+        self.content, values = content, content.values
+        if content.nodata and not content.are_ids:
+            values = pointwise(partial(_blanked, content.nodata), (values, None))
+        kind = "labels" if content.are_ids else options.kind or "probs"
+        kind = "logits" if content.is_signed and not options.kind else kind
+        layout = find_layout(image.pixels, values, kind, _known(image, content, options))
+        if layout.class_axis is not None and values.shape[layout.class_axis] == 1:
+            layout = layout._replace(
+                axes=without(layout.axes, layout.class_position), class_axis=None
+            )
+        self.layout, axis = layout, layout.class_position
+        self.total = None if layout.class_axis is None else class_total(values, layout.class_axis)
+        self.order, self.extent = _place(
+            image, turn, content.raster, layout.grid, layout.image_shape, options
+        )
+        self.grid = tuple(layout.grid[a] for a in self.order)
+        self.on_the_points = self.grid == layout.image_shape and self.extent is None
+        spatial = tuple(without(layout.axes, axis)[a] for a in self.order)
+        self.values = rearranged(content.values, inserted(spatial, axis, layout.class_axis or 0))
+        valid = (
+            None if content.raster.valid is None else rearranged(content.raster.valid, self.order)
+        )
+        self.missing = self._blank = find_missing(
+            self.values, axis, content.nodata, content.census.has_nan, valid
+        )
+        places = placement.positions(
+            layout.image_shape, self.grid, self.extent, options.align_corners
+        )
+        if self.missing is not None and places:
+            self.missing = resampled(self.missing, [np.rint(p).astype(np.intp) for p in places])
+
+    def ids(self, name: str) -> Any:
+        """An id for each point of the image. No-data is no class, so it gets one that is there."""
+        placement.require_shape(self.grid, self.layout.image_shape, name)
+        if self.extent:
+            raise ValueError(f"{name} covers more than the image; resample it onto the image")
+        return self._filled(self.values, self.content.levels[:1])
+
+    def scores(self, reading: Reading) -> Any:
+        """Logits, or probabilities up to 1. No-data gets even odds, which favour no class."""
+        values, axis = self.values, self.layout.class_position
+        if reading.scale != 1:
+            values = pointwise(partial(_divided, reading.scale), (values, axis), axis=axis)
+        classes = 2 if axis is None else values.shape[axis]
+        return self._filled(values, np.float32(0 if reading.kind == "logits" else 1 / classes))
+
+    def _filled(self, values: Any, filler: Any) -> Any:
+        axis = self.layout.class_position
+        if self._blank is None:
+            return values
+        return pointwise(
+            partial(_filled, filler, axis), (values, axis), (self._blank, None), axis=axis
+        )
+
+
+def _known(image: Raster, content: Content, options: Options) -> Known:
+    is_stated = options.class_axis is None and isinstance(content.raster.channel_axis, int)
+    are_arrays = image.family == content.raster.family == "array"
+    return Known(
+        image.channel_axis if options.channel_axis == "auto" else options.channel_axis,
+        content.band_axis if is_stated else options.class_axis,
+        None if isinstance(options.extent, str) else options.extent,
+        is_volume=not are_arrays or options.spacing is not None or options.channel_axis is None,
+        from_files=True,
+        is_one_map=content.census.levels is not None or content.raster.channel_axis is None,
+        named_channel_axis=image.named_axis,
+        named_class_axis=content.band_axis,
+    )
+
+
+def _place(
+    image: Raster, turn: int, other: Raster, grid: Shape, shape: Shape, options: Options
+) -> tuple[Shape, Extent | None]:
+    """The order of the axes and the extent: as given, as stated, or as the shapes prove."""
+    order = tuple(range(len(shape)))
+    extent = None if isinstance(options.extent, str) else options.extent
+    span, families = placement.covered_shape(extent, shape), {image.family, other.family}
+    is_nnunet = image.family == "nifti" and other.family == "array" and other.header in NNUNET_KEYS
+    if options.axis_order is not None:
+        order = axis_order.checked_order(options.axis_order, len(shape))
+    elif turn != 1 and not options.exif:
+        axis_order.require_upright(grid, shape, turn)
+    elif options.extent is None and _are_placed(image, other, len(shape)):
+        return order, header_extent(image, other, shape, grid)
+    elif is_nnunet and (grid != span or grid == span[::-1]):
+        order = order[::-1]
+    else:
+        order = axis_order.find_order(grid, span, "nifti" in families and len(families) == 2)
+    is_stretched = not placement.keeps_proportions(tuple(grid[a] for a in order), shape)
+    if is_stretched and options.extent is None and (is_nnunet or families == {"nifti"}):
+        problem = f"its grid, {grid}, may be a crop of the image, {shape}, and nothing places it"
+        raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
+    return order, placement.checked_extent(extent, shape)
+
+
+def _are_placed(image: Raster, other: Raster, rank: int) -> bool:
+    if image.place is None or other.place is None or image.family != other.family:
+        return False
+    # Scripts often save a mask with a placeholder affine.
+    is_placeholder = np.array_equal(other.place.affine, np.eye(4))
+    is_usable = np.linalg.det(image.place.affine) and np.linalg.det(other.place.affine)
+    return bool(is_usable) and not is_placeholder and rank < len(image.place.affine)
+
+
+def header_extent(image: Raster, other: Raster, shape: Shape, grid: Shape) -> Extent | None:
+    """What `other` covers by the two headers; None if that is the image, or they don't say."""
+    if not (image.place and other.place and _are_placed(image, other, len(shape))):
+        return None
+    if len({image.place.system, other.place.system} - {None}) > 1:
+        problem = f"it is in EPSG:{other.place.system}, and the image in EPSG:{image.place.system}"
+        raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
+    return placement.extent_between(image.place.affine, other.place.affine, shape, grid)
+
+
+def _blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
+    return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
+
+
+def _filled(filler: Any, axis: int | None, values: NDArray[Any], missing: NDArray[Any]) -> Any:
+    return np.where(missing if axis is None else np.expand_dims(missing, axis), filler, values)
+
+
+def _divided(scale: float, values: NDArray[Any]) -> NDArray[np.float32]:
+    return np.divide(values, scale, dtype=np.float32)

@@ -1,0 +1,86 @@
+"""Which values an array holds. It is cut in one way, whether or not it fits in memory."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.lazy import read_window, windows
+
+VOID = 255
+_PIECE_VALUES = 2**22
+
+
+def runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """The start and id of each run of equal labels. There are far fewer runs than points."""
+    flat = labels.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    return starts, flat[starts]
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """The distinct values, in order."""
+    return np.unique(runs(values.ravel("K"))[1])
+
+
+def pieces(array: Any) -> Iterator[NDArray[Any]]:
+    """Blocks that cover `array`. Long axes are cut first, so that those of classes stay whole."""
+    sides = list(array.shape)
+    while math.prod(sides) > _PIECE_VALUES:
+        sides[np.argmax(sides)] = -(-max(sides) // 2)
+    return (read_window(array, window) for window in windows(array.shape, tuple(sides)))
+
+
+def is_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:
+    if values.dtype.kind != "f":
+        return values == nodata if nodata is not None else np.zeros(values.shape, bool)
+    with np.errstate(over="ignore"):
+        return np.isnan(values) | (
+            values == values.dtype.type(np.nan if nodata is None else nodata)
+        )
+
+
+class Census(NamedTuple):
+    """The values of a whole file, apart from no-data."""
+
+    low: float
+    high: float
+    levels: NDArray[Any] | None  # the distinct values, if all are whole numbers
+    has_nan: bool
+    sample: NDArray[Any]  # the piece with the most to show
+
+
+def take_census(array: Any, nodata: float | None) -> Census:
+    low, high, has_nan, most = math.inf, -math.inf, False, (False, -1.0)
+    levels: NDArray[Any] | None = np.empty(0, array.dtype)
+    sample = np.zeros((1,) * array.ndim, array.dtype)
+    if nodata is not None and array.dtype == np.float16:
+        nodata = float(np.float16(np.clip(nodata, -65_504, 65_504)))
+    for piece in pieces(array):
+        piece = piece.astype(np.float32) if piece.dtype == np.float16 else piece  # For speed.
+        least = piece.min()
+        has_nan |= bool(np.isnan(least))
+        if nodata is not None or np.isnan(least):
+            missing = is_nodata(piece, nodata)
+            if missing.all():
+                continue
+            least = piece[~missing].min()
+            piece = np.where(missing, least, piece)
+        greatest = piece.max()
+        low, high = min(low, float(least)), max(high, float(greatest))
+        if levels is not None and _is_whole(np.array([least, greatest])) and _is_whole(piece):
+            own = distinct(piece)
+            levels, interest = np.union1d(levels, own), (VOID in own, float(len(own)))
+        else:
+            levels, interest = None, (True, float(greatest) - float(least) + 2**32)
+        if interest > most:
+            most, sample = interest, piece
+    return Census(low, high, levels, has_nan, np.atleast_2d(sample.squeeze()))
+
+
+def _is_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" or bool(
+        np.all(np.isfinite(values) & (values == np.rint(values)))
+    )

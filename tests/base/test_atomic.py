@@ -1,0 +1,37 @@
+import errno
+import pickle
+import sys
+
+import pytest
+
+from pydcrf._base.atomic import atomic_path
+from pydcrf._base.errors import Fix, InputError, naming
+from pydcrf.cli.messages import describe
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    out = tmp_path / "out.png"
+    out.touch()
+    out.chmod(0o640)
+    with atomic_path(out) as path:
+        path.write_text("new")
+    assert (out.read_text(), out.stat().st_mode & 0o777) == ("new", 0o640)
+
+
+def test_a_full_disk_names_the_output_and_the_cause(tmp_path):
+    with pytest.raises(OSError) as caught, atomic_path(tmp_path / "out.png"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert describe(caught.value) == f"{tmp_path / 'out.png'}: No space left on device"
+
+
+def test_each_interface_spells_the_arguments_and_leaves_file_names_alone():
+    with pytest.raises(InputError) as caught, naming("value_range.npy"):
+        raise InputError("is odd", Fix("class_axis", -1, "if so"), Fix("probs"), about="axis_order")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (
+        str(error) == "value_range.npy: axis_order is odd; pass class_axis=-1 if so, or pass probs="
+    )
+    assert describe(error) == (
+        "value_range.npy: --axis-order is odd; pass --class-axis -1 if so, or pass --kind probs"
+    )

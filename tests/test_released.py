@@ -1,0 +1,57 @@
+"""The files that each release stored still open, and give the results that they gave."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pydcrf
+
+FOLDER = Path(__file__).with_name("released") / "0.1.0"
+EXPECTED = dict(np.load(FOLDER / "expected.npz"))
+
+
+def marginals(params):
+    return pydcrf.refine(
+        EXPECTED["image"], logits=EXPECTED["logits"], params=params, output="probs"
+    )
+
+
+def unpickled(name):
+    return pickle.loads((FOLDER / name).read_bytes())
+
+
+@pytest.mark.parametrize("name", ["plain", "learned"])
+def test_parameter_files(name):
+    assert_allclose(
+        marginals(pydcrf.Params.load(FOLDER / f"{name}.json")), EXPECTED[name], atol=2e-3
+    )
+
+
+def test_an_adaptive_file_stands_for_the_default():
+    assert_array_equal(marginals(pydcrf.Params.load(FOLDER / "adaptive.json")), marginals(None))
+
+
+def test_pickled_parameters():
+    params = unpickled("params.pickle")
+    assert params == pydcrf.Params.load(FOLDER / "learned.json")
+    assert_allclose(marginals(params), EXPECTED["learned"], atol=2e-3)
+
+
+def test_a_pickled_result_of_fit_model():
+    model = pydcrf.DenseCRF(200, 3)
+    model.setUnary(pydcrf.LogisticUnary(np.zeros((3, 3)), EXPECTED["clues"]))
+    model.addPairwiseEnergy(EXPECTED["position"], 1)
+    result = unpickled("model_params.pickle").apply(model).inference(5)
+    assert_allclose(result, EXPECTED["model"], atol=2e-3)
+
+
+def test_crf_rnn_weights():
+    torch = pytest.importorskip("torch", reason="needs the torch extra")
+    layer = pydcrf.torch.CrfRnn(4, 5)
+    layer.load_state_dict(torch.load(FOLDER / "crfrnn.pt"))
+    image = torch.tensor(EXPECTED["image"]).permute(2, 0, 1)
+    result = layer(image[None], torch.tensor(EXPECTED["logits"])[None])
+    assert_allclose(result.detach(), EXPECTED["layer"], atol=1e-4)
