@@ -74,11 +74,13 @@ def _displayed(raster: Raster) -> Raster:
     pixels, axis = raster.pixels, raster.colour_axis
     while raster.family == "array" and pixels.ndim > 3 and pixels.shape[0] == 1:
         pixels = rearranged(pixels, range(1, pixels.ndim))  # A batch of one.
+    is_plain = raster.model != "inverted" and (raster.white or 255) >= 255
+    is_plain &= axis is not None or not raster.key
+    if pixels.dtype.kind in "bu" and raster.palette is None and not is_plain:
+        pixels = pointwise(partial(_greys, replace(raster, pixels=None)), (pixels, None))
+    raster = replace(raster, pixels=pixels)
     if axis is None and raster.palette is None:
-        is_plain = raster.model != "inverted" and not raster.key and (raster.white or 255) >= 255
-        if pixels.dtype.kind in "bu" and not is_plain:
-            pixels = pointwise(partial(_greys, replace(raster, pixels=None)), (pixels, None))
-        return replace(raster, pixels=pixels)
+        return raster
     # A TIFF's fourth sample is more often near infrared than transparency.
     are_bands = axis is not None and raster.model in ("RGB", "bands") and not raster.key
     if are_bands and (pixels.shape[axis] in (1, 3) or _has_fourth_band(raster)):

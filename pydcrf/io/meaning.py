@@ -126,10 +126,12 @@ def _unless_soft(content: Content, options: Options) -> Reading | None:
         return replace(_labels(content, options), is_binary=True)
     sample = texture.before_enlarging(sample, count)
     steps = texture.measure_steps(sample, content.levels)
-    is_graded = steps.jumps < 0.3 and count > 8 and steps.size < count / 6
-    is_soft = (is_graded and (steps.sharp < 0.5 or high >= 2 * count)) or (
-        steps.jumps < 0.3 and count > MANY_LEVELS
+    is_graded = (count > 8 and steps.jumps < 0.3 and steps.size < count / 6) or (
+        count > 5 and steps.size < 1.25
     )
+    # Flat terraces of a few consecutive ids are layers, as of a retina.
+    are_layers = steps.sharp >= 0.5 and count <= 16 and high < 2 * count
+    is_soft = (is_graded and not are_layers) or (steps.jumps < 0.3 and count > MANY_LEVELS)
     if not (is_lossy or is_soft or texture.is_blurred_mask(sample, content.levels, steps, white)):
         # A nearly empty soft mask rises level by level, and so do nested classes.
         is_faint = high - low < count and (is_graded or steps.size < 1.02)
@@ -151,15 +153,20 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
     is_byte = sample.dtype == np.uint8
     if is_byte or (sample.dtype.kind == "f" and 125 < high <= 255 * overshoot):
         scales = [scale for scale in scales if scale <= 255]
-    levels_off = bool(scales) and texture.levels_off_at(sample, scales[0])
+    levels_off = (
+        bool(scales)
+        and (low < 0 or high <= 1.001 * scales[0])
+        and texture.levels_off_at(sample, scales[0])
+    )
     if is_byte and len(scales) > 1:  # Percent, or a faint mask.
         if options.kind and not levels_off:
             return 255
     elif levels_off or (len(scales) == 1 and (options.kind or not has_classes)):
         return scales[0]
-    cause = ", like class ids that JPEG has blurred" if raster.lossy else ""
+    cause = "JPEG" if raster.lossy else "resizing"
+    ids = f", or ids that {cause} has blurred" * (levels is not None and not has_classes)
     raise Doubt(
-        f"its values blend from {low:g} to {high:g}{cause}, so what stands for certain is open",
+        f"its values, {low:g} to {high:g}, may be probabilities on one of several scales{ids}",
         *([Fix("scale", s) for s in dict.fromkeys(scales[:2] + scales[-1:])] or [Fix("scale")]),
         *[otherwise] * (not options.kind and not raster.lossy),
     )

@@ -131,6 +131,8 @@ def _layouts(
 
 
 def _is_shaped_as_batch(image: Shape, shape: Shape, layouts: list[Layout], known: Known) -> bool:
+    if image[0] == 1 and len(image) == 4 and shape[-3:][0] != 1 and known.class_axis is None:
+        return True
     if shape[0] != image[0] or len(image) < 3 or len(shape) < 3:
         return False
     if known.channel_axis == "auto" and len(image) == 4 and image[1] <= _MOST_COLOURS < image[3]:
@@ -145,7 +147,7 @@ def _is_shaped_as_batch(image: Shape, shape: Shape, layouts: list[Layout], known
 
 def _batch_error(image: Any, values: Any) -> InputError:
     return InputError(
-        f"the image, {image.shape}, and its prediction, {values.shape}, look like a batch",
+        f"the image, {image.shape}, with a prediction of {values.shape} looks like a batch",
         _BATCH_ADVICE,
     )
 
@@ -237,7 +239,10 @@ def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Kind, known: 
             rough == first.class_axis or (rough is None and first in best and not is_open)
         ):
             return first
-    elif len(found := [each for each in best if rough in (None, each.class_axis)]) == 1:
+    elif (
+        len(found := [e for e in layouts if rough is not None and e.class_axis == rough] or best)
+        == 1
+    ):
         return found[0]
     problem = "the class axis looks last" if by_default else "that leaves the class axis in doubt"
     fixes = [Fix("class_axis", -1, "if it is last"), Fix("class_axis", axes[0], "if it is first")]

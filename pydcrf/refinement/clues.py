@@ -1,5 +1,6 @@
 """What an array's numbers show about its axes. A few windows are enough, however large it is."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pydcrf.utils import PROBABILITY_RANGE
 SCALES = (1, 100, 255, 1000, 10_000, 65_535)
 _PLACES = (0.5, 0.25, 0.75, 0.0, 1.0)
 _LONGEST_CLASS_AXIS = 4096
-_ROUGHER = 3
+_ROUGHER, _LESS_ORDERED = 3, 1.5
 
 
 def _glimpses(array: Any, side: int, whole_axis: int | None = None) -> list[NDArray[np.float32]]:
@@ -47,12 +48,20 @@ def class_total(values: Any, axis: int) -> int | None:
 def roughest_axis(values: Any, axes: list[int]) -> int | None:
     """The one of `axes` along which the values plainly don't vary as they do across an image."""
     glimpses = _glimpses(values, 32 if values.ndim < 4 else 16)
-    roughness = {}
-    for axis in axes:
-        steps = [np.diff(part, axis=axis) ** 2 for part in glimpses]
-        roughness[axis] = sum(np.nansum(step) / max(step.size, 1) for step in steps)
-    *_, second, first = sorted(axes, key=roughness.__getitem__)
-    return first if roughness[first] > _ROUGHER * roughness[second] else None
+    whole = [part for part in glimpses if not np.isnan(part).any()]
+    glimpses = whole or [np.nan_to_num(part) for part in glimpses]
+    steps, spreads = np.full((2, values.ndim), 1e-30)
+    for part, axis in itertools.product(glimpses, axes):
+        if part.shape[axis] > 1:
+            steps[axis] += np.mean(np.diff(part, axis=axis) ** 2)
+            spreads[axis] += part.var(axis, ddof=1).mean()
+    *others, first = sorted(axes, key=steps.__getitem__)
+    # Across an image, neighbours differ less than far points do. Among classes they don't.
+    disorder = np.where(spreads > 1e-30, steps / spreads, 0)
+    is_plain = steps[first] > _ROUGHER * steps[others].max()
+    return (
+        first if is_plain or disorder[first] > _LESS_ORDERED * disorder[others].max() > 0 else None
+    )
 
 
 def holds_unrelated_pictures(image: Any, channel_axis: int | None) -> bool:

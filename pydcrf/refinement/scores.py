@@ -17,8 +17,8 @@ from pydcrf.refinement.survey import Piece, Scan
 from pydcrf.utils import PROBABILITY_RANGE
 
 # Classes that sum to less than this leave a point to a background that has no channel.
-_VACANT_SUM = 0.25
-_MOST_VACANT_SHARE = 0.05
+_VACANT_SUM = 0.2
+_MOST_VACANT_SHARE, _MOST_VACANT_POINTS = 0.05, 32
 # Loose enough for probabilities that were stored in 16 bits.
 _SUM_TOLERANCE = 0.01
 
@@ -117,7 +117,8 @@ def describe_scores(
 
 
 def _count_vacant(axis: int | None, least: float, piece: Piece) -> int:
-    sums = piece.values.sum(axis, dtype="f4")
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = piece.values.sum(axis, dtype="f4")
     vacant = (sums < least) & (sums >= 0)  # Logits get an error of their own.
     return int(np.count_nonzero(vacant if piece.mask is None else vacant & piece.mask))
 
@@ -137,7 +138,7 @@ def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan
             math.prod(shape) if mask is None else sum(scan(_count_true, mask, "mask", None, None))
         )
         share -= 1 - used / math.prod(covered_shape(form.extent, shape))
-    if share > _MOST_VACANT_SHARE:
+    if share > _MOST_VACANT_SHARE and vacant > _MOST_VACANT_POINTS:
         raise InputError(
             f"the probabilities of all classes are near zero on {share:.0%} of the image, as "
             "when each is the sigmoid of one object",

@@ -40,7 +40,9 @@ def find_ranges(
     sample = np.concatenate([part for part, _ in found]).T.astype(float, order="C")
     if not sample.size:
         return (_range_of(np.array(extremes), extremes) if extremes[0] < math.inf else (0, 1),)
-    return _default_ranges(sample, extremes)
+    unit = 16.0 if max(-extremes[0], extremes[1]) > 1e300 else 1.0  # Differences must not overflow.
+    ranges = _default_ranges(sample / unit, (extremes[0] / unit, extremes[1] / unit))
+    return tuple((low * unit, high * unit) for low, high in ranges)
 
 
 def _checked(value_range: ArrayLike, channels: int) -> tuple[Range, ...]:
