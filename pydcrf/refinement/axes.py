@@ -131,7 +131,8 @@ def _layouts(
 
 
 def _is_shaped_as_batch(image: Shape, shape: Shape, layouts: list[Layout], known: Known) -> bool:
-    if image[0] == 1 and len(image) == 4 and shape[-3:][0] != 1 and known.class_axis is None:
+    is_one_picture = len(image) == 4 and image[0] == 1 and known.channel_axis != 0
+    if is_one_picture and shape[-3:][0] != 1 and known.class_axis is None:
         return True
     if shape[0] != image[0] or len(image) < 3 or len(shape) < 3:
         return False
