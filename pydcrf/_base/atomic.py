@@ -73,6 +73,22 @@ def clearing_leftovers(outputs: Iterable[FilePath]) -> Iterator[None]:
             _delete(entry)
 
 
+def refuse_overwriting(outputs: Iterable[FilePath], inputs: Iterable[FilePath]) -> None:
+    """Refuse an output that is one of the inputs, under any name or link."""
+    existing = {_identity(path): path for path in outputs if Path(path).exists()}
+    for path in inputs if existing else ():
+        if Path(path).exists() and _identity(path) in existing:
+            raise ValueError(
+                f"the output {existing[_identity(path)]} is also an input; write to another place"
+            )
+
+
+def _identity(path: FilePath) -> object:
+    status = Path(path).stat()
+    # Some network file systems number no files.
+    return (status.st_dev, status.st_ino) if status.st_ino else Path(path).resolve()
+
+
 def _place(path: FilePath) -> tuple[Path, str]:
     return Path(os.path.realpath(path)).parent, Path(path).name[-_KEPT_CHARACTERS:]
 

@@ -51,6 +51,6 @@ class Log:
         name, made = self._entry(out, made_by)
         return self._recipes.get(name) == made
 
-    def add(self, out: FilePath, made_by: str) -> None:
+    def add(self, outputs: Iterable[FilePath], made_by: str) -> None:
         with self._path.open("a") as stream:
-            stream.write(f"\n{json.dumps(self._entry(out, made_by))}")
+            stream.writelines(f"\n{json.dumps(self._entry(out, made_by))}" for out in outputs)

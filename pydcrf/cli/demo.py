@@ -45,7 +45,8 @@ def demo(folder: Path) -> None:
     from pydcrf import Params, build_info, refine
     from pydcrf._base.atomic import atomic_path
     from pydcrf.io import Pair
-    from pydcrf.io.preview import draw_pair, save_picture
+    from pydcrf.io.refining import save_preview
+    from pydcrf.preview import save_picture
 
     photo, logits = folder / "photo.png", folder / "logits.npy"
     save_picture(photo, Image.fromarray(astronaut()))
@@ -58,7 +59,7 @@ def demo(folder: Path) -> None:
     milliseconds = 1000 * (time.perf_counter() - start)
     pair.write(folder / "labels.png", after)
     before = refine(**pair.sample, params=Params(iterations=0))
-    save_picture(folder / "preview.png", draw_pair(pair, before, after, _VOC_CLASSES))
+    save_preview(folder / "preview.png", pair, before, after, _VOC_CLASSES)
 
     info, (classes, *grid) = build_info(), pair.sample["logits"].shape
     say(

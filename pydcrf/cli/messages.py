@@ -21,7 +21,7 @@ _GRACE_SECONDS = 0.7
 
 
 def flag(argument: str) -> str:
-    return f"--{argument.replace('_', '-')}"
+    return "--ignore" if argument == "void" else f"--{argument.replace('_', '-')}"
 
 
 def _flag_with_value(argument: str, value: Any) -> str:

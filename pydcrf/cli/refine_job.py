@@ -15,7 +15,7 @@ import click
 from tqdm import tqdm
 
 from pydcrf import cluster
-from pydcrf._base.atomic import clearing_leftovers
+from pydcrf._base.atomic import clearing_leftovers, refuse_overwriting
 from pydcrf._base.recipes import Log, recipe
 from pydcrf.batch import refine_many
 from pydcrf.cli.messages import USER_ERRORS, describe, say
@@ -32,7 +32,7 @@ from pydcrf.io import (
 )
 from pydcrf.io.formats import READABLE, suffix_of
 from pydcrf.io.reading import spell
-from pydcrf.io.refining import check_outputs, input_files, refuse_overwriting
+from pydcrf.io.refining import check_outputs, input_files
 from pydcrf.params import Params
 from pydcrf.refinement.solve import Output
 
@@ -126,8 +126,7 @@ class RefineJob:
         return recipe(inputs, self.params and astuple(self.params), known, self.output, self.tile)
 
     def _is_finished(self, task: Task, log: Log, made_by: str) -> bool:
-        has_preview = not task["preview"] or Path(task["preview"]).exists()
-        return self.resume and has_preview and log.holds(task["out"], made_by)
+        return self.resume and all(log.holds(path, made_by) for path in _outputs(task))
 
     def _run_file(self) -> None:
         (match,), _ = find_matches([self.image, self.prediction], self.options)
@@ -152,7 +151,7 @@ class RefineJob:
                 )
             else:
                 (outcome,) = refine_many([task], self.params, executor, output=self.output)
-        log.add(self.out, made_by)
+        log.add(_outputs(task), made_by)
         say(f"Read {self.prediction} as {outcome.reading}.")
         self.tally.add(outcome)
 
@@ -164,9 +163,8 @@ class RefineJob:
             surveyor: Task = {"jobs": 1} if self.tile else {"executor": executor, "jobs": jobs}
             shared = [Match(name, self._for_workers(paths)) for name, paths in matches]
             usual = survey(shared, self.options, progress=True, **surveyor)
-            usual.check_ignore()
             tasks = [self._folder_task(match, usual, match is matches[0]) for match in matches]
-            outputs = [task[key] for task in tasks for key in ("out", "preview") if task[key]]
+            outputs = [path for task in tasks for path in _outputs(task)]
             inputs = (
                 input_files(task["image"], task["prediction"], task["options"]) for task in tasks
             )
@@ -231,7 +229,7 @@ class RefineJob:
         with closing(results), bar:
             for (task, made_by), result in zip(todo, bar, strict=True):
                 if isinstance(result, Outcome):
-                    log.add(task["out"], made_by)
+                    log.add(_outputs(task), made_by)
                     self.tally.add(result)
                     readings[str(result.reading)] += 1
                     examples.setdefault(str(result.reading), task["prediction"])
@@ -253,6 +251,10 @@ class RefineJob:
             *paths, reading=task["options"], output=output, resume=self.resume, **settings
         )
         return Outcome(0, 0, 0, reading)
+
+
+def _outputs(task: Task) -> list[str]:
+    return [task[key] for key in ("out", "preview") if task[key]]
 
 
 def _check_folders(written: list[Path], inputs: list[Path]) -> None:

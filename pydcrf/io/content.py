@@ -10,7 +10,7 @@ from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import pointwise
 from pydcrf.io.colours import Colour, matches, pack, unpack
 from pydcrf.io.formats.raster import Raster
-from pydcrf.refinement.census import is_nodata, take_census
+from pydcrf.refinement.census import blanked, take_census
 from pydcrf.refinement.clues import class_total
 from pydcrf.refinement.summary import Kind
 from pydcrf.refinement.texture import MANY_LEVELS, measure_steps
@@ -35,7 +35,10 @@ class Content:
     def __init__(self, raster: Raster, kind: Kind | None) -> None:
         self.raster, self.band_axis, self.palette = raster, raster.band_axis, raster.palette
         self.packed, self.nodata, axis = False, raster.nodata, raster.colour_axis
-        total = axis is not None and kind != "labels" and class_total(raster.pixels, axis)
+        known = raster.pixels
+        if axis is not None and raster.nodata:
+            known = pointwise(partial(blanked, raster.nodata), (known, None))
+        total = axis is not None and kind != "labels" and class_total(known, axis)
         # Pure red, green and blue sum to white, as three probabilities do.
         may_be_pure = raster.model == "RGB" and total in (255, 65_535) and not kind
         are_colours = axis is not None and (not total or may_be_pure)
@@ -81,8 +84,10 @@ class Content:
         channel = _only_channel(colours)
         if channel == 3 and kind != "probs" and (kind or len(colours) <= 4):
             channel = None  # Strokes of one colour on a clear layer.
-        elif kind == "probs" and self.raster.family == "picture" and colours[:, 3].min() == 0:
+        elif kind == "probs" and self.raster.family == "picture" and np.ptp(colours[:, 3]):
             channel = 3  # A cut-out.
+        elif kind == "probs" and np.ptp(colours[:, :3], axis=1).max() <= 16:
+            channel = 0  # Greys that compression has tinted.
         self.packed = channel is None
         if channel is not None:
             self.nodata = nodata
@@ -120,22 +125,3 @@ def _only_channel(colours: NDArray[Any]) -> int | None:
         return 0 if np.all(colours[:, :3] == colours[:, :1]) else None
     seen = colours[colours[:, 3] > 0, :3]
     return 3 if np.all(seen == seen[:1]) or np.all(seen == colours[colours[:, 3] > 0, 3:]) else None
-
-
-def find_missing(
-    values: Any, axis: int | None, nodata: float | None, has_nan: bool, valid: Any
-) -> Any:
-    """The points that a no-data value, NaN or a mask page leaves out; None if nothing could."""
-    if nodata is None and not has_nan and valid is None:
-        return None
-    sources = [(values, axis), *[(valid, None)] * (valid is not None)]
-    return pointwise(partial(_missing, axis, nodata), *sources)
-
-
-def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = True) -> Any:
-    missing: Any = is_nodata(values, nodata)
-    if axis is not None:  # One band may well be at an end of its range, as in pure red.
-        is_ordinary = nodata == 0 or values.dtype == np.uint8
-        missing = missing.all(axis) if is_ordinary else missing.any(axis)
-        missing |= values.dtype.kind == "f" and np.isnan(values).any(axis)
-    return missing | (valid == 0)

@@ -133,8 +133,10 @@ def survey(
             binary = sum(count for other, count in others.items() if other.is_binary)
             if sure.total() >= _ENOUGH_FILES or binary == seen == 8 * _ENOUGH_FILES:
                 break
-    usual = (sure or others or Counter([Reading(options, options.kind or "labels")])).most_common(1)
-    return replace(usual[0][0], options=options)
+    # Nearly empty and binary files may outnumber soft masks, but nothing else is outvoted by few.
+    votes = sure if any(reading.soft_mask for reading in sure) else sure + others
+    usual = max(votes, key=votes.__getitem__, default=Reading(options, options.kind or "labels"))
+    return replace(usual, options=options)
 
 
 def _alone(options: Options, match: Match, threads: int) -> Reading | None:
@@ -151,18 +153,14 @@ def output_path(
     image = image[0] if isinstance(image, tuple) else image
     stem, suffix = split_suffix(Path(prediction).name)
     family, own = family_of(prediction), os.fspath(prediction)[-len(suffix) :]
+    is_mask = reading.soft_mask and (family == "tiff" or not reading.options.kind)
+    keeps_format = reading.kind == "labels" or is_mask
     if output == "probs":
         suffix = ".npy" if family == "picture" else own
-    elif (
-        family == "nifti"
-        or (suffix not in formats.JPEG and family == "picture")
-        or (reading.kind == "labels" and suffix not in formats.JPEG)
-    ):
+    elif suffix not in formats.JPEG and (family in ("nifti", "picture") or keeps_format):
         suffix = own
     elif family_of(image) == "nifti":
         suffix = suffix_of(image)
-    elif reading.soft_mask and family == "tiff":
-        suffix = own
     else:
         suffix = ".tif" if reading.volume or any(map(_is_geotiff, (image, prediction))) else ".png"
     return Path(folder, Path(match.name).parent, stem + suffix)

@@ -1,6 +1,7 @@
 """What a prediction's numbers stand for: ids, probabilities on some scale, or logits."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,11 @@ from pydcrf.io.colours import class_palette, unpack
 from pydcrf.io.content import Content
 from pydcrf.io.reading import Options, Reading
 from pydcrf.refinement import texture
-from pydcrf.refinement.census import VOID
+from pydcrf.refinement.census import VOID, common_levels
 from pydcrf.refinement.clues import SCALES
 from pydcrf.refinement.texture import MANY_LEVELS
 from pydcrf.utils import PROBABILITY_RANGE
 
-_STRAY_POINTS = 8
 _AS_LABELS = Fix("kind", "labels", "if each is a class")
 _AS_LOGITS = Fix("kind", "logits")
 _AS_SOFT_MASK = Fix("kind", "probs", "if it is a soft mask")
@@ -73,8 +73,7 @@ def has_plain_void(content: Content) -> bool:
     levels, ids, palette = content.levels, content.census.sample, content.palette
     if content.packed or levels[-1] != VOID:
         return False
-    classes, sizes = np.unique(ids, return_counts=True)
-    classes = classes[sizes > _STRAY_POINTS]
+    classes = common_levels(ids)
     if palette is not None and np.array_equal(palette[classes, :3], class_palette()[classes, :3]):
         return bool(np.any((classes > 0) & (classes < VOID)))
     # Evenly spread greys, such as 0, 128, 255 or 0, 85, 170, 255, were chosen to be seen.
@@ -95,17 +94,31 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
                 _AS_LOGITS,
             )
         return Reading(options, "probs", scale=options.scale or 1)
-    if low < -1 and not options.kind and not has_classes:
-        others = sample[sample != low]
-        if np.isfinite(low) and others.size and others.min() >= 0 and others.max() <= 1:
-            marked = Fix("nodata", low, "if that marks points without data")
-            raise InputError(f"it holds {low:g} beside probabilities", marked, _AS_LOGITS)
+    if options.kind != "logits":
+        _refuse_near_probabilities(sample, low, high, has_classes)
     is_scaled = low >= 0 or (low >= least * high and high > 50 and not has_classes)
     if has_classes and levels is None and high < 50:
         is_scaled = False  # Adding a constant to the logits of all classes changes nothing.
     if is_scaled or (options.kind and low >= 0):
         return Reading(options, "probs", scale=_scale(content, options, has_classes, _AS_LOGITS))
     return Reading(options, options.kind or "logits")
+
+
+def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes: bool) -> None:
+    """Ask about values that only their extremes keep from being probabilities."""
+    others = sample[sample != low]
+    fixes = [Fix("scale", 1, "to clip them to 0..1"), _AS_LOGITS]
+    if low < 0 and np.isfinite(low) and others.size and others.min() >= 0 and others.max() <= 1:
+        fixes.insert(0, Fix("nodata", low, "if that marks points without data"))
+    elif not has_classes and -0.05 < high <= 0:
+        raise InputError("it looks like log-probabilities", "save their exponential", _AS_LOGITS)
+    elif (
+        high < 0.5
+        or np.mean((sample > -0.1) & (sample < 1.1)) < 0.9
+        or np.mean(sample > 1.5) > 0.001
+    ):
+        return
+    raise InputError(f"it runs from {low:g} to {high:g}, but is nearly all in 0..1", *fixes)
 
 
 def _whole_plane(content: Content, options: Options) -> Reading:
@@ -135,6 +148,7 @@ def _unless_soft(content: Content, options: Options) -> Reading | None:
     if not (is_lossy or is_soft or texture.is_blurred_mask(sample, content.levels, steps, white)):
         # A nearly empty soft mask rises level by level, and so do nested classes.
         is_faint = high - low < count and (is_graded or steps.size < 1.02)
+        is_faint = is_faint and texture.has_thin_middle(sample)
         return replace(_labels(content, options), could_be_soft=is_faint)
     if low < 0:
         raise Doubt(f"it holds {count:,} whole numbers that vary smoothly", _AS_LOGITS, _AS_LABELS)
@@ -163,10 +177,11 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
             return 255
     elif levels_off or (len(scales) == 1 and (options.kind or not has_classes)):
         return scales[0]
-    cause = "JPEG" if raster.lossy else "resizing"
-    ids = f", or ids that {cause} has blurred" * (levels is not None and not has_classes)
-    raise Doubt(
-        f"its values, {low:g} to {high:g}, may be probabilities on one of several scales{ids}",
-        *([Fix("scale", s) for s in dict.fromkeys(scales[:2] + scales[-1:])] or [Fix("scale")]),
-        *[otherwise] * (not options.kind and not raster.lossy),
-    )
+    ways_out: list[Fix | str] = [Fix("scale", s) for s in dict.fromkeys(scales[:2] + scales[-1:])]
+    problem = f"its values, {low:g} to {high:g}, may be probabilities on one of several scales"
+    if levels is not None and not has_classes:
+        problem += f", or ids that {'JPEG' if raster.lossy else 'resizing'} has blurred"
+    if not options.kind:
+        ways_out.append("save such ids as PNG" if raster.lossy else otherwise)
+    # One that levels off at 100 is no faint mask, whatever else its folder holds.
+    raise (InputError if levels_off else Doubt)(problem, *[Fix("scale")] * (not scales), *ways_out)

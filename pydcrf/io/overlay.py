@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, inserted, pointwise, rearranged, resampled, without
-from pydcrf.io.content import Content, find_missing
+from pydcrf.io.content import Content
 from pydcrf.io.formats.arrays import NNUNET_KEYS
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading
 from pydcrf.refinement import axis_order, placement
 from pydcrf.refinement.axes import Known, find_layout
-from pydcrf.refinement.census import is_nodata
+from pydcrf.refinement.census import blanked, find_missing
 from pydcrf.refinement.clues import class_total
 from pydcrf.refinement.placement import OVER_THE_IMAGE, Extent
 
@@ -37,7 +37,7 @@ class Overlay:
     def __init__(self, image: Raster, turn: int, content: Content, options: Options) -> None:
         self.content, values = content, content.values
         if content.nodata and not content.are_ids:
-            values = pointwise(partial(_blanked, content.nodata), (values, None))
+            values = pointwise(partial(blanked, content.nodata), (values, None))
         kind = "labels" if content.are_ids else options.kind or "probs"
         kind = "logits" if content.is_signed and not options.kind else kind
         layout = find_layout(image.pixels, values, kind, _known(image, content, options))
@@ -68,15 +68,16 @@ class Overlay:
 
     def ids(self, name: str) -> Any:
         """An id for each point of the image. No-data is no class, so it gets one that is there."""
-        placement.require_shape(self.grid, self.layout.image_shape, name)
         if self.extent:
-            raise ValueError(f"{name} covers more than the image; resample it onto the image")
+            problem = f"{name} covers more than the image, by the headers or the extent"
+            raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
+        placement.require_shape(self.grid, self.layout.image_shape, name)
         return self._filled(self.values, self.content.levels[:1])
 
     def scores(self, reading: Reading) -> Any:
         """Logits, or probabilities up to 1. No-data gets even odds, which favour no class."""
         values, axis = self.values, self.layout.class_position
-        if reading.scale != 1:
+        if reading.scale != 1 or reading.options.scale:
             values = pointwise(partial(_divided, reading.scale), (values, axis), axis=axis)
         classes = 2 if axis is None else values.shape[axis]
         return self._filled(values, np.float32(0 if reading.kind == "logits" else 1 / classes))
@@ -115,7 +116,7 @@ def _place(
     is_nnunet = image.family == "nifti" and other.family == "array" and other.header in NNUNET_KEYS
     if options.axis_order is not None:
         order = axis_order.checked_order(options.axis_order, len(shape))
-    elif turn != 1 and not options.exif:
+    elif turn in range(2, 9) and not options.exif:
         axis_order.require_upright(grid, shape, turn)
     elif options.extent is None and _are_placed(image, other, len(shape)):
         return order, header_extent(image, other, shape, grid)
@@ -149,13 +150,9 @@ def header_extent(image: Raster, other: Raster, shape: Shape, grid: Shape) -> Ex
     return placement.extent_between(image.place.affine, other.place.affine, shape, grid)
 
 
-def _blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
-    return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
-
-
 def _filled(filler: Any, axis: int | None, values: NDArray[Any], missing: NDArray[Any]) -> Any:
     return np.where(missing if axis is None else np.expand_dims(missing, axis), filler, values)
 
 
 def _divided(scale: float, values: NDArray[Any]) -> NDArray[np.float32]:
-    return np.divide(values, scale, dtype=np.float32)
+    return np.divide(values, scale, dtype=np.float32).clip(0, 1)

@@ -12,7 +12,7 @@ from pydcrf._base.checks import widths
 from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.lazy import pointwise
 from pydcrf.io.colours import TRANSPARENT
-from pydcrf.io.content import Content, find_missing
+from pydcrf.io.content import Content
 from pydcrf.io.formats import FilePath, read_raster, write_raster
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster
@@ -22,7 +22,7 @@ from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import result_raster
 from pydcrf.refinement.axis_order import spell_order
-from pydcrf.refinement.census import pieces
+from pydcrf.refinement.census import find_missing, pieces
 from pydcrf.refinement.placement import covered_shape, keeps_proportions
 
 ImageFiles = FilePath | Sequence[FilePath]
@@ -68,10 +68,10 @@ class Pair:
         self._lazy = lazy
         stored = image if isinstance(image, Raster) else open_image(image, lazy)
         self.image = stored if given.exif == "ignore" else upright(stored)
-        self._turn = 1 if self.image is stored else stored.orientation
+        self._stored, self._exif = stored, given.exif
         if not isinstance(prediction, Raster):
             prediction = read_raster(prediction, "prediction", given.key, lazy)
-        raster = upright(prediction)
+        raster = prediction
         if given.nodata != "auto" or given.ignore == raster.nodata:
             raster = replace(raster, nodata=None if given.nodata == "auto" else given.nodata)
         if given.channel_axis is None and raster.named_axis == 0:  # Three slices are no colours.
@@ -100,9 +100,10 @@ class Pair:
     ) -> tuple[Overlay, Reading]:
         """Read the prediction as it would be alone. Its folder answers what that leaves open."""
         try:
-            overlay = Overlay(self.image, self._turn, Content(raster, options.kind), options)
+            overlay = self._overlay(raster, options)
             layout, axis = overlay.layout, overlay.layout.class_axis
             reading = decide(overlay.content, options, axis is not None, overlay.total)
+            _check_labels(overlay, reading, self.image)
         except Doubt as doubt:
             if usual is None:
                 raise
@@ -118,6 +119,12 @@ class Pair:
             volume=len(layout.image_shape) == 3,
         )
 
+    def _overlay(self, raster: Raster, options: Options) -> Overlay:
+        turn = self._stored.orientation
+        if raster.orientation != turn or self._exif != "ignore":  # With one tag, both turn alike.
+            raster, turn = upright(raster), 1 if raster.orientation == turn else turn
+        return Overlay(self.image, turn, Content(raster, options.kind), options)
+
     def _blank_in_image(self) -> Any:
         image, pixels = self.image, self.image.pixels
         has_nan = pixels.dtype.kind == "f" and any(np.isnan(p.min()) for p in pieces(pixels))
@@ -127,18 +134,12 @@ class Pair:
         left_out = self.missing
         if path is not None:
             mask = self.read_beside(path, "mask")
-            zeros = [0, *mask.content.ids_of(TRANSPARENT)]
+            zeros = mask.content.ids_of(TRANSPARENT).tolist() or [0]
             is_zero = pointwise(partial(np.isin, test_elements=zeros), (mask.ids("the mask"), None))
             left_out = _either(_either(left_out, mask.missing), is_zero)
         return None if left_out is None else pointwise(np.logical_not, (left_out, None))
 
     def _labels(self) -> dict[str, Any]:
-        if not (self.content.are_ids or self.overlay.on_the_points):
-            raise InputError(
-                f"its ids have the shape {self.overlay.grid}, not {self.layout.image_shape}",
-                "resize them to the image with nearest-neighbour sampling",
-                Fix("kind", "probs", "if it is a soft mask"),
-            )
         ids, ignored = self.overlay.ids("the prediction"), self.content.ids_of(self.reading.ignore)
         if len(ignored) > 1:
             ids = pointwise(partial(_merged, ignored), (ids, None))
@@ -180,12 +181,16 @@ class Pair:
             exif=given.exif,
         )
         with naming(f"the {role}" if raster is path else path):
-            content = Content(upright(raster), "labels")
-            decide(content, options, False, None)
+            if role == "mask" and raster.pixels.dtype.kind == "f":
+                raster = replace(raster, pixels=pointwise(np.sign, (raster.pixels, None)))
             try:
-                return Overlay(self.image, self._turn, content, options)
-            except Doubt as doubt:  # The flags that settle it are the prediction's.
-                raise ValueError(f"{doubt.args[0]}; save it in the image's own form") from None
+                overlay = self._overlay(raster, options)
+                decide(overlay.content, options, False, None)
+            except InputError as error:  # The flags that it names are the prediction's.
+                raise ValueError(
+                    f"{error.args[0]}; save it as plain ids on the image's pixels"
+                ) from None
+        return overlay
 
     def write(self, path: FilePath, result: NDArray[Any]) -> None:
         """Save what `refine` returned for this pair, in the prediction's own form.
@@ -193,6 +198,28 @@ class Pair:
         Labels from scores get a palette, and those from a soft mask are 0 and 255.
         """
         write_raster(path, result_raster(self, result, self.missing, path))
+
+
+def _check_labels(overlay: Overlay, reading: Reading, image: Raster) -> None:
+    content, shape = overlay.content, overlay.layout.image_shape
+    if (
+        reading.kind == "labels"
+        and not content.are_ids
+        and not overlay.extent
+        and overlay.grid != shape
+    ):
+        raise Doubt(
+            f"its ids have the shape {overlay.grid}, but the image has {shape}",
+            "resize them to the image with nearest-neighbour sampling",
+            Fix("kind", "probs", "if it is a soft mask"),
+        )
+    are_planes = content.raster.named_axis == image.named_axis == 0 and content.packed
+    if are_planes and reading.options.channel_axis == "auto":
+        raise Doubt(
+            "both files have a few planes, which may be colours or slices",
+            Fix("channel_axis", None, "for slices"),
+            Fix("channel_axis", 0, "for colours"),
+        )
 
 
 def _either(first: Any, second: Any) -> Any:

@@ -1,13 +1,13 @@
 """Refining from files to a file."""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.atomic import refuse_overwriting
 from pydcrf.io.formats import ARRAY, FilePath, check_writable, suffix_of
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
@@ -63,22 +63,41 @@ def refine_file(
     pair.reading.check_ignore()
     refiner, prepared = Refiner.from_sample(pair.sample, params, threads)
     is_labels, output = pair.reading.kind == "labels", chosen_output(output, pair, out)
-    result = after = refiner.run(prepared, output=output)
-    if output == "probs":
-        after = (
-            refiner.run(prepared)
-            if is_labels
-            else _best_classes(result, pair.layout.class_position)
-        )
+    result = refiner.run(prepared, output=output)
     pair.write(out, result)
+    after, axis = result, pair.layout.class_position
+    if output == "probs" and is_labels:
+        after = prepared.class_ids[result.argmax(0)]
+    elif output == "probs":
+        after = (result > 0.5).view(np.uint8) if axis is None else result.argmax(axis)
     before = pair.sample["labels"] if is_labels else refiner.run(prepared, _NO_CRF)
     if preview is not None:
-        from pydcrf.io.preview import draw_pair, save_picture
-
-        save_picture(preview, draw_pair(pair, before, after))
+        save_preview(preview, pair, before, after)
     ignore = pair.sample.get("ignore")
     unknown = 0 if ignore is None else np.count_nonzero(before == ignore)
     return Outcome(after.size, int(np.count_nonzero(before != after)), int(unknown), pair.reading)
+
+
+def save_preview(
+    path: FilePath, pair: Pair, before: NDArray[Any], after: NDArray[Any], names: Sequence[str] = ()
+) -> None:
+    """Draw a pair's labels, in the file's own colours if it has any."""
+    from pydcrf.preview import UNKNOWN, Class, draw_preview, save_picture
+
+    content, is_labels = pair.content, pair.reading.kind == "labels"
+    if not is_labels and pair.layout.class_axis is None:
+        names = ("background", "foreground")
+
+    def describe(label: int) -> Class:
+        if not is_labels or not (content.packed or content.palette is not None):
+            own = Class(names[label] if names else f"class {label}")
+        else:
+            rgba = content.colours(np.array([label], content.levels.dtype))[0]
+            colour = (rgba[:3] >> 8 * (rgba.itemsize - 1)).tolist()
+            own = Class(f"#{bytes(colour).hex()}" if content.packed else f"class {label}", colour)
+        return UNKNOWN if label == pair.sample.get("ignore") else own
+
+    save_picture(path, draw_preview(pair.sample, before, after, describe))
 
 
 def chosen_output(output: Output | None, pair: Pair, out: FilePath) -> Output:
@@ -95,13 +114,6 @@ def input_files(
     return [*bands, prediction, *([mask] if mask else [])]
 
 
-def _best_classes(probs: NDArray[Any], class_axis: int | None) -> NDArray[Any]:
-    if class_axis is not None and probs.shape[class_axis] > 1:
-        return probs.argmax(class_axis)
-    foreground = probs if class_axis is None else probs.squeeze(class_axis)
-    return (foreground > 0.5).view(np.uint8)
-
-
 def check_outputs(
     out: FilePath, output: Output | None, preview: FilePath | None, inputs: Iterable[FilePath]
 ) -> None:
@@ -116,19 +128,3 @@ def check_outputs(
     if preview is not None and os.path.realpath(preview) == os.path.realpath(out):
         raise ValueError(f"the preview and the output are both {out}; give them different names")
     refuse_overwriting(filter(None, (out, preview)), inputs)
-
-
-def refuse_overwriting(outputs: Iterable[FilePath], inputs: Iterable[FilePath]) -> None:
-    """Refuse an output that is one of the inputs, under any name or link."""
-    existing = {_identity(path): path for path in outputs if Path(path).exists()}
-    for path in inputs if existing else ():
-        if Path(path).exists() and _identity(path) in existing:
-            raise ValueError(
-                f"the output {existing[_identity(path)]} is also an input; write to another place"
-            )
-
-
-def _identity(path: FilePath) -> object:
-    status = Path(path).stat()
-    # Some network file systems number no files.
-    return (status.st_dev, status.st_ino) if status.st_ino else Path(path).resolve()

@@ -61,17 +61,18 @@ def _marker(pair: "Pair", dtype: np.dtype[Any]) -> Any:
         classes = 2 if axis is None else content.values.shape[axis]
         wide = np.min_scalar_type(classes)
         return wide.type(np.iinfo(wide).max - pair.reading.soft_mask)
-    if dtype.kind == "f":
-        return dtype.type(np.nan if content.nodata is None else content.nodata)
-    limits = np.iinfo(np.uint8 if dtype.kind == "b" else dtype)
-    if content.nodata is not None and limits.min <= content.nodata <= limits.max:
-        return limits.dtype.type(content.nodata)
-    top, step = int(limits.max), 1
+    if content.nodata is not None or content.census.has_nan:
+        own = np.array(np.nan if content.nodata is None else content.nodata)
+        with np.errstate(invalid="ignore"):
+            if np.array_equal(own.astype(dtype), own, equal_nan=True) or dtype.kind == "f":
+                return own.astype(dtype)[()]
+    # Pictures and GIS tools take small values best.
+    top, step = next((n for n in (255, 65_535) if n >= content.levels[-1]), 2**31 - 1), 1
     if content.packed:  # An opaque grey, so that one number names it.
         top = 2 ** (6 * dtype.itemsize) - 1
         step = top // (2 ** (2 * dtype.itemsize) - 1)
-    free = np.setdiff1d(top - step * np.arange(256, dtype=limits.dtype), content.levels)
-    return limits.dtype.type(free[-1]) if free.size else np.uint16(65_535)
+    marker = max(np.setdiff1d(top - step * np.arange(256), content.levels), default=65_535)
+    return np.promote_types(dtype, np.min_scalar_type(marker)).type(marker)
 
 
 def _in_own_colours(content: "Content", raster: Raster) -> Raster:

@@ -81,6 +81,8 @@ def find_layout(image: Any, values: Any, kind: Kind, known: Known) -> Layout:
             f"{kind} has the shape {values.shape}; every axis needs at least one element"
         )
     candidates = channel_axes(image.shape, known.channel_axis)
+    if known.channel_axis == "auto" and known.named_channel_axis not in (None, *candidates):
+        candidates.append(known.named_channel_axis)
     layouts = [
         layout
         for axis in candidates
@@ -191,12 +193,15 @@ def _with_one_channel_axis(
         if layout.channel_axis is None:
             has_its_slices = layout.fit > Fit.NONE and layout.grid[0] == image[0]
             return has_its_slices or _is_deep_volume(layout)
-        return image[layout.channel_axis] <= min(image[0], image[-1])
+        is_short = image[layout.channel_axis] <= min(image[0], image[-1])
+        return is_short or layout.channel_axis == known.named_channel_axis
 
     def is_deep_stack_of_bands(layout: Layout) -> bool:
         return layout.channel_axis == 0 and image[0] > _MOST_COLOURS and len(image) == 3
 
     layouts = _preferring(layouts, is_sensible)
+    if len(image) == 4:
+        layouts = _preferring(layouts, lambda each: each.channel_axis == known.named_channel_axis)
     best = _best_fitting(layouts)
     named = known.named_channel_axis
     if known.is_one_map:

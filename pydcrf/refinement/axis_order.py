@@ -19,7 +19,7 @@ def find_order(grid: Shape, shape: Shape, may_be_reversed: bool) -> Shape:
     is_exact = bool(fitting)
     fitting = fitting or [o for o in (same, same[::-1]) if keeps_proportions(orders[o], shape)]
     if same in fitting or not fitting:
-        if not may_be_reversed or len(grid) == 2 or (fitting and same[::-1] not in fitting):
+        if not may_be_reversed or (fitting and same[::-1] not in fitting):
             return same
         fitting = [same[::-1]]
     elif len(fitting) == 1 and len(grid) == 3 and (is_exact or may_be_reversed):

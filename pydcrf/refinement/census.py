@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import read_window, windows
+from pydcrf._base.lazy import pointwise, read_window, windows
 
 VOID = 255
+_STRAY_POINTS = 8
 _PIECE_VALUES = 2**22
 
 
@@ -40,6 +42,35 @@ def is_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:
         return np.isnan(values) | (
             values == values.dtype.type(np.nan if nodata is None else nodata)
         )
+
+
+def find_missing(
+    values: Any, axis: int | None, nodata: float | None, has_nan: bool, valid: Any
+) -> Any:
+    """The points that a no-data value, NaN or a mask page leaves out; None if nothing could."""
+    if nodata is None and not has_nan and valid is None:
+        return None
+    sources = [(values, axis), *[(valid, None)] * (valid is not None)]
+    return pointwise(partial(_missing, axis, nodata), *sources)
+
+
+def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = True) -> Any:
+    missing: Any = is_nodata(values, nodata)
+    if axis is not None:  # One band may well be at an end of its range, as in pure red.
+        is_ordinary = nodata == 0 or values.dtype == np.uint8
+        missing = missing.all(axis) if is_ordinary else missing.any(axis)
+        missing |= values.dtype.kind == "f" and np.isnan(values).any(axis)
+    return missing | (valid == 0)
+
+
+def blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
+    return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
+
+
+def common_levels(ids: NDArray[Any]) -> NDArray[Any]:
+    """The distinct values, less those of a few stray points."""
+    levels, sizes = np.unique(ids, return_counts=True)
+    return levels[sizes > _STRAY_POINTS]
 
 
 class Census(NamedTuple):

@@ -15,7 +15,7 @@ from pydcrf._engine import sample_positions
 Extent = tuple[tuple[float, float], ...]
 Positions = Sequence[NDArray[np.float64]] | None
 
-OVER_THE_IMAGE = Fix("extent", "image", "if it covers just the image all the same")
+OVER_THE_IMAGE = Fix("extent", "image", "if its pixels lie on the image's all the same")
 _PIXEL_TOLERANCE = 0.1
 
 
@@ -103,14 +103,17 @@ def extent_between(
     extent = tuple((start, stop) for start, stop in ends.round(3).tolist())
     skew = np.abs((relative[:, : len(shape)] - np.diag(steps)) * grid).max()
     if skew > _PIXEL_TOLERANCE or steps.min() <= 0:
-        problem = "give it axes that are flipped or turned against the image's"
-    elif np.abs(ends - [(0, size) for size in shape]).max() <= _PIXEL_TOLERANCE:
+        raise InputError(
+            "the headers give it axes that are flipped or turned against the image's",
+            "resample it onto the image",
+            OVER_THE_IMAGE._replace(when="if a header is wrong"),
+        )
+    if np.abs(ends - [(0, size) for size in shape]).max() <= _PIXEL_TOLERANCE:
         return None
-    elif covers(extent, shape):
+    if covers(extent, shape):
         return extent
-    else:
-        problem = f"put it at the pixels {extent}, which do not cover the image, {shape}"
-    raise InputError(f"the headers {problem}", "resample it onto the image", OVER_THE_IMAGE)
+    problem = f"the headers put it at the pixels {extent}, which do not cover the image, {shape}"
+    raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
 
 
 def positions(shape: Shape, grid: Shape, extent: Extent | None, align_corners: bool) -> Positions:

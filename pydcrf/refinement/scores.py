@@ -119,6 +119,9 @@ def describe_scores(
 def _count_vacant(axis: int | None, least: float, piece: Piece) -> int:
     with np.errstate(over="ignore", invalid="ignore"):
         sums = piece.values.sum(axis, dtype="f4")
+    planes = np.moveaxis(piece.values, axis or 0, 0)
+    if sums.min() < least and any(least / 5 < p.min() == p.max() for p in planes):
+        return 0  # A constant score is a background's, as with class activation maps.
     vacant = (sums < least) & (sums >= 0)  # Logits get an error of their own.
     return int(np.count_nonzero(vacant if piece.mask is None else vacant & piece.mask))
 

@@ -95,12 +95,20 @@ def has_class_regions(greys: NDArray[Any], white: int) -> bool:
     has_small_ids = is_large[2:32].sum() > 2 and counts[2:32].sum() > 0.3 * greys.size
     if has_small_ids and counts[32:224].sum() < 0.001 * greys.size:
         return True
-    return len(peaks) > 2 or (len(peaks) == 2 and peaks[-1] < 128)
+    are_most = np.mean(np.isin(levels, (peaks[:, None] + np.arange(-3, 4)))) > 0.7
+    return bool(are_most) and len(peaks) > 1 and bool(np.any(peaks[1:-1] < 240) or peaks[-1] < 128)
 
 
 def levels_off_at(values: NDArray[Any], scale: float) -> bool:
     """Whether the high values crowd just under `scale`, as a network's sure pixels do under 1."""
     return bool(np.sum(values > 0.93 * scale) > 0.2 * np.sum(values > 0.5 * scale))
+
+
+def has_thin_middle(values: NDArray[Any]) -> bool:
+    """Whether the levels between the extremes are only narrow rims, as on a blurred edge."""
+    starts, levels = runs(values)
+    lengths = np.diff(starts, append=values.size)[(levels > levels.min()) & (levels < levels.max())]
+    return bool(lengths.size) and bool(np.median(lengths) <= 6)
 
 
 def is_outline(ids: NDArray[Any]) -> bool:

@@ -40,6 +40,7 @@ Jobs = list[tuple[BlockJob, list[Part]]]
 # By the image's rank: one to two million points.
 _DEFAULT_TILE = {2: 1024, 3: 128}
 _MOST_BLOCKS = 100_000
+_FILE_OPTIONS = ("key", "axis_order", "scale", "nodata", "exif")
 
 
 def refine_tiled(
@@ -61,8 +62,8 @@ def refine_tiled(
     Parameters
     ----------
     image, probs, logits, labels, mask
-        NumPy, memory-mapped, Zarr or Dask arrays, or paths. Files are read as `pydcrf.io` reads
-        them, and points for which they have no data get NaN or a value that is no class.
+        NumPy, memory-mapped, Zarr or Dask arrays, or paths. For files it also takes the fields
+        of `pydcrf.io.Options`. Points without data get NaN or a value that is no class.
     tile
         A block's side, or one per spatial axis. By default 1024 in 2-D and 128 in 3-D.
     overlap
@@ -79,18 +80,21 @@ def refine_tiled(
     """
     check_output(output)
     params = as_params(params)
+    of_files = {key: inputs.pop(key) for key in _FILE_OPTIONS if key in inputs}
     _, of_image, said = sorted_arguments({"image": image, **inputs})
     image = as_source(in_colour(image), "image")
     mask = as_source(of_image.pop("mask", None), "mask")
     kind, values = only_prediction({k: said.pop(k, None) for k in get_args(Kind)}, as_source)
-    if any(map(is_path, (image, values, mask))):
+    if of_files or any(map(is_path, (image, values, mask))):
         files: Any = [x if x is None or is_path(x) else Raster(x) for x in (image, values, mask)]
         rest = {"num_labels": said.pop("num_labels", None), "params": params, "output": output}
-        options = Options(kind, mask=files[2], **{"ignore": None, **of_image, **said})
+        options = Options(kind, mask=files[2], **{"ignore": None, **of_image, **said, **of_files})
         pair = Pair(files[0], files[1], options, lazy=True)
         pair.reading.check_ignore()
         result = refine_tiled(**pair.sample, **rest, tile=tile, overlap=overlap, threads=threads)
-        return marked(pair, result, missing_points(pair, tile), output == "probs").pixels
+        result = marked(pair, result, missing_points(pair, tile), output == "probs").pixels
+        is_one_class = output == "probs" and pair.content.values.shape == (1, *pair.layout.grid)
+        return result[None] if is_one_class and kind != "labels" else result
     given, channel_axis = Description(**said), of_image.get("channel_axis", "auto")
     value_range, spacing = of_image.get("value_range"), of_image.get("spacing")
     layout = find_layout(image, values, kind, given.known(channel_axis, spacing))

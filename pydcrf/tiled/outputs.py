@@ -48,9 +48,10 @@ def write_blocks(
         with naming_output(out, scratch):
             if not (resume and done.is_dir() and blocks.is_dir()):
                 shutil.rmtree(scratch, ignore_errors=True)
-                zarr.create_array(
+                stored = zarr.create_array(
                     blocks, shape=pixels.shape, chunks=pixels.chunksize, dtype=pixels.dtype
                 )
+                stored.attrs.update({} if raster.nodata is None else {"nodata": str(raster.nodata)})
                 done.mkdir()
             finished = {path.name for path in done.iterdir()}
             work = zip(

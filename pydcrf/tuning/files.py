@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from pydcrf._base.errors import naming
 from pydcrf.io import Match, Pair, Reading
-from pydcrf.io.colours import Colour, pack
+from pydcrf.io.colours import Colour, class_palette, pack
 from pydcrf.io.content import Content
 from pydcrf.io.formats import read_raster
 from pydcrf.io.meaning import has_plain_void
-from pydcrf.refinement.census import VOID
+from pydcrf.refinement.census import VOID, common_levels
 
 _BLACK = 0
 
@@ -22,9 +22,8 @@ _BLACK = 0
 class _Look(NamedTuple):
     """What a label file shows of the ids that its folder uses."""
 
-    is_0_255: bool
-    has_objects: bool
-    has_255: bool  # and not plainly as void
+    classes: set[int]  # without those of stray points
+    has_plain_void: bool
     packed: bool
     colours: dict[int, int]  # by id; empty for plain greys
     palette: tuple[int, ...]
@@ -40,9 +39,8 @@ def _look(path: str, key: str | None, is_truth: bool) -> _Look | None:
         ids, palette = content.levels, content.palette
         shown: Any = ids if content.packed else [] if palette is None else _packed(palette[ids, :3])
         return _Look(
-            VOID in ids and set(ids.tolist()) <= {0, VOID},
-            bool(ids.any()),
-            VOID in ids and not has_plain_void(content),
+            set(common_levels(content.census.sample).tolist()),
+            has_plain_void(content),
             content.packed,
             dict(zip(ids.tolist(), np.ravel(shown).tolist(), strict=False)),
             () if palette is None else tuple(_packed(palette[:, :3]).tolist()),
@@ -55,6 +53,21 @@ def _palettes_disagree(looks: list[_Look]) -> bool:
     used = {entry for look in looks for entry in look.colours.items() if entry[1] != _BLACK}
     palettes = {look.palette for look in looks if look.palette}
     return any(p[index] != colour and colour in p for p in palettes for index, colour in used)
+
+
+def _find_void(truths: list[_Look], predictions: list[_Look]) -> int | Colour | None:
+    if any(look.packed for look in truths):
+        is_voc = any(
+            int(_packed(class_palette()[None, VOID, :3])[0]) in look.classes for look in truths
+        )
+        return tuple(class_palette()[VOID, :3].tolist()) if is_voc else None
+    with_255 = [look for look in truths if VOID in look.classes]
+    others = set().union(*(look.classes for look in truths)) - {0, VOID}
+    are_masks = all(look.classes <= {0, VOID} for look in with_255) and others <= {1}
+    predicted = [p for p in predictions if VOID in p.classes and not p.has_plain_void]
+    is_predicted = 2 * len(predicted) >= len(with_255) and not any(t.has_plain_void for t in truths)
+    is_predicted &= others <= set().union(*(look.classes for look in predictions))
+    return None if with_255 and (are_masks or is_predicted) else VOID
 
 
 class Samples(Sequence[dict[str, Any]]):
@@ -81,15 +94,8 @@ class Samples(Sequence[dict[str, Any]]):
         ]
         if self._by_colour and all(seen) and not seen[0] & seen[1]:
             raise ValueError("the truth and the predictions share no colour; save both in one form")
-        self.void: int | Colour | None = None
-        if not isinstance(reading.options.ignore, str):
-            self.void = reading.options.ignore
-        else:
-            are_masks = 2 * sum(t.is_0_255 for t in truths) > sum(t.has_objects for t in truths)
-            is_class = any(t.has_255 for t in truths) and (
-                are_masks or any(g.has_255 for g in given)
-            )
-            self.void = None if is_class or any(t.packed for t in truths) else VOID
+        ignore = reading.options.ignore
+        self.void = _find_void(truths, given) if isinstance(ignore, str) else ignore
 
     def __len__(self) -> int:
         return len(self._matches)

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import first_place, real_array, whole_number
-from pydcrf._base.errors import naming
+from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf.params import Params
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.arguments import required, sorted_arguments
+from pydcrf.refinement.census import common_levels
+
+_FOREGROUNDS = (1, 255, 65_535)
 
 
 class Sample:
@@ -55,24 +58,24 @@ class Sample:
                 f"image, {shape}{swapped}"
             )
         is_labels = self.prediction.form.kind == "labels"
-        if len(class_ids) == 2 and class_ids[0] == 0 and class_ids[1] in (1, 255):
+        if len(class_ids) == 2 and class_ids[0] == 0 and class_ids[1] in _FOREGROUNDS:
             # Two masks may spell the foreground differently.
-            given, other = int(class_ids[1]), 256 - int(class_ids[1])
-            is_other = (truth == other) & self.valid
-            if is_other.any() and np.all((truth == 0) | is_other | ~self.valid):
-                if not is_labels:
-                    return np.where(is_other, given, truth)
-                raise ValueError(
-                    f"the foreground is {given} in labels but {other} in truth; give both the "
-                    "same ids, such as labels > 0 and truth > 0"
-                )
+            given, (*others, other) = int(class_ids[1]), (0, *common_levels(truth[self.valid]))
+            if other in _FOREGROUNDS and other != given and not any(others):
+                if is_labels:
+                    raise ValueError(
+                        f"the foreground is {given} in labels but {other} in truth; give both the "
+                        "same ids, such as labels > 0 and truth > 0"
+                    )
+                truth = np.where(truth == other, given, truth)
         unknown = ((truth < 0) | (truth >= len(class_ids))) & self.valid
         if is_labels or not unknown.any():  # Hard labels may lack a class of the truth.
             return truth
         place = first_place(unknown)
-        raise ValueError(
+        raise InputError(
             f"truth holds {truth[place]} at index {place}, but the scores have the classes 0 to "
-            f"{len(class_ids) - 1}; if it marks unlabelled points, give it as void"
+            f"{len(class_ids) - 1}",
+            Fix("void", int(truth[place]), "if it marks unlabelled points"),
         )
 
 

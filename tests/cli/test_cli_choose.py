@@ -92,6 +92,13 @@ def test_255_is_scored_where_the_predictions_have_it_as_a_class(samples):
     assert set(_figures("--ignore", "255")["per_class"]) == {"0", "100"}
 
 
+def test_a_stray_255_in_a_prediction_leaves_the_void_void(samples):
+    _save_labels(
+        "predictions", lambda ids: np.where(np.arange(ids.size).reshape(ids.shape), ids, 255)
+    )
+    assert set(_figures()["per_class"]) == {"0", "1", "2"}
+
+
 def test_one_odd_truth_does_not_void_the_foreground_of_the_others(samples):
     for name, sample in zip("abc", scenes(3), strict=True):
         np.save(f"predictions/{name}.npy", sample["logits"][:2])

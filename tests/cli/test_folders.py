@@ -74,6 +74,8 @@ ODD_FILES = {
     "a 0/1 mask": (rough_classes() == 1).astype(np.uint8),
     "a 0/255 mask": (rough_classes() == 1) * np.uint8(255),
     "a soft mask": file_scenes.soft_mask(),
+    "nested ids": np.digitize(np.hypot(*np.ogrid[-24:24, -32:32]), [20, 8]).astype(np.uint8),
+    "a binary array": (rough_classes() == 1).astype(int),
     "colours": np.array([[0, 0, 0], [255, 0, 0], [9, 99, 0]], np.uint8)[rough_classes()],
     "probabilities": file_scenes.probabilities(),
     "class-last logits": np.moveaxis(file_scenes.logits()[:, ::2, ::4], 0, -1),
@@ -101,7 +103,7 @@ def test_an_odd_reading_is_named():
     assert lines[1].startswith(f"Read {Path('masks/odd.png')} as a soft mask")
 
 
-@pytest.mark.parametrize("peak", [2, 5, 30, 99])
+@pytest.mark.parametrize("peak", [2, 5, 30, 80])
 def test_the_folder_settles_a_nearly_empty_soft_mask(peak):
     for index in range(7):
         add(f"{index}.png", file_scenes.soft_mask(peak))
@@ -109,6 +111,23 @@ def test_the_folder_settles_a_nearly_empty_soft_mask(peak):
     run(*COMMAND)
     assert not load("out/0.png").any()
     assert np.array_equal(load("out/z.png"), (true_classes() == 1) * 255)
+
+
+def test_a_percent_mask_among_soft_masks_is_named():
+    add("a.png", file_scenes.soft_mask()), add("b.png", file_scenes.soft_mask(100))
+    assert "b.png: its values, 0 to 100" in run(*COMMAND, status=1).stderr
+
+
+def test_an_empty_coarse_map_among_others_is_empty():
+    add("a.png", file_scenes.soft_mask()[::2, ::2]), add("b.png", np.zeros((24, 32), np.uint8))
+    run(*COMMAND)
+    assert np.array_equal(load("out/b.png"), np.zeros(file_scenes.SHAPE))
+
+
+def test_resume_draws_a_stale_preview_again():
+    add("a.png")
+    run(*COMMAND, "--preview", "v"), run(*COMMAND, "--iterations", 0)
+    assert "1 file done" in run(*COMMAND, "--iterations", 0, "--resume", "--preview", "v").stdout
 
 
 def test_a_folder_of_masks_pairs_by_name():

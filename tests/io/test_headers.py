@@ -329,6 +329,56 @@ def test_plain_stacks_whose_first_axis_is_called_channels(refine, suffix, option
     )
 
 
+@pytest.mark.parametrize("header", ["imagej", "ome"])
+@pytest.mark.parametrize("prediction", [ROUGH, PROBS, PROBS[:, :, ::2, ::2]])
+def test_a_stack_with_channels(refine, header, prediction):
+    stack = np.stack([np.moveaxis(photograph(), -1, 0)] * 8)
+    tifffile.imwrite(
+        "i.tif", stack, photometric="minisblack", metadata={"axes": "ZCYX"}, **{header: True}
+    )
+    assert_array_equal(tifffile.imread(refine("i.tif", save(Path("p.npy"), prediction))), TRUE)
+
+
+@pytest.mark.parametrize("slices", [3, 4])
+def test_a_few_slices_that_were_saved_as_colours_ask(refine, slices):
+    for name, stack in (
+        ("i.tif", SCAN),
+        ("p.tif", ROUGH * np.uint8([1, 2, 1, 1] * 2)[:, None, None]),
+    ):
+        tifffile.imwrite(name, stack[:slices], photometric="rgb", planarconfig="separate")
+    assert "--channel-axis none" in refine("i.tif", "p.tif", status=1)
+    out = refine("i.tif", "p.tif", "--channel-axis", "none", "--iterations", 0)
+    assert_array_equal(tifffile.imread(out), tifffile.imread("p.tif"))
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i4", "i1", "f4"])
+def test_wide_ids_get_a_mark_that_any_tool_can_read(refine, dtype):
+    image = geotiff("i.tif", blanked(photograph()[..., 1], 0), 0)
+    assert_marked(refine(image, save(Path("p.npy"), rough_classes().astype(dtype))), true_classes())
+    assert tag("out.tif", 42113) == "255"
+
+
+@pytest.mark.parametrize("outlier", [-0.3, -1, 1.3])
+def test_one_outlier_does_not_turn_probabilities_into_logits(refine, outlier):
+    probs = soft_mask() / 255
+    probs[(20, 18) if outlier > 0 else (0, 0)] = outlier
+    assert "--scale 1" in refine("photo.png", save(Path("p.npy"), probs), status=1)
+    assert_array_equal(
+        tifffile.imread(refine("photo.png", "p.npy", "--scale", 1)), true_classes() == 1
+    )
+
+
+def test_a_prediction_with_the_photographs_exif_turns_with_it(refine):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    paths = (
+        save(Path("i.png"), photograph(), exif=exif),
+        save(Path("p.png"), rough_classes(), exif=exif),
+    )
+    assert_array_equal(tifffile.imread(refine(*paths)), true_classes()[::-1, ::-1])
+    assert_array_equal(tifffile.imread(refine(*paths, "--exif", "ignore")), true_classes())
+
+
 def test_imagej_units_become_one():
     metadata = {"axes": "ZYX", "spacing": 1, "unit": "nm", "zunit": "um"}
     tifffile.imwrite("i.tif", SCAN, imagej=True, resolution=(0.005, 0.005), metadata=metadata)

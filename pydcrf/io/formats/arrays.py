@@ -25,7 +25,11 @@ def read(path: Path, role: Role, key: str | None) -> Raster:
         import zarr
 
         array = zarr.open_array(path, mode="r")
-        return Raster(Lazy(partial(_read_zarr, path), array.shape, array.dtype))
+        pixels, nodata = (
+            Lazy(partial(_read_zarr, path), array.shape, array.dtype),
+            array.attrs.get("nodata"),
+        )
+        return Raster(pixels, nodata=None if nodata is None else float(nodata))
     try:
         content = np.load(path, "r", allow_pickle=False)
         if isinstance(content, np.memmap):
@@ -37,7 +41,7 @@ def read(path: Path, role: Role, key: str | None) -> Raster:
         if "pickle" not in str(error) and "Python objects" not in str(error):
             raise
         raise ValueError(
-            "it is not a plain array, and pickles are never loaded; save the numbers with np.save"
+            "it is damaged or a pickle, and pickles are never loaded; save the numbers with np.save"
         ) from None
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -134,7 +135,10 @@ def _read_page(page: Any, window: list[slice], target: NDArray[Any]) -> None:
             if len(data) < page.databytecounts[index]:
                 raise ValueError("it is cut short")
             tables = {"jpegtables": key.jpegtables, "jpegheader": key.jpegheader}
-            segment = key.decode(data or None, index, **tables)[0]
+            if data and key.compression == 7 and key.shaped[0] > 1:  # tifffile expects colours.
+                segment = imagecodecs.jpeg_decode(data, tables=key.jpegtables)[None, ..., None]
+            else:
+                segment = key.decode(data or None, index, **tables)[0]
             # GDAL leaves out the segments that hold only no-data.
             target[*outside] = key.nodata if segment is None else segment[None][*inside, window[4]]
 

@@ -1,6 +1,6 @@
 """A picture of what refining did: the image, before, after and what changed, with a legend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -10,10 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
-from pydcrf._base.atomic import atomic_path
-from pydcrf.io.formats import FilePath
-from pydcrf.io.pair import Pair
+from pydcrf._base.atomic import FilePath, atomic_path
 from pydcrf.refinement.census import distinct
+from pydcrf.refinement.value_range import channels_last
 
 _PANEL_SIDE = 512
 _GAP, _TITLE_HEIGHT, _LEGEND_ROW = 16, 44, 32
@@ -23,62 +22,53 @@ _BACKGROUND, _UNKNOWN = (16, 22, 44), (150, 150, 150)
 _TINT = 0.55
 
 
-class _Class(NamedTuple):
+class Class(NamedTuple):
+    """How a class is shown. Without a colour it gets one of its own."""
+
     name: str
-    colour: Sequence[int]
+    colour: Sequence[int] | None = None
 
 
-def draw_pair(
-    pair: Pair, before: NDArray[Any], after: NDArray[Any], names: Sequence[str] = ()
+UNKNOWN = Class("unknown", _UNKNOWN)
+
+
+def draw_preview(
+    sample: Mapping[str, Any],
+    before: NDArray[Any],
+    after: NDArray[Any],
+    describe: Callable[[int], Class],
 ) -> Image.Image:
-    """The preview of a pair of files. Of a volume, it shows the slice that changed most."""
-    image, axis = pair.sample["image"], pair.layout.channel_axis
-    image = image[..., None] if axis is None else np.moveaxis(image, axis, -1)
-    if pair.missing is not None and not pair.missing.all():
-        image = np.where(pair.missing[..., None], image[~pair.missing].min(axis=0), image)
+    """The preview of `refine`'s arguments. Of a volume, it shows the slice that changed most."""
+    image, mask = channels_last(sample["image"], sample["channel_axis"]), sample.get("mask")
+    if mask is not None and mask.any() and image.dtype != np.uint8:  # No-data would set the range.
+        image = np.where(mask[..., None], image, image[mask].min(axis=0))
     title, aspect = "Image", 1.0
     if before.ndim == 3:
-        spacing = np.broadcast_to(pair.sample["spacing"], 3).tolist()
+        spacing = list(sample["spacing"])
         across = max(range(3), key=lambda axis: (spacing[axis], -before.shape[axis]))
         index = int(np.moveaxis(before != after, across, 0).sum(axis=(1, 2)).argmax())
         image, before, after = (array.take(index, across) for array in (image, before, after))
         del spacing[across]
         title, aspect = f"Image, slice {index} of axis {across}", spacing[1] / spacing[0]
     ids = np.union1d(distinct(before), distinct(after))
-    classes = _describe(pair, ids, names)
+    # Steps of the golden ratio keep any run of hues far apart.
+    hues = (np.arange(len(ids)) * 0.618034 + 0.834) % 1
+    spare = hsv2rgb(np.stack([hues, np.full_like(hues, 0.85), np.ones_like(hues)], axis=-1)) * 255
+    spare[ids == 0] = _BACKGROUND
+    classes = [
+        Class(name, colour.astype(np.uint8).tolist() if own is None else own)
+        for (name, own), colour in zip(map(describe, map(int, ids)), spare, strict=True)
+    ]
     return _draw(
         image, np.searchsorted(ids, before), np.searchsorted(ids, after), classes, title, aspect
     )
-
-
-def _describe(pair: Pair, ids: NDArray[Any], names: Sequence[str]) -> list[_Class]:
-    """Each id's name and colour. Colours are the file's own, if it has any."""
-    labels = pair.content if pair.reading.kind == "labels" else None
-    if labels is None and pair.reading.class_axis is None:
-        names = ("background", "foreground")
-    # Steps of the golden ratio keep any run of hues far apart.
-    hues = (np.arange(len(ids)) * 0.618034 + 0.834) % 1
-    colours = hsv2rgb(np.stack([hues, np.full_like(hues, 0.85), np.ones_like(hues)], axis=-1)) * 255
-    colours[ids == 0] = _BACKGROUND
-    if labels is not None and (labels.packed or labels.palette is not None):
-        own = labels.colours(ids)
-        colours = own[:, :3] >> 8 * (own.itemsize - 1)
-    classes = []
-    for value, colour in zip(ids.astype(np.int64).tolist(), colours.astype(np.uint8), strict=True):
-        if labels is not None and value == pair.sample["ignore"]:
-            classes.append(_Class("unknown", _UNKNOWN))
-        elif labels is not None and labels.packed:
-            classes.append(_Class(f"#{colour.tobytes().hex()}", colour.tolist()))
-        else:
-            classes.append(_Class(names[value] if names else f"class {value}", colour.tolist()))
-    return classes
 
 
 def _draw(
     image: NDArray[Any],
     before: NDArray[np.intp],
     after: NDArray[np.intp],
-    classes: list[_Class],
+    classes: list[Class],
     title: str,
     aspect: float,
 ) -> Image.Image:
@@ -128,8 +118,8 @@ def _overlay(photo: NDArray[Any], rows: NDArray[Any], colours: NDArray[Any]) -> 
 
 
 def _legend(
-    classes: list[_Class], before: NDArray[Any], after: NDArray[Any]
-) -> list[tuple[Sequence[int], str, str]]:
+    classes: list[Class], before: NDArray[Any], after: NDArray[Any]
+) -> list[tuple[Any, str, str]]:
     """The colour, name and shares of the largest classes."""
     order = np.argsort(-np.maximum(before, after), kind="stable")
     entries = [
@@ -140,9 +130,7 @@ def _legend(
     return [*entries, (_PAPER, f"and {left_out} more", "")] if left_out else entries
 
 
-def _compose(
-    panels: Mapping[str, NDArray[Any]], legend: list[tuple[Sequence[int], str, str]]
-) -> Image.Image:
+def _compose(panels: Mapping[str, NDArray[Any]], legend: list[tuple[Any, str, str]]) -> Image.Image:
     height, width = next(iter(panels.values())).shape[:2]
     step = max(width, _PANEL_SIDE // 2) + _GAP
     large, small = ImageFont.load_default(22), ImageFont.load_default(18)
