@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pydcrf.densecrf.alias import install_as_pydensecrf
     from pydcrf.learning import fit, fit_model
     from pydcrf.params import PRESETS, Params
-    from pydcrf.refinement import Refiner, refine
+    from pydcrf.refinement import Refiner, default_params, refine, refine_instances, refine_masks
     from pydcrf.tiled import refine_tiled
     from pydcrf.tuning import tune
     from pydcrf.tuning.evaluation import evaluate
@@ -52,12 +52,15 @@ __all__ = [
     "Unary",
     "__version__",
     "build_info",
+    "default_params",
     "evaluate",
     "fit",
     "fit_model",
     "install_as_pydensecrf",
     "refine",
+    "refine_instances",
     "refine_many",
+    "refine_masks",
     "refine_tiled",
     "tune",
 ]
@@ -72,11 +75,14 @@ _HOMES = {
     "PRESETS": "params",
     "Params": "params",
     "Refiner": "refinement",
+    "default_params": "refinement",
     "evaluate": "tuning",
     "fit": "learning",
     "fit_model": "learning",
     "install_as_pydensecrf": "densecrf.alias",
     "refine": "refinement",
+    "refine_instances": "refinement",
+    "refine_masks": "refinement",
     "refine_many": "batch",
     "refine_tiled": "tiled",
     "tune": "tuning",

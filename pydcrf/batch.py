@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydcrf import cluster
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf._base.ordered import map_in_order
-from pydcrf.params import Params, as_params
+from pydcrf.params import ParamsLike, Setting, as_setting
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output
 
@@ -18,12 +18,13 @@ _FILE_KEYS = ("image", "prediction", "out", "options", "preview")
 
 def refine_many(
     samples: Iterable[Mapping[str, Any]],
-    params: Params | str | None = None,
+    params: ParamsLike = None,
     executor: Executor | None = None,
     *,
     output: Output | None = None,
     jobs: int | None = None,
     errors: Literal["raise", "return"] = "raise",
+    **changes: Any,
 ) -> Iterator[Any]:
     """Refine many images side by side, and yield their results in order.
 
@@ -36,7 +37,7 @@ def refine_many(
         Dicts of `refine`'s input arguments; a `truth` is passed over. Or dicts of the paths
         `image`, `prediction` and `out`, with perhaps `options` and `preview`, for
         `pydcrf.io.refine_file`: then each worker reads and writes its own files.
-    params
+    params, **changes
         As in `refine`.
     output
         "labels" or "probs". By default arrays give labels, and files what `refine_file` gives.
@@ -69,11 +70,11 @@ def refine_many(
     jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
     if executor is not None:
         jobs = jobs or cluster.capacity()
-    task = partial(_refine_one, as_params(params), output)
+    task = partial(_refine_one, as_setting(params, **changes), output)
     return _results(map_in_order(task, iter(samples), executor, jobs), errors)
 
 
-def _refine_one(params: Params | None, output: Output | None, sample: Any, threads: int) -> Any:
+def _refine_one(params: Setting, output: Output | None, sample: Any, threads: int) -> Any:
     if not isinstance(sample, Mapping) or "prediction" not in sample:
         refiner, prediction = Refiner.from_sample(sample, params, threads)
         return refiner.run(prediction, output=output or "labels")

@@ -7,7 +7,7 @@ try:
     import keras
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"pydcrf.keras needs Keras 3 and a back end ({error}); run: pip install 'pydcrf[keras]' "
+        f"pydcrf.keras needs Keras 3 and a back end ({error}); run: pip install keras "
         "tensorflow, or install jax or torch and name it in KERAS_BACKEND",
         name=error.name,
     ) from error
@@ -106,7 +106,13 @@ class CrfRnnLayer(keras.layers.Layer):
         logits, image = (keras.ops.moveaxis(_as_float32(x), -1, 1) for x in inputs)
         spatial, bilateral, compatibility = (_as_float32(getattr(self, n)) for n in WEIGHT_NAMES)
         output = BACKENDS[keras.backend.backend()](
-            Settings.of(self), training is True, image, logits, spatial, bilateral, -compatibility
+            lambda: Settings.of(self),
+            training is True,
+            image,
+            logits,
+            spatial,
+            bilateral,
+            -compatibility,
         )
         return keras.ops.cast(keras.ops.moveaxis(output, 1, -1), self.compute_dtype)
 

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, Self
@@ -13,42 +14,77 @@ from numpy.typing import NDArray
 
 from pydcrf._base.atomic import atomic_path
 from pydcrf._base.checks import one_of, real_array, whole_number, widths
-from pydcrf._engine import check_costs
+from pydcrf._base.errors import InputError
+from pydcrf._engine import check_costs, cost_matrix
 
 Width = float | tuple[float, ...]
 Compatibility = tuple[float, ...] | tuple[tuple[float, ...], ...]
+TermName = Literal["gaussian", "bilateral", "contrast"]
 
 _FORMAT = "pydcrf-params"
-_VERSION = 1
+_VERSION = 2
 _WIDTH_LIMITS = (1e-30, 1e30)
+_LARGEST_CELL = 64
+# Version 1 files and their pickles may have this set, and then stand for the default.
+_DEFAULT_MARK = "adaptive"
 
 
 @dataclass(frozen=True, repr=False)
 class Params:
-    """The settings of a dense CRF with a Gaussian and a bilateral term.
+    """The settings of a dense CRF with a Gaussian, a bilateral and a contrast term.
 
-    Change a copy with `dataclasses.replace(params, iterations=10)`.
+    `Params()` is the classic model of Krähenbühl and Koltun [1]_, not the default. Get that from
+    `default_params`, and change a copy with `dataclasses.replace(params, iterations=10)`.
 
     Parameters
     ----------
-    iterations
+    iterations : int, default 5
         Mean-field steps.
-    gaussian_sxy, gaussian_weight
-        Reach and strength of the term that removes specks. A weight of 0 leaves a term out.
-    bilateral_sxy, bilateral_srgb, bilateral_weight
-        Reach, colour tolerance and strength of the term that follows the image's edges.
-        A reach is in pixels (or the units of `spacing`): one number, or (x, y) or (x, y, z).
-        The tolerance is on a scale of 0..255: one number, or one per channel.
-    gaussian_compatibility, bilateral_compatibility : (L,) or (L, L), optional
+    gaussian_sxy : float or tuple, default 2
+        The reach of the term that removes specks, in pixels or in the units of `spacing`: one
+        number, or (x, y) or (x, y, z).
+    gaussian_weight : float, default 1
+        Its strength, in logits. A weight of 0 leaves a term out.
+    bilateral_sxy : float or tuple, default 10
+        The reach of the term that follows the image's edges.
+    bilateral_srgb : float or tuple, default 3
+        How far similar colours may differ, on a scale of 0..255: one number, or one per channel.
+    bilateral_weight : float, default 7
+        Its strength.
+    gaussian_compatibility, bilateral_compatibility : array of shape (L,) or (L, L), optional
         The cost of label pairs, as a diagonal or a matrix whose symmetric part is used. It is
         multiplied by the term's weight; negative entries attract. None is minus the identity,
         the Potts model. Arrays are stored as tuples.
+    bilateral_contrast : float, default 0
+        How much of the plain mean over the same reach is taken from the bilateral message. At 1,
+        a label gains only by being commoner among similar neighbours than among all neighbours,
+        so large regions don't swallow thin ones.
+    normalization : {"symmetric", "after"}, optional
+        "after" makes each message a weighted mean. By default it is used if there is contrast.
+    channels : {"given", "balanced"}, default "given"
+        "balanced" replaces the channels by at most four principal components, each scaled to its
+        own noise and contrast so that nearby points usually differ by 6 levels.
+    cell_size : int, default 1
+        Mean field runs on cells with this many points along each axis.
+    smoothing : float, default 0
+        The width, in cells, over which the result is averaged among similar neighbours at the
+        end. It reaches the adjacent cells only.
+    flood : bool, default False
+        Whether unknown labels get a first guess by watershed, while known ones are kept.
+    temperature : float, default 1
+        The logits are divided by it.
+    bias : array of shape (L,), optional
+        It is then added to them.
 
-    Attributes
+    References
     ----------
-    adaptive
-        True if these stand for the default, as `params=None` does; `tune` returns such when no
-        fixed setting is as good. The numbers are then only typical, and `replace` fixes them.
+    .. [1] P. Krähenbühl and V. Koltun, "Efficient Inference in Fully Connected CRFs with Gaussian
+       Edge Potentials", NIPS 2011.
+
+    Examples
+    --------
+    >>> Params(iterations=10, bilateral_contrast=1).terms
+    ('gaussian', 'bilateral', 'contrast')
     """
 
     iterations: int = 5
@@ -59,63 +95,88 @@ class Params:
     bilateral_weight: float = 7.0
     gaussian_compatibility: Compatibility | None = None
     bilateral_compatibility: Compatibility | None = None
-    adaptive: bool = field(default=False, init=False)
+    _: KW_ONLY
+    bilateral_contrast: float = 0.0
+    normalization: Literal["symmetric", "after"] | None = None
+    channels: Literal["given", "balanced"] = "given"
+    cell_size: int = 1
+    smoothing: float = 0.0
+    flood: bool = False
+    temperature: float = 1.0
+    bias: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        for name in _ARGUMENTS:
-            check = _CHECKS[name.rpartition("_")[2]]
+        for name, check in _CHECKS.items():
             object.__setattr__(self, name, check(getattr(self, name), name))
-        gaussian, bilateral = self.gaussian_compatibility, self.bilateral_compatibility
-        if gaussian and bilateral and len(gaussian) != len(bilateral):
-            raise ValueError(
-                f"gaussian_compatibility is for {len(gaussian)} labels and "
-                f"bilateral_compatibility for {len(bilateral)}; give both the same number"
-            )
+        sizes = {name: len(value) for name in _PER_LABEL if (value := getattr(self, name))}
+        if len(set(sizes.values())) > 1:
+            found = " and ".join(f"{name} is for {size} labels" for name, size in sizes.items())
+            raise ValueError(f"{found}; give them the same number")
 
     def __repr__(self) -> str:
         shown = (
             f"{name}=<shape {np.shape(value)}>" if np.size(value) > 16 else f"{name}={value!r}"
             for name, value in self._given().items()
+            if name in _REQUIRED or value != getattr(Params, name)
         )
-        return f"Params({', '.join(shown)})" + (".as_adaptive()" if self.adaptive else "")
+        return f"Params({', '.join(shown)})"
 
     def _given(self) -> dict[str, Any]:
-        return {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
+        return {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
 
-    def as_adaptive(self) -> Self:
-        """A copy that stands for the default; see `adaptive`."""
-        if self.num_labels:
-            raise ValueError("adaptive params stand for the default, which has no compatibility")
-        copy = replace(self)
-        object.__setattr__(copy, "adaptive", True)
-        return copy
+    @property
+    def terms(self) -> tuple[TermName, ...]:
+        """The pairwise terms that have an effect."""
+        weights: dict[TermName, float] = {
+            "gaussian": self.gaussian_weight,
+            "bilateral": self.bilateral_weight,
+            "contrast": self.bilateral_weight * self.bilateral_contrast,
+        }
+        return tuple(term for term, weight in weights.items() if weight and self.iterations)
+
+    @property
+    def normalizes_after(self) -> bool:
+        """Whether each message is a weighted mean."""
+        return self.normalization == "after" or bool(
+            self.bilateral_contrast and not self.normalization
+        )
+
+    @property
+    def changes_scores(self) -> bool:
+        """Whether there is a temperature or a bias."""
+        return self.temperature != 1 or self.bias is not None
+
+    def changed_logits(self, logits: NDArray[np.float32]) -> NDArray[np.float32]:
+        """`logits` (L, ...) under the temperature and the bias."""
+        bias = np.reshape(np.float32(self.bias or 0), (-1, *[1] * (logits.ndim - 1)))  # type: ignore[arg-type]
+        return logits / np.float32(self.temperature) + bias
 
     @property
     def num_labels(self) -> int | None:
-        """The number of labels that the compatibilities are for; None if there are none."""
-        learned = self.gaussian_compatibility or self.bilateral_compatibility
-        return len(learned) if learned else None
+        """The number of labels that the bias and compatibilities are for; None without them."""
+        return next((len(value) for name in _PER_LABEL if (value := getattr(self, name))), None)
 
     def check_labels(self, num_labels: int) -> None:
-        """Raise `ValueError` if the compatibilities are for another number of labels."""
+        """Raise `ValueError` if these were learned for another number of labels."""
         if self.num_labels not in (None, num_labels):
             raise ValueError(
                 f"params were learned for {self.num_labels} labels, but the prediction has "
-                f"{num_labels}; fit them on this data, or use params without compatibilities"
+                f"{num_labels}; fit them on this data, or use params without learned values"
             )
 
-    def cost(self, term: Literal["gaussian", "bilateral"], num_labels: int) -> NDArray[np.float64]:
+    def cost(self, term: TermName, num_labels: int) -> NDArray[np.float64]:
         """A term's weight times its compatibility: a diagonal (L,) or a symmetric (L, L)."""
+        if term == "contrast":
+            return -self.bilateral_contrast * self.cost("bilateral", num_labels)
         self.check_labels(num_labels)
-        learned = getattr(self, f"{term}_compatibility")
-        matrix = np.full(num_labels, -1.0) if learned is None else np.array(learned)
-        return getattr(self, f"{term}_weight") * (matrix + matrix.T) / 2
+        learned = np.array(getattr(self, f"{term}_compatibility") or 1.0)
+        return getattr(self, f"{term}_weight") * cost_matrix(learned, num_labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write these parameters as JSON. An older file is replaced only by a whole new one."""
         document = {"format": _FORMAT, "version": _VERSION, **self._given()}
-        if self.adaptive:
-            document["adaptive"] = True
+        if _stands_for_default(self):
+            document[_DEFAULT_MARK] = True
         # One line per key and per matrix row; `indent` would give every number a line.
         lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in document.items())
         with atomic_path(path) as temporary:
@@ -123,12 +184,17 @@ class Params:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file that `save` wrote. Any other content raises `ValueError`."""
+        """Read a file that `save` wrote, in this release or an earlier one.
+
+        Any other content raises `ValueError`.
+        """
         try:
             document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
             stored = _stored_fields(document)
-            adaptive = stored.pop("adaptive", False)
-            return cls(**stored).as_adaptive() if adaptive else cls(**stored)
+            is_default = stored.pop(_DEFAULT_MARK, False)
+            params = cls(**stored)
+            vars(params).update({_DEFAULT_MARK: True} if is_default else {})
+            return params
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             problem = f"it is cut short, or is not JSON ({error})"
         except (TypeError, ValueError) as error:
@@ -136,7 +202,13 @@ class Params:
         raise ValueError(f"cannot read parameters from {os.fspath(path)}: {problem}")
 
 
-_ARGUMENTS = [member.name for member in fields(Params) if member.init]
+FIELDS = tuple(member.name for member in fields(Params))
+_REQUIRED = FIELDS[:6]
+_PER_LABEL = ("gaussian_compatibility", "bilateral_compatibility", "bias")
+
+
+def _stands_for_default(params: Params) -> bool:
+    return bool(vars(params).get(_DEFAULT_MARK))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -149,20 +221,20 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _stored_fields(document: Any) -> dict[str, Any]:
-    """The fields of a parameter file. None may be missing: defaults can change between releases."""
+    """The fields of a parameter file. The later ones may be missing, and are then switched off."""
     if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
         raise ValueError(f'it lacks "format": "{_FORMAT}"; write it with Params.save')
     version = document.pop("version", None)
-    if version != _VERSION or isinstance(version, bool):
+    if version not in (1, _VERSION) or isinstance(version, bool):
         raise ValueError(
-            f"its version is {version!r}, and this release reads version {_VERSION}; "
+            f"its version is {version!r}, and this release reads 1 to {_VERSION}; "
             "upgrade pydcrf if a newer one wrote it"
         )
     for key, value in document.items():
-        one_of(key, [*_ARGUMENTS, "adaptive"], "each key")
-        if key == "adaptive" and not isinstance(value, bool):
+        one_of(key, [*FIELDS, _DEFAULT_MARK], "each key")
+        if key == _DEFAULT_MARK and not isinstance(value, bool):
             raise ValueError(f"adaptive must be true or false, not {value!r}")
-    missing = [key for key in _ARGUMENTS if key not in document and "compatibility" not in key]
+    missing = [key for key in _REQUIRED if key not in document]
     if missing:
         raise ValueError(f"it lacks {', '.join(missing)}; give each a value")
     return document
@@ -194,13 +266,36 @@ def _compatibility(value: Any, name: str) -> Compatibility | None:
     return tuple(array.tolist() if array.ndim == 1 else map(tuple, array.tolist()))
 
 
-# By the last word of a field's name.
-_CHECKS: dict[str, Any] = {
+def _bias(value: Any, name: str) -> Compatibility | None:
+    if value is not None and real_array(value, name).ndim != 1:
+        raise ValueError(f"{name} must have one number for each label, not {value!r}")
+    return _compatibility(value, name)
+
+
+def _at_least(least: float, value: Any, name: str) -> float:
+    if (number := _weight(value, name)) < least:
+        raise InputError(f"must be at least {least:g}, not {value!r}", about=name)
+    return number
+
+
+def _switch(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "iterations": whole_number,
-    "sxy": _width,
-    "srgb": _width,
-    "weight": _weight,
-    "compatibility": _compatibility,
+    **dict.fromkeys(["gaussian_sxy", "bilateral_sxy", "bilateral_srgb"], _width),
+    **dict.fromkeys(["gaussian_weight", "bilateral_weight", "bilateral_contrast"], _weight),
+    **dict.fromkeys(["gaussian_compatibility", "bilateral_compatibility"], _compatibility),
+    "normalization": lambda value, name: value and one_of(value, ("symmetric", "after"), name),
+    "channels": lambda value, name: one_of(value, ("given", "balanced"), name),
+    "cell_size": partial(whole_number, minimum=1, maximum=_LARGEST_CELL),
+    "smoothing": partial(_at_least, 0),
+    "flood": _switch,
+    "temperature": partial(_at_least, 1e-3),
+    "bias": _bias,
 }
 
 PRESETS: Mapping[str, Params] = MappingProxyType(
@@ -214,10 +309,53 @@ PRESETS: Mapping[str, Params] = MappingProxyType(
 )
 
 
-def as_params(params: Params | str | None) -> Params | None:
-    """The `Params` that a `params` argument stands for. None, for the default, stays None."""
-    if params is None or isinstance(params, Params):
-        return params
-    if not isinstance(params, str):
-        raise TypeError(f"params must be a Params, a preset's name or None, not {params!r}")
-    return PRESETS[one_of(params, PRESETS, "params, unless it is a Params or None,")]
+@dataclass(frozen=True)
+class ChangedDefault:
+    """The default for an input that is yet to come, with some of its values changed."""
+
+    changes: tuple[tuple[str, Any], ...]
+
+
+Setting = Params | ChangedDefault | None
+ParamsLike = Setting | str | os.PathLike[str]
+
+
+def as_setting(params: ParamsLike, **changes: Any) -> Setting:
+    """What a `params` argument stands for once `changes` are made. None is the default."""
+    for name in changes:
+        if name not in FIELDS:
+            raise TypeError(
+                f"{name!r} is no argument here, and no field of Params: {', '.join(FIELDS)}"
+            )
+    if isinstance(params, str) and params in PRESETS:
+        params = PRESETS[params]
+    elif isinstance(params, str) and not (
+        params.lower().endswith(".json") or Path(params).is_file()
+    ):
+        one_of(params, PRESETS, "params, unless it is a Params, a file's path or None,")
+    if isinstance(params, str | os.PathLike):
+        params = Params.load(params)
+    if isinstance(params, Params) and not _stands_for_default(params):
+        return replace(params, **changes) if changes else params
+    if isinstance(params, ChangedDefault):
+        changes = dict(params.changes) | changes
+    elif not isinstance(params, Params | None):
+        raise TypeError(f"params must be a Params, a preset's name, a path or None, not {params!r}")
+    checked = Params(**changes)
+    return (
+        ChangedDefault(tuple((name, getattr(checked, name)) for name in changes))
+        if changes
+        else None
+    )
+
+
+def settle(setting: Setting, default: Callable[[], Params]) -> Params:
+    """The parameters of a setting. `default` is called only if they depend on it."""
+    if isinstance(setting, Params):
+        return setting
+    return default() if setting is None else replace(default(), **dict(setting.changes))
+
+
+def num_labels_of(setting: Setting) -> int | None:
+    """How many labels a setting's learned values are for, if it has any."""
+    return settle(setting, Params).num_labels

@@ -37,20 +37,21 @@ def draw_preview(
     before: NDArray[Any],
     after: NDArray[Any],
     describe: Callable[[int], Class],
+    truth: NDArray[Any] | None = None,
 ) -> Image.Image:
     """The preview of `refine`'s arguments. Of a volume, it shows the slice that changed most."""
     image, mask = channels_last(sample["image"], sample["channel_axis"]), sample.get("mask")
     if mask is not None and mask.any() and image.dtype != np.uint8:  # No-data would set the range.
         image = np.where(mask[..., None], image, image[mask].min(axis=0))
-    title, aspect = "Image", 1.0
+    title, aspect, shown = "Image", 1.0, [before, after, *([] if truth is None else [truth])]
     if before.ndim == 3:
         spacing = list(sample["spacing"])
         across = max(range(3), key=lambda axis: (spacing[axis], -before.shape[axis]))
         index = int(np.moveaxis(before != after, across, 0).sum(axis=(1, 2)).argmax())
-        image, before, after = (array.take(index, across) for array in (image, before, after))
+        image, *shown = (array.take(index, across) for array in (image, *shown))
         del spacing[across]
         title, aspect = f"Image, slice {index} of axis {across}", spacing[1] / spacing[0]
-    ids = np.union1d(distinct(before), distinct(after))
+    ids = np.unique(np.concatenate([distinct(labels) for labels in shown]))
     # Steps of the golden ratio keep any run of hues far apart.
     hues = (np.arange(len(ids)) * 0.618034 + 0.834) % 1
     spare = hsv2rgb(np.stack([hues, np.full_like(hues, 0.85), np.ones_like(hues)], axis=-1)) * 255
@@ -59,33 +60,28 @@ def draw_preview(
         Class(name, colour.astype(np.uint8).tolist() if own is None else own)
         for (name, own), colour in zip(map(describe, map(int, ids)), spare, strict=True)
     ]
-    return _draw(
-        image, np.searchsorted(ids, before), np.searchsorted(ids, after), classes, title, aspect
-    )
+    return _draw(image, [np.searchsorted(ids, labels) for labels in shown], classes, title, aspect)
 
 
 def _draw(
-    image: NDArray[Any],
-    before: NDArray[np.intp],
-    after: NDArray[np.intp],
-    classes: list[Class],
-    title: str,
-    aspect: float,
+    image: NDArray[Any], labels: list[NDArray[Any]], classes: list[Class], title: str, aspect: float
 ) -> Image.Image:
+    before, after = labels[:2]
     height, width = before.shape[0], before.shape[1] * aspect
     scale = _PANEL_SIDE / max(height, width)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     photo = cv2.resize(_displayable(image), size, interpolation=cv2.INTER_AREA)
     colours = np.array([entry.colour for entry in classes])
-    old, new = (
+    old, new, *truth = (
         cv2.resize(rows.astype(np.int32), size, interpolation=cv2.INTER_NEAREST_EXACT)
-        for rows in (before, after)
+        for rows in labels
     )
     faded = 170 + photo.mean(axis=-1, keepdims=True) / 3
     panels = {
         title: photo,
         "Before": _overlay(photo, old, colours),
         "After": _overlay(photo, new, colours),
+        **({"Truth": _overlay(photo, truth[0], colours)} if truth else {}),
         f"Changed: {np.mean(before != after):.1%}": np.where(
             (old != new)[..., None], colours[new], faded
         ),

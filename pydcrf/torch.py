@@ -1,12 +1,25 @@
-"""CRF as RNN (Zheng et al. 2015) as a PyTorch module."""
+"""PyTorch: refining batches of tensors, and CRF as RNN (Zheng et al. 2015) as a module."""
 
 try:
     import torch
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"pydcrf.torch needs PyTorch ({error}); run: pip install 'pydcrf[torch]'", name=error.name
+        f"pydcrf.torch needs PyTorch ({error}); run: pip install torch", name=error.name
     ) from error
 
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf import refinement
+from pydcrf._base.checks import real_array
+from pydcrf._base.errors import naming
+from pydcrf._base.ordered import map_in_order
+from pydcrf._base.progress import with_progress
 from pydcrf._engine import Floats
 from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.torch_dispatch import crf_rnn
@@ -19,6 +32,124 @@ from pydcrf.crfrnn.weights import (
 )
 
 __all__ = ["CrfRnn"]
+
+
+def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
+    """Refine the predictions for a batch of images, each as `pydcrf.refine` would.
+
+    Only the images and the scores as they are cross to the host, where the batch uses every core.
+
+    Parameters
+    ----------
+    images : torch.Tensor of shape (B, C, H, W), (C, H, W) or (B, C, D, H, W)
+        Of any float dtype or uint8, normalised or not, on any device.
+    **arguments
+        `logits` or `probs` of shape (B, L, h, w), or `labels` of shape (B, H, W), and the other
+        arguments of `pydcrf.refine`. `mask` and `extent` may be given for each image. Without a
+        batch axis in `images`, they have none either.
+
+    Returns
+    -------
+    torch.Tensor
+        int64 labels (B, H, W), or float32 probabilities (B, L, H, W), on the device of the
+        prediction and without a gradient.
+
+    Examples
+    --------
+    >>> import pydcrf.torch
+    >>> pydcrf.torch.refine(torch.rand(2, 3, 32, 48), logits=torch.randn(2, 5, 4, 6)).shape
+    torch.Size([2, 32, 48])
+    """
+    return _over_batch(refinement.refine, images, "labels", torch.int64, arguments)
+
+
+def refine_masks(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
+    """Refine a stack of masks for each image of a batch, as `pydcrf.refine_masks` would.
+
+    Parameters
+    ----------
+    images : torch.Tensor
+        As for `pydcrf.torch.refine`.
+    **arguments
+        `logits` or `probs` of shape (B, N, h, w), or `masks` of shape (B, N, H, W), and the other
+        arguments of `pydcrf.refine_masks`.
+
+    Returns
+    -------
+    torch.Tensor of shape (B, N, H, W)
+        Booleans or float32 probabilities, on the device of the prediction.
+
+    Examples
+    --------
+    >>> import pydcrf.torch
+    >>> pydcrf.torch.refine_masks(torch.rand(3, 32, 48), logits=torch.randn(4, 8, 12)).shape
+    torch.Size([4, 32, 48])
+    """
+    one = partial(refinement.refine_masks, progress=False)
+    return _over_batch(one, images, "masks", torch.bool, arguments)
+
+
+def _over_batch(
+    refine_one: Callable[..., Any], images: Any, hard: str, dtype: Any, arguments: dict[str, Any]
+) -> torch.Tensor:
+    given = [name for name in ("logits", "probs", hard) if arguments.get(name) is not None]
+    if len(given) != 1:
+        raise ValueError(f"pass exactly one of logits=, probs= and {hard}=")
+    (kind,), threads = given, arguments.pop("threads", None)
+    scores = arguments.pop(kind)
+    _require_tensors(images=images, **{kind: scores})
+    pixels, values = (real_array(x.cpu(), name) for x, name in ((images, "images"), (scores, kind)))
+    is_batch = pixels.ndim > 3 or (pixels.ndim == 3 and values.ndim == 3 + (kind != "labels"))
+    pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
+    pixels = pixels[:, None] if pixels.ndim == 3 else pixels
+    if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:
+        raise ValueError(f"images has the shape {tuple(images.shape)}, but needs (B, C, H, W)")
+    if len(values) != len(pixels) or values.ndim < pixels.ndim - 1:
+        raise ValueError(
+            f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}; "
+            "give one prediction for each image"
+        )
+    rank, each = pixels.ndim - 2, {}
+    for name, ndim in ("mask", rank), ("extent", 2):
+        value = arguments.pop(name, None)
+        array = (
+            None if value is None else real_array(getattr(value, "cpu", lambda v=value: v)(), name)
+        )
+        if array is not None and array.ndim > ndim and len(array) != len(pixels):
+            raise ValueError(f"{name} is for {len(array)} images, but there are {len(pixels)}")
+        each[name] = array if array is not None and array.ndim > ndim else [array] * len(pixels)
+    wants_probs = arguments.get("output") == "probs"
+    known = {"channel_axis": 0, "spacing": 1, **arguments}
+    if kind != "labels" and values.ndim == pixels.ndim:
+        known.setdefault("class_axis", 0)
+    if kind == "labels" and wants_probs and known.get("num_labels") is None:
+        raise ValueError("for probabilities from labels, pass num_labels, so that images agree")
+
+    def task(index: int, threads: int) -> NDArray[Any]:
+        own = {kind: values[index], **{name: array[index] for name, array in each.items()}}
+        with naming(f"image {index}"):
+            found = refine_one(pixels[index], **own, **known, threads=threads)
+        return found if wants_probs or dtype == torch.bool else found.astype(np.int64)
+
+    with closing(map_in_order(task, range(len(pixels)), jobs=threads)) as futures:
+        results = [future.result() for future in with_progress(futures, len(pixels), "image", True)]
+    if not results:
+        stacked = values.shape[1:2] * (wants_probs or hard == "masks")
+        empty = (0, *stacked, *pixels.shape[2:])
+        return scores.new_empty(empty, dtype=torch.float32 if wants_probs else dtype)
+    # NumPy joins them, since PyTorch's threads would spin while the next batch needs the cores.
+    result = torch.from_numpy(np.stack(results))
+    return (result if is_batch else result[0]).to(scores.device)
+
+
+def _require_tensors(**values: Any) -> None:
+    for name, value in values.items():
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(
+                f"{name} must be a tensor, not {type(value).__name__}; use torch.as_tensor"
+            )
+        if value.is_complex():
+            raise TypeError(f"{name} must be an array of real numbers, not {value.dtype}")
 
 
 class CrfRnn(torch.nn.Module):
@@ -73,13 +204,7 @@ class CrfRnn(torch.nn.Module):
         The work is done in float32. The result has the shape and device of `logits`, and the
         wider of its dtype and the parameters'.
         """
-        for name, value in (("image", image), ("logits", logits)):
-            if not isinstance(value, torch.Tensor):
-                raise TypeError(
-                    f"{name} must be a tensor, not {type(value).__name__}; use torch.as_tensor"
-                )
-            if value.is_complex():
-                raise TypeError(f"{name} must be an array of real numbers, not {value.dtype}")
+        _require_tensors(image=image, logits=logits)
         matrices = [getattr(self, name) for name in WEIGHT_NAMES]
         output = crf_rnn(Settings.of(self), image, logits, *matrices)
         return output.to(torch.promote_types(logits.dtype, matrices[0].dtype))

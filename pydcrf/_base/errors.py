@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Fix(NamedTuple):
-    """An argument to give. A `value` of `...` is left to the user."""
+    """An argument to give, or a function to use. A `value` of `...` is left to the user."""
 
     argument: str
     value: Any = ...
@@ -15,8 +15,10 @@ class Fix(NamedTuple):
 
 
 def as_keyword(argument: str, value: Any) -> str:
-    """An argument as Python spells it."""
-    return f"{argument}={'' if value is ... else repr(value)}"
+    """The advice to give an argument, or to use another function, in Python's words."""
+    if argument.startswith("pydcrf."):
+        return f"use {argument}"
+    return f"pass {argument}={'' if value is ... else repr(value)}"
 
 
 class InputError(ValueError):
@@ -40,7 +42,7 @@ class InputError(ValueError):
         """The message, given how to spell an argument's name and an argument with its value."""
         problem, *ways_out = self.args
         advice = ", or ".join(
-            way if isinstance(way, str) else f"pass {setting(*way[:2])} {way.when}".rstrip()
+            way if isinstance(way, str) else f"{setting(*way[:2])} {way.when}".rstrip()
             for way in ways_out
         )
         sentence = f"{name(self.about)} {problem}" if self.about else problem

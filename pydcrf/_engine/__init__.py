@@ -57,6 +57,13 @@ def check_costs(array: NDArray[Any], name: str) -> None:
         raise ValueError(f"{name} holds {largest:g}; the limit is {MAX_COST:g} either side of 0")
 
 
+def cost_matrix(compat: NDArray[Any], num_labels: int) -> NDArray[Any]:
+    """The matrix mu (L, L) that `compat` stands for, or just its diagonal (L,)."""
+    if compat.ndim == 0:
+        return np.full(num_labels, -compat)
+    return (compat + compat.T) / 2
+
+
 class Grid:
     """The points of a 1-, 2- or 3-D array, and their division into tiles.
 

@@ -10,11 +10,10 @@ import click
 
 from pydcrf.cli.messages import say
 from pydcrf.cli.options import INPUT, Command, jobs_option, parameter_options, prediction_options
-from pydcrf.params import Params
+from pydcrf.params import Setting
 from pydcrf.tuning.metrics import METRIC_TITLES
 
 if TYPE_CHECKING:
-    from pydcrf.tuning.evaluation import Evaluation
     from pydcrf.tuning.files import Samples
 
 _FILES = """IMAGES, PREDICTIONS and TRUTH are three files, or three folders paired by name. TRUTH \
@@ -54,6 +53,18 @@ _time_budget_option = click.option(
     metavar="SECONDS",
     help="Stop early after about this long, with the best so far.",
 )
+_held_out_option = click.option(
+    "--held-out",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="SHARE",
+    help="The share of the images to keep apart, to check the result.  [default: 0.25]",
+)
+_seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Decides the split.  [default: 0]",
+)
 
 
 def _check_writable(out: Path) -> None:
@@ -64,23 +75,45 @@ def _check_writable(out: Path) -> None:
     tempfile.TemporaryFile(dir=out.parent).close()
 
 
-def _evaluation(samples: "Samples", params: Params | None, threads: int | None) -> "Evaluation":
+@click.command(short_help="Score predictions before and after the CRF.", epilog=_FILES)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
+@click.option(
+    "--classes",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A text file with one class name on each line, from id 0 on.",
+)
+@click.option(
+    "--preview",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Draw each image before and after, with its truth, into this folder.",
+)
+@parameter_options
+@_labelled_files
+def evaluate(
+    samples: "Samples",
+    params: Setting,
+    as_json: bool,
+    classes: Path | None,
+    preview: Path | None,
+    threads: int | None,
+) -> None:
+    """Print IoU, Dice, accuracy and two figures for boundaries, for each class."""
     from tqdm import tqdm
 
     from pydcrf.tuning import evaluation
+    from pydcrf.tuning.files import read_class_names
 
+    listed = read_class_names(classes) if classes else []
+
+    def name_of(label: int) -> str:
+        return (0 <= label < len(listed) and listed[label]) or samples.class_name(label)
+
+    show = None if preview is None else samples.previewer(preview, name_of)
     with tqdm(samples, "Scoring", unit="image", leave=False, disable=None) as counted:
-        return evaluation.evaluate(counted, params, threads=threads)
-
-
-@click.command(short_help="Score predictions before and after the CRF.", epilog=_FILES)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
-@parameter_options
-@_labelled_files
-def evaluate(samples: "Samples", params: Params | None, as_json: bool, threads: int | None) -> None:
-    """Print mIoU, accuracy and boundary accuracy before and after the CRF, for each class."""
-    report = _evaluation(samples, params, threads)
-    names = {label: samples.class_name(label) for label in report.before.per_class}
+        report = evaluation.evaluate(counted, params, threads=threads, show=show)
+    names = {label: name_of(label) for label in report.before.per_class}
     say(json.dumps(report.to_dict(names), indent=2) if as_json else report.table(names))
 
 
@@ -88,34 +121,24 @@ def evaluate(samples: "Samples", params: Params | None, as_json: bool, threads: 
 @_out_option
 @click.option(
     "--metric",
-    type=click.Choice(list(METRIC_TITLES)),
-    help="The figure to raise.  [default: miou]",
+    type=click.Choice(["both", *METRIC_TITLES]),
+    help="The figure to raise; both counts mIoU and boundary accuracy.  [default: both]",
 )
 @click.option(
     "--trials",
     type=click.IntRange(1),
     metavar="N",
-    help="How many settings to try.  [default: 80]",
+    help="How many settings to try.  [default: 60]",
 )
 @_time_budget_option
-@click.option(
-    "--held-out",
-    type=click.FloatRange(0, 1, max_open=True),
-    metavar="SHARE",
-    help="The share of the images to keep from the search, for the report.  [default: 0.25]",
-)
-@click.option(
-    "--seed",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Decides the split and the settings that are tried.  [default: 0]",
-)
+@_held_out_option
+@_seed_option
 @_labelled_files
 def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
     """Search for the widths, weights and iterations that score best on labelled images.
 
-    The result is never worse than the default on these images. The report compares it with the
-    default and with no CRF, on images that the search never saw.
+    It starts from the default. The report compares the result with that and with no CRF, on
+    images that the search never saw.
     """
     from pydcrf import tuning
 
@@ -124,19 +147,19 @@ def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
     say(f"Wrote {out}.")
 
 
-@click.command(short_help="Learn which labels attract or repel each other.", epilog=_FILES)
+@click.command(short_help="Learn class biases, weights and widths.", epilog=_FILES)
 @_out_option
 @click.option(
     "--compat",
     type=click.Choice(["potts", "diagonal", "matrix"]),
     help="What to learn for each term: one weight, one per label, or one per pair of labels.  "
-    "[default: matrix]",
+    "[default: one weight, or a matrix if that is clearly better]",
 )
 @click.option(
     "--loss",
-    type=click.Choice(["iou", "likelihood", "hamming"]),
-    help="What to optimise: soft mIoU, log-likelihood, or soft accuracy. The first raises mIoU, "
-    "but may give up the gain near boundaries.  [default: iou]",
+    type=click.Choice(["both", "iou", "likelihood", "hamming"]),
+    help="What to optimise: soft mIoU with boundary accuracy, soft mIoU alone, log-likelihood, or "
+    "soft accuracy.  [default: both]",
 )
 @click.option(
     "--balance",
@@ -159,12 +182,15 @@ def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
     help="The most times to go over all the images.  [default: as in pydcrf.fit]",
 )
 @_time_budget_option
+@_held_out_option
+@_seed_option
 @parameter_options
 @_labelled_files
 def fit(samples: "Samples", out: Path, **arguments: Any) -> None:
-    """Learn how much each pair of labels attracts or repels, by gradient, on labelled images.
+    """Learn a bias for each class, a temperature, the weights and the widths from labelled images.
 
-    It starts from the default, or from the setting given, and keeps its widths and iterations.
+    It starts from the default, or from the setting given, and returns that if nothing is better on
+    the held-out images.
     """
     from pydcrf import learning
 
@@ -172,8 +198,6 @@ def fit(samples: "Samples", out: Path, **arguments: Any) -> None:
     params = learning.fit(samples, **_given(arguments))
     params.save(out)
     say(f"Wrote {out}.")
-    say(f"On the images learned from: {_evaluation(samples, params, arguments['threads']).verdict}")
-    say("That is optimistic; run `pydcrf evaluate --params` on other images.")
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

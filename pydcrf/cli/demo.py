@@ -24,7 +24,6 @@ _VOC_CLASSES = [
         "tv",
     ),
 ]
-_PRESET = "cutler"  # Of the presets, it gives these very coarse scores the cleanest outline.
 
 
 @click.command(short_help="Refine a sample photograph, and draw it before and after.")
@@ -42,7 +41,7 @@ def demo(folder: Path) -> None:
     from PIL import Image
     from skimage.data import astronaut
 
-    from pydcrf import Params, build_info, refine
+    from pydcrf import build_info, refine
     from pydcrf._base.atomic import atomic_path
     from pydcrf.io import Pair
     from pydcrf.io.refining import save_preview
@@ -55,10 +54,10 @@ def demo(folder: Path) -> None:
 
     pair = Pair(photo, logits)
     start = time.perf_counter()
-    after = refine(**pair.sample, params=_PRESET)
+    after = refine(**pair.sample)
     milliseconds = 1000 * (time.perf_counter() - start)
     pair.write(folder / "labels.png", after)
-    before = refine(**pair.sample, params=Params(iterations=0))
+    before = refine(**pair.sample, iterations=0)
     save_preview(folder / "preview.png", pair, before, after, _VOC_CLASSES)
 
     info, (classes, *grid) = build_info(), pair.sample["logits"].shape
@@ -70,4 +69,4 @@ def demo(folder: Path) -> None:
     say(
         f"Open {folder / 'preview.png'} to see it before and after. For your own files, start from:"
     )
-    say(f"  pydcrf refine {photo} {logits} -o {folder / 'labels.png'} --preset {_PRESET}")
+    say(f"  pydcrf refine {photo} {logits} -o {folder / 'labels.png'}")

@@ -18,6 +18,13 @@ from pydcrf._base.errors import InputError
 USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
 _INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
+# What stands for the library's other functions here.
+_FUNCTIONS = {
+    "pydcrf.refine_masks": "pass --kind masks",
+    "pydcrf.refine_tiled": "pass --tile 1024",
+    "pydcrf.torch.refine": "save each image as a file of its own",
+    "pydcrf.refine_many": "keep those in a folder",
+}
 
 
 def flag(argument: str) -> str:
@@ -26,10 +33,12 @@ def flag(argument: str) -> str:
 
 def _flag_with_value(argument: str, value: Any) -> str:
     if argument in ("probs", "logits", "labels"):
-        return f"--kind {argument}"
+        return f"pass --kind {argument}"
+    if argument in _FUNCTIONS:
+        return _FUNCTIONS[argument]
     if isinstance(value, tuple):
         value = ",".join(map(str, value))
-    return flag(argument) + ("" if value is ... else f" {str(value).lower()}")
+    return f"pass {flag(argument)}" + ("" if value is ... else f" {str(value).lower()}")
 
 
 def describe(error: BaseException) -> str:

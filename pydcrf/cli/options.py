@@ -1,15 +1,15 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pydcrf.cli.messages import flag, say
-from pydcrf.params import PRESETS, Params
+from pydcrf.cli.messages import flag
+from pydcrf.params import PRESETS, as_setting
 
 Command = Callable[..., Any]
 
@@ -63,6 +63,14 @@ _FIELDS: dict[str, tuple[Any, str, str]] = {
         "values follow fainter edges.",
     ),
     "bilateral_weight": (float, "W", "Strength of that sharing, in logits. 0 turns it off."),
+    "bilateral_contrast": (
+        float,
+        "C",
+        "At 1, a large region has no advantage over a thin one. 0 gives the classic model.",
+    ),
+    "cell_size": (int, "N", "Work on cells with this side. 1 is the slowest and the finest."),
+    "smoothing": (float, "CELLS", "Width of the last step, which cleans outlines. 0 turns it off."),
+    "temperature": (float, "T", "The logits are divided by this. Raise it if they are too sure."),
 }
 
 
@@ -71,7 +79,7 @@ _PARAMETER_OPTIONS = [
         "--preset",
         type=click.Choice(list(PRESETS)),
         metavar="NAME",
-        help=f"A well-known setting: {', '.join(PRESETS)}. With no preset, file or flag, the "
+        help=f"A well-known setting: {', '.join(PRESETS)}. With no preset or file, the "
         "values are picked to suit the input.",
     ),
     click.option(
@@ -79,16 +87,15 @@ _PARAMETER_OPTIONS = [
         "params_file",
         type=click.Path(exists=True, dir_okay=False),
         metavar="FILE",
-        help="A setting that `pydcrf tune` or `pydcrf fit` wrote. The six flags below change one "
-        "value of the preset or of this file. With neither, any one of them turns off the "
-        "automatic choice, and the other five take the fixed values in brackets.",
+        help="A setting that `pydcrf tune` or `pydcrf fit` wrote. Each flag below changes one "
+        "value of the default, the preset or this file.",
     ),
     *(
         click.option(
             flag(name),
             type=kind,
             metavar=unit,
-            help=f"{meaning}  [fixed: {getattr(Params(), name):g}]",
+            help=meaning,
         )
         for name, (kind, unit, meaning) in _FIELDS.items()
     ),
@@ -97,9 +104,9 @@ _PARAMETER_OPTIONS = [
 _PREDICTION_OPTIONS = [
     click.option(
         "--kind",
-        type=click.Choice(["probs", "logits", "labels"]),
-        help="What the prediction holds: probabilities, a network's raw scores, or class ids or "
-        "colours.  [default: by its values]",
+        type=click.Choice(["probs", "logits", "labels", "masks", "instances"]),
+        help="What the prediction holds: probabilities, a network's raw scores, class ids or "
+        "colours, a stack of independent masks, or instance ids.  [default: by its values]",
     ),
     click.option(
         "--ignore",
@@ -196,20 +203,6 @@ def _with_options(command: Command, options: list[Any]) -> Command:
     return command
 
 
-def _changed(start: Params | None, changes: dict[str, Any]) -> Params:
-    """A fixed setting. If it takes the place of the automatic one, the user hears its values."""
-    params = replace(start or Params(), **changes)
-    others = [name for name in _FIELDS if name not in changes]
-    if others and (start is None or start.adaptive):
-        fixed = " ".join(f"{flag(name)} {_spell(getattr(params, name))}" for name in others)
-        say(f"A parameter flag turns off the automatic choice; using {fixed}.", problem=True)
-    return params
-
-
-def _spell(value: float | tuple[float, ...]) -> str:
-    return ",".join(f"{part:g}" for part in (value if isinstance(value, tuple) else [value]))
-
-
 def parameter_options(command: Command) -> Command:
     """Add the flags of the CRF's parameters. `command` gets `params`, None for the default."""
 
@@ -217,10 +210,8 @@ def parameter_options(command: Command) -> Command:
     def with_params(*, preset: str | None, params_file: str | None, **arguments: Any) -> Any:
         if preset and params_file:
             raise click.UsageError("--preset and --params both give a whole setting; keep one")
-        params = Params.load(params_file) if params_file else PRESETS.get(preset or "")
         changes = {name: value for name in _FIELDS if (value := arguments.pop(name)) is not None}
-        if changes:
-            params = _changed(params, changes)
+        params = as_setting(Path(params_file) if params_file else preset, **changes)
         return command(params=params, **arguments)
 
     return _with_options(with_params, _PARAMETER_OPTIONS)

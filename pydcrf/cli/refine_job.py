@@ -33,7 +33,7 @@ from pydcrf.io import (
 from pydcrf.io.formats import READABLE, suffix_of
 from pydcrf.io.reading import spell
 from pydcrf.io.refining import check_outputs, input_files
-from pydcrf.params import Params
+from pydcrf.params import Setting
 from pydcrf.refinement.solve import Output
 
 Task = dict[str, Any]  # A sample of files, for `refine_many`.
@@ -72,7 +72,7 @@ class RefineJob:
     prediction: Path
     out: str  # as typed, since a trailing slash means a folder
     output: Output | None
-    params: Params | None
+    params: Setting
     options: Options
     preview: Path | None
     resume: bool

@@ -47,6 +47,8 @@ def load_samples(
     images: Path, predictions: Path, truth: Path, options: Options
 ) -> tuple[Samples, list[str]]:
     """The samples of three files or folders, and the problems with pairing them."""
+    if options.kind in ("masks", "instances"):
+        raise click.UsageError(f"--kind {options.kind} is for `pydcrf refine`; this scores classes")
     matches, problems = find_matches([images, predictions, truth], options)
     reading = survey(matches, options)
     samples = Samples(matches, reading)

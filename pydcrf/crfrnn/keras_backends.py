@@ -1,7 +1,8 @@
 """CRF-RNN as a differentiable function in each of Keras's back ends.
 
-Each function takes the settings, whether the model is training, and five float32 tensors: the
-image and the logits, channels first, and the three matrices with the PyTorch layer's sign.
+Each function takes a way to get the settings, whether the model is training, and five float32
+tensors: the image and the logits, channels first, and the three matrices with the PyTorch layer's
+sign. The settings are fetched on the host at each step, since a compiled model outlives them.
 """
 
 import threading
@@ -19,8 +20,8 @@ _recent_tickets: deque[int] = deque()
 _lock = threading.Lock()
 
 
-def _forward(settings: Settings, record: bool, *inputs: Any) -> tuple[Any, Any]:
-    output, ticket = tickets.forward(settings, record, *inputs)
+def _forward(settings: Callable[[], Settings], record: bool, *inputs: Any) -> tuple[Any, Any]:
+    output, ticket = tickets.forward(settings(), record, *inputs)
     if record:
         with _lock:
             _recent_tickets.append(int(ticket))
@@ -29,7 +30,13 @@ def _forward(settings: Settings, record: bool, *inputs: Any) -> tuple[Any, Any]:
     return output, ticket
 
 
-def _on_tensorflow(settings: Settings, training: bool, image: Any, *trainable: Any) -> Any:
+def _backward(settings: Callable[[], Settings], *arguments: Any) -> Any:
+    return tickets.backward(settings(), *arguments)
+
+
+def _on_tensorflow(
+    settings: Callable[[], Settings], training: bool, image: Any, *trainable: Any
+) -> Any:
     import tensorflow as tf
 
     def refuse(*_: Any) -> NoReturn:
@@ -37,7 +44,7 @@ def _on_tensorflow(settings: Settings, training: bool, image: Any, *trainable: A
 
     @tf.custom_gradient  # Without one, TensorFlow takes the second derivative to be zero.
     def backward(ticket: Any, grad: Any, *inputs: Any) -> Any:
-        run = partial(tickets.backward, settings)
+        run = partial(_backward, settings)
         results = tf.numpy_function(run, [ticket, grad, *inputs], [tf.float32] * len(trainable))
         return [
             tf.ensure_shape(r, x.shape) for r, x in zip(results, trainable, strict=True)
@@ -53,7 +60,7 @@ def _on_tensorflow(settings: Settings, training: bool, image: Any, *trainable: A
     return forward(image, *trainable)
 
 
-def _on_jax(settings: Settings, training: bool, *inputs: Any) -> Any:
+def _on_jax(settings: Callable[[], Settings], training: bool, *inputs: Any) -> Any:
     import jax
 
     call_host = partial(jax.pure_callback, vmap_method="sequential")
@@ -70,16 +77,16 @@ def _on_jax(settings: Settings, training: bool, *inputs: Any) -> Any:
 
     def backward(saved: Any, grad: Any) -> Any:
         ticket, inputs = saved
-        return None, *call_host(partial(tickets.backward, settings), shapes, ticket, grad, *inputs)
+        return None, *call_host(partial(_backward, settings), shapes, ticket, grad, *inputs)
 
     layer.defvjp(forward, backward)
     return layer(*inputs)
 
 
-def _on_torch(settings: Settings, training: bool, *inputs: Any) -> Any:
+def _on_torch(settings: Callable[[], Settings], training: bool, *inputs: Any) -> Any:
     from pydcrf.crfrnn.torch_dispatch import crf_rnn
 
-    return crf_rnn(settings, *inputs)
+    return crf_rnn(settings(), *inputs)
 
 
 BACKENDS: dict[str, Callable[..., Any]] = {

@@ -3,6 +3,7 @@
 Only the image travels to the host. Values are (points, labels), so that a vertex is one row.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -67,7 +68,8 @@ def crf_rnn(settings: Settings, image: Tensor, logits: Tensor, *matrices: Tensor
 
     spatial = Lattice(passes.spatial_kernel(settings, grid), device)
     kernels = passes.bilateral_kernels(settings, grid, real_array(image.cpu(), "image"))
-    with torch.autocast(device.type, enabled=False):
+    can_cast = torch.amp.is_autocast_available(device.type)  # Before PyTorch 2.5, MPS cannot.
+    with torch.autocast(device.type, enabled=False) if can_cast else nullcontext():
         *kernel_weights, compatibility = (matrix.to(unaries) for matrix in matrices)
         mixes = [(compatibility @ weights).T for weights in kernel_weights]
         outputs = [

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import as_float32, finite_range, real_array
-from pydcrf._engine import Floats, Grid, Kernel, NormalizationType, Term, check_costs
+from pydcrf._engine import Floats, Grid, Kernel, NormalizationType, Term, check_costs, cost_matrix
 
 
 class KernelType(IntEnum):
@@ -84,13 +84,6 @@ def checked_compat(compat: ArrayLike, num_labels: int) -> NDArray[np.float64]:
         )
     check_costs(array, "compat")
     return private_copy(array, np.float64)
-
-
-def cost_matrix(compat: NDArray[Any], num_labels: int) -> NDArray[Any]:
-    """The matrix mu (L, L) that `compat` stands for, or just its diagonal (L,)."""
-    if compat.ndim == 0:
-        return np.full(num_labels, -compat)
-    return (compat + compat.T) / 2
 
 
 class Pairwise(NamedTuple):

@@ -155,7 +155,7 @@ def output_path(
     family, own = family_of(prediction), os.fspath(prediction)[-len(suffix) :]
     is_mask = reading.soft_mask and (family == "tiff" or not reading.options.kind)
     keeps_format = reading.kind == "labels" or is_mask
-    if output == "probs":
+    if output == "probs" or (reading.options.kind == "masks" and family != "picture"):
         suffix = ".npy" if family == "picture" else own
     elif suffix not in formats.JPEG and (family in ("nifti", "picture") or keeps_format):
         suffix = own

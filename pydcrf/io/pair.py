@@ -44,7 +44,8 @@ class Pair:
     Attributes
     ----------
     sample : dict
-        The arguments for `pydcrf.refine`.
+        The arguments for `pydcrf.refine`, for `pydcrf.refine_masks` or, with the ids
+        as `labels`, for `pydcrf.refine_instances`.
     reading : Reading
         How the prediction was read.
     missing : array or None
@@ -76,7 +77,7 @@ class Pair:
             raster = replace(raster, nodata=None if given.nodata == "auto" else given.nodata)
         if given.channel_axis is None and raster.named_axis == 0:  # Three slices are no colours.
             raster = replace(raster, model="bands")
-        self.overlay, reading = self._settle(raster, given, usual)
+        self.overlay, reading = self._settle(raster, _of_values(given, raster), usual)
         self.content, self.layout = self.overlay.content, self.overlay.layout
         self.missing = _either(self.overlay.missing, self._blank_in_image())
         self.reading = replace(reading, options=given, notes=self._notes(given))
@@ -92,7 +93,11 @@ class Pair:
             "spacing": self.spacing or (1.0,) * rank,  # It also says that this is no batch.
             "mask": self._taking_part(given.mask),
             "confidence": given.confidence,
-            **(self._labels() if reading.kind == "labels" else self._scores()),
+            **(
+                self._labels()
+                if reading.kind == "labels" and given.kind != "masks"
+                else self._scores()
+            ),
         }
 
     def _settle(
@@ -146,9 +151,19 @@ class Pair:
         return {"labels": ids, "ignore": int(ignored[0]) if len(ignored) else None}
 
     def _scores(self) -> dict[str, Any]:
+        values, axis, levels = (
+            self.overlay.scores(self.reading),
+            self.layout.class_position,
+            self.content.census.levels,
+        )
+        is_hard = (
+            levels is not None and len(levels) < 3 and levels[0] >= 0 and self.overlay.on_the_points
+        )
+        if self.reading.options.kind == "masks" and is_hard:
+            return {"masks": values, "class_axis": axis}
         return {
-            self.reading.kind: self.overlay.scores(self.reading),
-            "class_axis": self.layout.class_position,
+            self.reading.kind: values,
+            "class_axis": axis,
             "extent": self.overlay.extent or tuple((0, size) for size in self.layout.image_shape),
             "align_corners": self.reading.options.align_corners,
         }
@@ -198,6 +213,16 @@ class Pair:
         Labels from scores get a palette, and those from a soft mask are 0 and 255.
         """
         write_raster(path, result_raster(self, result, self.missing, path))
+
+
+def _of_values(options: Options, raster: Raster) -> Options:
+    """`options` with a kind that only says what the numbers are."""
+    if options.kind == "instances":
+        return replace(options, kind="labels", ignore=None)
+    if options.kind == "masks":
+        is_scaled = options.scale is not None or raster.pixels.dtype.kind != "f"
+        return replace(options, kind="probs" if is_scaled else None)
+    return options
 
 
 def _check_labels(overlay: Overlay, reading: Reading, image: Raster) -> None:

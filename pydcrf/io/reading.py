@@ -12,6 +12,8 @@ from pydcrf.refinement.axes import ChannelAxis
 from pydcrf.refinement.placement import Extent, as_extent
 from pydcrf.refinement.summary import Kind
 
+FileKind = Kind | Literal["masks", "instances"]
+FILE_KINDS = (*get_args(Kind), "masks", "instances")
 KIND_NAMES = {"probs": "probabilities", "logits": "logits", "labels": "hard labels"}
 
 
@@ -21,8 +23,8 @@ class Options:
 
     Parameters
     ----------
-    kind : {"probs", "logits", "labels"}, optional
-        What the prediction's values are.
+    kind : {"probs", "logits", "labels", "masks", "instances"}, optional
+        What the prediction holds. The last two are for `refine_masks` and `refine_instances`.
     ignore
         The label that means unknown: an id, a colour (a name, "#rrggbb", "r,g,b" or a tuple) or
         None. By default 255, where it is plainly VOC's void.
@@ -47,7 +49,7 @@ class Options:
         Whether the prediction was made on the photograph as displayed, or as stored.
     """
 
-    kind: Kind | None = None
+    kind: FileKind | None = None
     ignore: int | str | Colour | None = "auto"
     class_axis: int | None = None
     channel_axis: ChannelAxis = "auto"
@@ -64,14 +66,13 @@ class Options:
     exif: Literal["apply", "ignore"] | None = None
 
     def __post_init__(self) -> None:
-        for name, valid in ("kind", get_args(Kind)), ("exif", ("apply", "ignore")):
+        for name, valid in ("kind", FILE_KINDS), ("exif", ("apply", "ignore")):
             if getattr(self, name) is not None:
                 one_of(getattr(self, name), valid, name)
         if self.scale is not None:
             widths(self.scale, 1, "scale")
-            object.__setattr__(
-                self, "kind", one_of(self.kind or "probs", ["probs"], "with scale, kind")
-            )
+            kind = one_of(self.kind or "probs", ("probs", "masks"), "with scale, kind")
+            object.__setattr__(self, "kind", kind)
         if not isinstance(self.extent, str) or self.extent != "image":
             object.__setattr__(self, "extent", as_extent(self.extent))
         object.__setattr__(self, "ignore", _parse_ignore(self.ignore))
@@ -109,7 +110,11 @@ class Reading:
 
     def __str__(self) -> str:
         text = KIND_NAMES[self.kind]
-        if self.soft_mask:
+        if self.options.kind == "instances":
+            text = "instance ids"
+        elif self.options.kind == "masks":
+            text = f"independent masks, given as {text}"
+        elif self.soft_mask:
             text = (
                 f"a soft mask: the level over {self.scale:g} is the probability of the foreground"
             )

@@ -8,15 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.atomic import refuse_overwriting
+from pydcrf._base.errors import InputError
 from pydcrf.io.formats import ARRAY, FilePath, check_writable, suffix_of
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import check_holds_probabilities
-from pydcrf.params import Params
-from pydcrf.refinement import Refiner
+from pydcrf.params import Params, ParamsLike
+from pydcrf.refinement import Refiner, refine_instances, refine_masks
 from pydcrf.refinement.solve import Output, check_output
 
 _NO_CRF = Params(iterations=0, gaussian_weight=0, bilateral_weight=0)
+# What is written, and the labels before and after.
+Results = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
 
 
 class Outcome(NamedTuple):
@@ -32,7 +35,7 @@ def refine_file(
     image: ImageFiles,
     prediction: FilePath,
     out: FilePath,
-    params: Params | str | None = None,
+    params: ParamsLike = None,
     *,
     options: Options | Reading | None = None,
     output: Output | None = None,
@@ -61,21 +64,55 @@ def refine_file(
     check_outputs(out, output, preview, input_files(image, prediction, options))
     pair = Pair(image, prediction, options)
     pair.reading.check_ignore()
-    refiner, prepared = Refiner.from_sample(pair.sample, params, threads)
-    is_labels, output = pair.reading.kind == "labels", chosen_output(output, pair, out)
-    result = refiner.run(prepared, output=output)
+    output, kind = chosen_output(output, pair, out), pair.reading.options.kind
+    run = {"masks": _masks, "instances": _instances}.get(kind or "", _classes)
+    result, before, after = run(pair, params, output, threads)
     pair.write(out, result)
-    after, axis = result, pair.layout.class_position
-    if output == "probs" and is_labels:
-        after = prepared.class_ids[result.argmax(0)]
-    elif output == "probs":
-        after = (result > 0.5).view(np.uint8) if axis is None else result.argmax(axis)
-    before = pair.sample["labels"] if is_labels else refiner.run(prepared, _NO_CRF)
     if preview is not None:
         save_preview(preview, pair, before, after)
     ignore = pair.sample.get("ignore")
     unknown = 0 if ignore is None else np.count_nonzero(before == ignore)
     return Outcome(after.size, int(np.count_nonzero(before != after)), int(unknown), pair.reading)
+
+
+def _classes(pair: Pair, params: ParamsLike, output: Output, threads: int | None) -> Results:
+    refiner, prepared = Refiner.from_sample(pair.sample, params, threads)
+    is_labels, axis = pair.reading.kind == "labels", pair.layout.class_position
+    after = result = refiner.run(prepared, output=output)
+    if output == "probs" and is_labels:
+        after = prepared.class_ids[result.argmax(0)]
+    elif output == "probs":
+        after = (result > 0.5).view(np.uint8) if axis is None else result.argmax(axis)
+    return result, pair.sample["labels"] if is_labels else refiner.run(prepared, _NO_CRF), after
+
+
+def _instances(pair: Pair, params: ParamsLike, output: Output, threads: int | None) -> Results:
+    sample = {key: value for key, value in pair.sample.items() if key != "ignore"}
+    ids = sample.pop("labels")
+    result = refine_instances(instance_ids=ids, **sample, params=params, threads=threads)
+    return result, ids, result
+
+
+def _masks(pair: Pair, params: ParamsLike, output: Output, threads: int | None) -> Results:
+    axis, sample = pair.layout.class_position, {**pair.sample, "threads": threads}
+    if axis is None:
+        sample |= {key: sample[key][None] for key in ("logits", "probs", "masks") if key in sample}
+    stack = refine_masks(**sample, params=params, output=output)
+    before = refine_masks(**sample, params=_NO_CRF)
+    result = stack.view(np.uint8) if output == "labels" else stack
+    return (
+        result[0] if axis is None else np.moveaxis(result, 0, axis),
+        _on_top(before),
+        _on_top(stack > 0.5),
+    )
+
+
+def _on_top(stack: NDArray[np.bool_]) -> NDArray[np.uint16]:
+    """The number of the smallest mask at each point, from 1."""
+    numbers = np.zeros(stack.shape[1:], np.uint16)
+    for index in np.argsort([-np.count_nonzero(mask) for mask in stack], kind="stable"):
+        numbers[stack[index]] = index + 1
+    return numbers
 
 
 def save_preview(
@@ -85,12 +122,19 @@ def save_preview(
     from pydcrf.preview import UNKNOWN, Class, draw_preview, save_picture
 
     content, is_labels = pair.content, pair.reading.kind == "labels"
+    noun = {"masks": "mask", "instances": "object"}.get(pair.reading.options.kind or "", "class")
     if not is_labels and pair.layout.class_axis is None:
         names = ("background", "foreground")
 
     def describe(label: int) -> Class:
         if not is_labels or not (content.packed or content.palette is not None):
-            own = Class(names[label] if names else f"class {label}")
+            own = Class(
+                names[label]
+                if names
+                else f"{noun} {label - (noun == 'mask')}"
+                if label or noun == "class"
+                else "background"
+            )
         else:
             rgba = content.colours(np.array([label], content.levels.dtype))[0]
             colour = (rgba[:3] >> 8 * (rgba.itemsize - 1)).tolist()
@@ -101,7 +145,10 @@ def save_preview(
 
 
 def chosen_output(output: Output | None, pair: Pair, out: FilePath) -> Output:
-    gives_probs = pair.reading.kind != "labels" and suffix_of(out) in ARRAY
+    kind = pair.reading.options.kind
+    if kind == "instances" and output == "probs":
+        raise InputError("must be labels for instances", about="output")
+    gives_probs = pair.reading.kind != "labels" and kind != "masks" and suffix_of(out) in ARRAY
     return output or ("probs" if gives_probs else "labels")
 
 

@@ -27,7 +27,13 @@ def result_raster(pair: "Pair", result: Any, missing: Any, path: FilePath) -> Ra
     if is_probs:
         check_holds_probabilities(path)
     raster = marked(pair, result, missing, is_probs)
-    if pair.reading.soft_mask and not is_probs:
+    if pair.reading.options.kind == "masks":
+        if result.ndim > len(shape) and family_of(path) == "picture":
+            raise ValueError(
+                f"cannot write a stack of masks to {path}; write .npy, .tif or .nii.gz"
+            )
+        is_labels = False
+    elif pair.reading.soft_mask and not is_probs:
         raster = replace(raster, pixels=np.where(raster.pixels == 1, np.uint8(255), raster.pixels))
     elif is_labels and not is_probs:
         raster = _in_own_colours(pair.content, raster)
@@ -39,19 +45,13 @@ def result_raster(pair: "Pair", result: Any, missing: Any, path: FilePath) -> Ra
 def marked(pair: "Pair", result: Any, missing: Any, is_probs: bool) -> Raster:
     """`result` with a value that is no class where there is no data."""
     axis = None
-    if is_probs and result.ndim > len(pair.layout.image_shape):
+    if result.ndim > len(pair.layout.image_shape):
         axis = pair.layout.class_position or 0
     if missing is None:
         return Raster(result, channel_axis=axis)
-    if is_probs:
-        everywhere = inserted((slice(None),) * missing.ndim, axis, None)
-        return Raster(
-            np.where(missing[everywhere], np.float32("nan"), result),
-            channel_axis=axis,
-            nodata=np.nan,
-        )
-    marker = _marker(pair, result.dtype)
-    return Raster(np.where(missing, marker, result), channel_axis=None, nodata=marker.item())
+    marker = np.float32("nan") if is_probs else _marker(pair, result.dtype)
+    everywhere = missing[inserted((slice(None),) * missing.ndim, axis, None)]
+    return Raster(np.where(everywhere, marker, result), channel_axis=axis, nodata=marker.item())
 
 
 def _marker(pair: "Pair", dtype: np.dtype[Any]) -> Any:

@@ -47,12 +47,16 @@ class Descent:
         self._done = 0
         self._pass_seconds = 0.0  # of the slowest
 
-    def minimise(self, objective: Objective, unknowns: Sequence[Unknown], *, rough: bool) -> Values:
+    def minimise(
+        self, objective: Objective, unknowns: Sequence[Unknown], *, rough: bool, quiet: bool = False
+    ) -> Values:
         """The best values that were tried, which are never worse than the start."""
         full = Regularized(objective, unknowns, self._regularization)
         origin = np.zeros(full.size)
         best = untried = _Trial(origin, math.inf, origin)
-        self._bar = tqdm(total=self._passes, desc="fit", unit="pass", disable=self._hide_bar)
+        self._bar = tqdm(
+            total=self._passes, desc="Learning", unit="pass", leave=False, disable=self._hide_bar
+        )
         with self._bar, suppress(_Spent):
             best = self._try(full, origin, 0)
             if rough and objective.iterations > _SMOOTH_ITERATIONS:
@@ -61,7 +65,7 @@ class Descent:
                 guess = self._search(smooth, untried, math.ceil(self._passes / 4)).x
                 best = min(best, self._try(full, guess, 0), key=_LOSS)
             best = self._search(full, best, 0)
-        if not best.x.any():
+        if not (quiet or best.x.any()):
             warnings.warn(
                 f"nothing better than the start was found in {self._done} passes; if time_budget "
                 "or passes cut the search short, raise it",

@@ -1,6 +1,7 @@
 """Losses on the final marginals of a set of images, taken one image at a time."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ Reals = NDArray[np.float64]
 
 # Added to a likelihood, so that a true label that the unary rules out costs a finite amount.
 _LEAST_LIKELIHOOD = 1e-10
+_EDGE_WEIGHT = float(__import__("os").environ.get("EW", 1.0))
 
 
 class Target(NamedTuple):
@@ -21,6 +23,7 @@ class Target(NamedTuple):
 
     rows: NDArray[np.signedinteger[Any]]  # (N,): each point's true row of Q, or -1 for void
     classes: NDArray[np.intp]  # (L,): the class that each row stands for
+    edges: NDArray[np.bool_] | None = None  # (N,): the points near a boundary of the truth
 
     def tally(self, num_classes: int) -> NDArray[np.intp]:
         """The number of points in each class (C,)."""
@@ -46,6 +49,7 @@ class Guess:
         self._row_classes = target.classes
         self._places = target.rows[points].astype(np.intp), points
         self.true_classes = target.classes[self._places[0]]
+        self.edges = np.zeros(len(points), bool) if target.edges is None else target.edges[points]
         self.true_marginals = marginals[self._places].astype(np.float64)
 
     def hits(self, num_classes: int) -> Reals:
@@ -104,15 +108,19 @@ def hamming(counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess]) 
     return share
 
 
-def iou(counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess]) -> Loss:
+def iou(
+    counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess], edge_weight: float = 0
+) -> Loss:
     """One less the mean soft intersection over union of the classes in the truth.
 
-    Both sums run over the whole set, so this loss alone reads `guesses`, in a pass of its own.
+    To that it adds `edge_weight` times the share of points near boundaries that are expected to
+    be wrong. The sums run over the whole set, so this loss reads `guesses`, in a pass of its own.
     """
-    hits, mass = np.zeros((2, len(counts)))
+    (hits, mass), edges = np.zeros((2, len(counts))), 0
     for guess in guesses:
         hits += guess.hits(len(counts))
         mass += guess.mass(len(counts))
+        edges += int(guess.edges.sum())
         del guess  # Or it would outlive the next image's inference.
     unions = np.maximum(counts + mass - hits, 1)
     weights = (counts > 0) / (np.count_nonzero(counts) * unions)
@@ -120,14 +128,21 @@ def iou(counts: NDArray[np.intp], balance: float, guesses: Iterable[Guess]) -> L
     value_per_point = (1 - weights @ hits) / counts.sum()
 
     def share(guess: Guess) -> Share:
-        true_slopes = -(weights + union_slopes)[guess.true_classes]
-        return Share(value_per_point * len(true_slopes), true_slopes, union_slopes)
+        at_edges = guess.edges * (edge_weight / max(edges, 1))
+        true_slopes = -(weights + union_slopes)[guess.true_classes] - at_edges
+        value = value_per_point * len(true_slopes) + np.sum(at_edges * (1 - guess.true_marginals))
+        return Share(value, true_slopes, union_slopes)
 
     return share
 
 
 # Each takes the points per class (C,), `fit`'s balance, and all the guesses, made on demand.
-LOSSES = {"likelihood": likelihood, "hamming": hamming, "iou": iou}
+LOSSES: dict[str, Callable[[NDArray[np.intp], float, Iterable[Guess]], Loss]] = {
+    "both": partial(iou, edge_weight=_EDGE_WEIGHT),
+    "iou": iou,
+    "likelihood": likelihood,
+    "hamming": hamming,
+}
 LossMaker = Callable[[NDArray[np.intp], Iterable[Guess]], Loss]
 
 

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from pydcrf._base.checks import whole_number
 from pydcrf._base.errors import naming
-from pydcrf._engine import Floats, Gradients, Scores, Term
+from pydcrf._engine import Floats, Gradients, Scores, Term, cost_matrix
 from pydcrf.densecrf import DenseCRF
-from pydcrf.densecrf.potentials import KernelType, LogisticUnary, checked_compat, cost_matrix
+from pydcrf.densecrf.potentials import KernelType, LogisticUnary, checked_compat
 from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import LossMaker, Reals, Target, choose_loss
 from pydcrf.learning.objective import Objective, Values, compat_gradient
@@ -217,7 +217,12 @@ class _Example(NamedTuple):
         return model._unary(), model._terms
 
     def pull_back(
-        self, values: Values, terms: Sequence[Term], history: Floats, gradients: Gradients
+        self,
+        values: Values,
+        scores: Scores,
+        terms: Sequence[Term],
+        history: Floats,
+        gradients: Gradients,
     ) -> Values:
         params, logistic = ModelParams._from_values(values), self.model._logistic
         return ModelParams(

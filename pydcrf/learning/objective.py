@@ -27,7 +27,12 @@ class Example(Protocol):
     def crf(self, values: Values) -> tuple[Scores, Sequence[Term]]: ...
 
     def pull_back(
-        self, values: Values, terms: Sequence[Term], history: Floats, gradients: Gradients
+        self,
+        values: Values,
+        scores: Scores,
+        terms: Sequence[Term],
+        history: Floats,
+        gradients: Gradients,
     ) -> Values:
         """The gradient for each of `values`, from the engine's."""
 
@@ -93,4 +98,6 @@ class Objective:
             steps=example.needs_steps,
             threads=self._threads,
         )
-        return float(share.value), example.pull_back(values, terms, result.history, gradients)
+        return float(share.value), example.pull_back(
+            values, scores, terms, result.history, gradients
+        )

@@ -7,14 +7,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pydcrf.learning.losses import Reals
+from pydcrf.tuning.study import rarity
 
 # Changes that cost the same to the regulariser, chosen by cross-validation on training images.
 _SHARED_STEP = 0.5  # of the Potts weight
 _TREND_STEP = 0.3  # of every label, per unit of its log frequency
 _BIAS_STEP = 0.7  # of one label against all
 _ENTRY_STEP = 1.5  # of one pair of labels
-# Classes with less than this share of the points count as equally rare.
-_RARE_SHARE = 1e-3
 # A class that is in this many images takes half steps of its own; one that is in none takes none.
 _HALF_TRUST_IMAGES = 5
 
@@ -29,6 +28,19 @@ class Unknown(NamedTuple):
     basis: Any  # sparse, (start.size, any)
 
 
+def _trend_and_trust(tallies: NDArray[np.intp]) -> tuple[Any, Any]:
+    # Networks and smoothing both favour common classes, so rare ones tend to need the same help.
+    trend = sparse.csr_array(_TREND_STEP * rarity(tallies.sum(axis=0))[:, None])
+    images = np.count_nonzero(tallies, axis=0)
+    return trend, sparse.diags(images / (images + _HALF_TRUST_IMAGES))
+
+
+def bias_unknown(start: Reals, tallies: NDArray[np.intp]) -> Unknown:
+    """A bias for each label, given each image's points per class, (images, L)."""
+    trend, trust = _trend_and_trust(tallies)
+    return Unknown(start, sparse.hstack([trend, _BIAS_STEP * trust]))
+
+
 def compat_unknown(start: Reals, tallies: NDArray[np.intp]) -> Unknown:
     """A number, vector or matrix `compat`, given each image's points per class, (images, L).
 
@@ -38,11 +50,7 @@ def compat_unknown(start: Reals, tallies: NDArray[np.intp]) -> Unknown:
     if start.ndim == 0:
         return Unknown(start, sparse.identity(1))
     identity, ones = sparse.identity(len(start)), sparse.csr_array(np.ones((len(start), 1)))
-    # Networks and smoothing both favour common classes, so rare ones tend to need the same help.
-    commonness = np.log(tallies.sum(axis=0) / tallies.sum() + _RARE_SHARE)[:, None]
-    trend = sparse.csr_array(_TREND_STEP * (commonness - commonness.mean()))
-    images = np.count_nonzero(tallies, axis=0)
-    trust = sparse.diags(images / (images + _HALF_TRUST_IMAGES))
+    trend, trust = _trend_and_trust(tallies)
     if start.ndim == 1:
         return Unknown(start, sparse.hstack([_SHARED_STEP * ones, trend, _ENTRY_STEP * trust]))
     on_diagonal = sparse.identity(start.size, format="csc")[:, :: len(start) + 1]

@@ -18,7 +18,6 @@ from pydcrf.refinement.summary import Kind
 ChannelAxis = int | Literal["auto"] | None
 
 _MOST_COLOURS = 4
-_BATCH_ADVICE = "refine its images one by one, or hand them to pydcrf.refine_many"
 
 
 @dataclass(frozen=True)
@@ -151,7 +150,8 @@ def _is_shaped_as_batch(image: Shape, shape: Shape, layouts: list[Layout], known
 def _batch_error(image: Any, values: Any) -> InputError:
     return InputError(
         f"the image, {image.shape}, with a prediction of {values.shape} looks like a batch",
-        _BATCH_ADVICE,
+        Fix("pydcrf.torch.refine"),
+        Fix("pydcrf.refine_many"),
     )
 
 

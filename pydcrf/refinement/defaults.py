@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from operator import truediv
-from typing import Any
 
 from pydcrf.params import Params
 from pydcrf.refinement.labels import USUAL_CONFIDENCE
@@ -12,29 +11,46 @@ from pydcrf.refinement.summary import Summary
 # The widths below are in points, for an image with sides of about this length, or for scores
 # that are this many times coarser than their image.
 _USUAL_SIDE, _USUAL_STRIDE = 440, 16
-# A kernel must still reach its neighbours, and tiles overlap by three widths.
+# A kernel must still reach its neighbours, and blocks overlap by three widths.
 _LEAST_SCALE, _GREATEST_SCALE = 0.5, 4.0
 # Labels that leave more than this share unknown are scribbles.
 _SCRIBBLE_SHARE = 0.5
+# Smaller images take little time anyway, and each of their points counts for more.
+_LEAST_POINTS_FOR_CELLS = 2**16
 
 
-def default_params(summary: Summary) -> Params:
+def default_for(summary: Summary) -> Params:
     """Parameters that suit the input that `summary` describes."""
     length = _scale(summary) * _point_size(summary)
-    # Noise sets points further apart in more channels.
-    colour = math.sqrt(max(summary.channels / 3, 1))
-    if summary.unknown_share > _SCRIBBLE_SHARE:
-        # Labels must travel far. Weights this weak neither overrule a stroke nor let the largest
-        # class flood the image.
-        return _rounded(10, 2 * length, 0.5, 12 * length, 8 * colour, 1.5)
-    # A short reach and a narrow colour width move edges without swallowing thin objects.
-    gaussian_weight, bilateral_weight = 1.0, 6.0
+    strides = sorted(map(truediv, summary.shape, summary.score_shape))
+    is_large = math.prod(summary.shape) >= _LEAST_POINTS_FOR_CELLS
+    are_scribbles = summary.unknown_share > _SCRIBBLE_SHARE
+    reach, gaussian_weight, bilateral_weight, smoothing = 16.0, 2.0, 4.5, 1.0
+    # Cells would lose the finest detail, which only coarse scores are sure not to hold.
+    cell_size = min(max(round(strides[0] / 12), 2), 4) if is_large and strides[0] > 1.9 else 1
     if summary.kind == "labels":
         # Hard labels are as sure at an edge as anywhere, so the weights go by that one margin.
         rivals = max(summary.num_labels - 1, 1)
         margin = math.log(rivals * USUAL_CONFIDENCE / (1 - USUAL_CONFIDENCE))
-        gaussian_weight, bilateral_weight = 0.3 * margin, 3 * margin
-    return _rounded(5, 2 * length, gaussian_weight, 8 * length, 4.5 * colour, bilateral_weight)
+        rough = 1 if are_scribbles else summary.roughness
+        reach, smoothing = 8 + 10 * rough, 0.6 + 0.4 * rough
+        gaussian_weight, bilateral_weight = (0.4 + 0.6 * rough) * margin, (1.5 + rough) * margin
+    elif strides[-1] < _USUAL_STRIDE / 2:
+        reach = 13.0
+    return Params(
+        iterations=5,
+        gaussian_sxy=_rounded(2 * length),
+        gaussian_weight=_rounded(gaussian_weight),
+        bilateral_sxy=_rounded(reach * length),
+        bilateral_srgb=8.0,
+        bilateral_weight=_rounded(bilateral_weight),
+        bilateral_contrast=1.0,
+        normalization="after",
+        channels="balanced",
+        cell_size=cell_size,
+        smoothing=smoothing,
+        flood=are_scribbles,
+    )
 
 
 def _scale(summary: Summary) -> float:
@@ -61,6 +77,5 @@ def _point_size(summary: Summary) -> float:
     return min((step for step, side in steps if side > 1), default=summary.spacing[0])
 
 
-def _rounded(iterations: int, *values: float) -> Params:
-    numbers: list[Any] = [float(f"{value:.3g}") for value in values]
-    return Params(iterations, *numbers)
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

@@ -1,24 +1,18 @@
-"""An image as the pairwise terms see it: channels on a scale of 0..255, and their lattices."""
+"""How an image is read: its axes, its spacing, and its channels on a scale of 0..255."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import finite_range, widths
-from pydcrf._base.lazy import Shape, without
-from pydcrf._engine import Grid, Kernel, Term
-from pydcrf.params import Params
+from pydcrf._base.lazy import Shape, Window, inserted, read_window, without
+from pydcrf.params import Params, TermName
 from pydcrf.refinement.placement import require_shape
 from pydcrf.refinement.survey import Scan, scan_whole
 from pydcrf.refinement.value_range import Range, channels_last, find_ranges
 
-TermName = Literal["gaussian", "bilateral"]
-
-_KEPT_LATTICES = 4
 # Outliers stop here, far from every other colour but still within what the lattice resolves.
 _FARTHEST_COLOUR = 2**15
 # Beyond 2 to this power, either way, a range's span or its reciprocal could overflow.
@@ -35,9 +29,22 @@ class ImageForm:
     ranges: tuple[Range, ...]  # one for all the channels, or one for each
     spacing: tuple[float, ...]
 
+    @property
+    def fine_axes(self) -> list[int]:
+        """The axes within a slice, or all of them if the points are about as close along each."""
+        long = [axis for axis, size in enumerate(self.shape) if size > 1] or [0]
+        finest = min(self.spacing[axis] for axis in long)
+        return [axis for axis in long if self.spacing[axis] <= 1.5 * finest]
+
+    def steps(self, cell_size: int) -> Shape:
+        """A cell's points along each axis. Thick slices are not merged."""
+        length = cell_size * min(self.spacing[axis] for axis in self.fine_axes)
+        return tuple(min(max(round(length / step), 1), cell_size) for step in self.spacing)
+
     def axis_widths(self, term: TermName, params: Params) -> tuple[float, ...]:
         """A term's spatial widths in points, in array order."""
-        xyz = widths(getattr(params, f"{term}_sxy"), len(self.shape), f"{term}_sxy")
+        name = "gaussian_sxy" if term == "gaussian" else "bilateral_sxy"
+        xyz = widths(getattr(params, name), len(self.shape), name)
         return tuple(width / step for width, step in zip(xyz[::-1], self.spacing, strict=True))
 
 
@@ -66,7 +73,7 @@ def as_mask(mask: NDArray[Any] | None) -> NDArray[np.bool_] | None:
     return None if mask is None else mask.astype(bool)
 
 
-def _scaled_channels(
+def scaled_channels(
     pixels: NDArray[Any], form: ImageForm, mask: NDArray[np.bool_] | None
 ) -> NDArray[Any]:
     """The channels as (C, N) on the scale of 0..255: a view, for a contiguous uint8 image."""
@@ -87,56 +94,19 @@ def _scaled_channels(
     return scaled.clip(-_FARTHEST_COLOUR, _FARTHEST_COLOUR, out=scaled).astype("f4", copy=False)
 
 
-class PreparedImage:
-    """An image, or its block at `origin`, which keeps its most recently used lattices."""
+class WholeImage(NamedTuple):
+    """An image of any size and its mask, for what must be the same in all of its blocks."""
 
-    def __init__(
-        self,
-        pixels: NDArray[Any],
-        form: ImageForm,
-        mask: NDArray[np.bool_] | None,
-        threads: int | None,
-        origin: Sequence[int] | None = None,
-    ) -> None:
-        self.form = form
-        self.mask = mask
-        self.threads = threads
-        self.grid = Grid(without(pixels.shape, form.channel_axis), mask)
-        build = partial(Kernel, self.grid, origin=origin, threads=threads)
-        channels = _scaled_channels(pixels, form, mask)
-        # No lock, which a fork could leave held: at worst two threads build the same lattice.
-        self._kernel = lru_cache(_KEPT_LATTICES)(partial(_build_kernel, build, channels))
+    pixels: Any
+    form: ImageForm
+    mask: Any
+    channels: NDArray[Any] | None = None  # all of them, scaled, if they are in memory
 
-    def kernel(self, term: TermName, params: Params) -> Kernel:
-        """A term's lattice, which depends on its widths alone."""
-        colour_widths = None
-        if term == "bilateral":
-            colour_widths = widths(params.bilateral_srgb, self.form.channels, "bilateral_srgb")
-        return self._kernel(self.form.axis_widths(term, params), colour_widths)
-
-    def terms(self, params: Params, num_labels: int) -> list[Term]:
-        """The pairwise terms that have an effect."""
-        costs = {term: params.cost(term, num_labels) for term in active_terms(params)}
-        return [Term(self.kernel(term, params), cost) for term, cost in costs.items()]
-
-
-def active_terms(params: Params) -> list[TermName]:
-    """The terms that inference uses; the others need no lattice."""
-    terms: tuple[TermName, ...] = ("gaussian", "bilateral")
-    return [term for term in terms if params.iterations and getattr(params, f"{term}_weight")]
-
-
-def _build_kernel(
-    build: "partial[Kernel]",
-    channels: NDArray[Any],
-    axis_widths: tuple[float, ...],
-    colour_widths: tuple[float, ...] | None,
-) -> Kernel:
-    if colour_widths is None:
-        return build(axis_widths=axis_widths, name="gaussian_sxy")
-    return build(
-        axis_widths=axis_widths,
-        channels=channels,
-        channel_widths=colour_widths,
-        name="image, over bilateral_sxy and bilateral_srgb",
-    )
+    def read(self, window: Window) -> tuple[NDArray[Any], NDArray[np.bool_] | None, Shape]:
+        """A window's scaled channels (C, N), its mask and its shape."""
+        shape = tuple(span.stop - span.start for span in window)
+        mask = None if self.mask is None else as_mask(read_window(self.mask, window))
+        if self.channels is not None and shape == self.form.shape:
+            return self.channels, mask, shape
+        pixels = read_window(self.pixels, inserted(window, self.form.channel_axis, slice(None)))
+        return scaled_channels(pixels, self.form, mask), mask, shape

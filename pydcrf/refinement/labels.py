@@ -11,6 +11,7 @@ from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size
+from pydcrf.params import Params
 from pydcrf.refinement.census import distinct, runs
 from pydcrf.refinement.placement import require_shape
 from pydcrf.refinement.summary import Kind
@@ -39,13 +40,21 @@ class LabelForm:
     def positions(self, shape: Shape) -> None:
         """Hard labels always lie on the image's own points."""
 
-    def scores(
-        self, grid: Grid, values: NDArray[Any], positions: object, threads: int | None, name: str
-    ) -> Scores:
+    def rows(self, values: NDArray[Any]) -> NDArray[np.int32]:
+        """Each point's row of the scores, or -1 if it is unknown."""
         starts, ids = runs(values)
         rows = np.where(ids == self.ignore, -1, np.searchsorted(self.class_ids, ids))
-        rows = np.repeat(rows.astype(np.int32), np.diff(starts, append=values.size))
-        return Scores.from_labels(grid, rows, self.num_labels, self.confidence, threads=threads)
+        lengths = np.diff(starts, append=values.size)
+        return np.repeat(rows.astype(np.int32), lengths).reshape(values.shape)
+
+    def scores(
+        self, grid: Grid, rows: NDArray[np.int32], params: Params, threads: int | None
+    ) -> Scores:
+        if not params.changes_scores:
+            return Scores.from_labels(grid, rows, self.num_labels, self.confidence, threads=threads)
+        odds = self.confidence * max(self.num_labels - 1, 1) / max(1 - self.confidence, 1e-9)
+        logits = np.equal.outer(np.arange(self.num_labels), rows) * np.float32(np.log(odds))
+        return Scores.from_array(grid, params.changed_logits(logits), "logits", threads=threads)
 
     def shaped(self, probs: NDArray[np.float32]) -> NDArray[np.float32]:
         return probs

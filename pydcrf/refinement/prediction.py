@@ -4,23 +4,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.errors import Fix, InputError
-from pydcrf._base.lazy import rearranged
-from pydcrf.params import Params
+from pydcrf._base.lazy import Shape, rearranged
+from pydcrf._engine import Grid, Scores
+from pydcrf.params import Params, Setting, num_labels_of
 from pydcrf.refinement.axes import ChannelAxis, Known, Layout
-from pydcrf.refinement.image import ImageForm, PreparedImage
 from pydcrf.refinement.labels import LabelForm, describe_labels
+from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.placement import (
     Positions,
     as_extent,
     checked_extent,
-    covered_shape,
     require_shape,
 )
+from pydcrf.refinement.plan import Plan, Planner
 from pydcrf.refinement.scores import ScoreForm, describe_scores
-from pydcrf.refinement.summary import Kind, Summary
+from pydcrf.refinement.summary import Kind
 from pydcrf.refinement.survey import Scan, scan_whole
 
 PredictionForm = ScoreForm | LabelForm
@@ -59,7 +61,7 @@ def describe_prediction(
     values: Any,
     layout: Layout,
     mask: Any,
-    params: Params | None,
+    params: Setting,
     given: Description,
     scan: Scan = scan_whole,
 ) -> tuple[Any, PredictionForm]:
@@ -73,8 +75,7 @@ def describe_prediction(
     if kind == "labels":
         if extent is not None:
             raise InputError("is for scores", "crop hard labels to the image", about="extent")
-        if num_labels is None and params is not None:
-            num_labels = params.num_labels
+        num_labels = num_labels_of(params) if num_labels is None else num_labels
         return values, describe_labels(
             values, shape, mask, given.confidence, given.ignore, num_labels, scan
         )
@@ -96,27 +97,11 @@ def describe_prediction(
     return values, form
 
 
-def summarize(image: ImageForm, form: PredictionForm) -> Summary:
-    """What the default parameters may know about a whole image and its prediction."""
-    spans = zip(form.score_shape, image.shape, covered_shape(form.extent, image.shape), strict=True)
-    return Summary(
-        shape=image.shape,
-        channels=image.channels,
-        spacing=image.spacing,
-        kind=form.kind,
-        score_shape=tuple(max(round(cells * size / span), 1) for cells, size, span in spans),
-        num_labels=form.num_labels,
-        unknown_share=form.unknown_share,
-    )
-
-
 class Prediction:
     """A prediction on the points of a prepared image. It borrows `values`.
 
     Attributes
     ----------
-    scores
-        The unary term.
     class_ids : (L,)
         The id that each row of the scores stands for, in the dtype of label output.
     """
@@ -129,11 +114,49 @@ class Prediction:
         positions: Positions,
         name: str,
     ) -> None:
-        self.form = form
-        self.values = values
-        self.positions = positions
-        self.name = name
-        self.scores = form.scores(image.grid, values, positions, image.threads, name)
-        self.num_labels = form.num_labels
-        self.class_ids = form.class_ids
-        self.summary = summarize(image.form, form)
+        self.image, self.form, self.values, self.positions = image, form, values, positions
+        self.num_labels, self.class_ids = form.num_labels, form.class_ids
+        self._name = name
+        self._latest: tuple[object, Scores] | None = None
+
+    def scores(self, plan: Plan) -> Scores:
+        """The unary term on the plan's points or cells."""
+        grid, params, latest = self.image.layer(plan).grid, plan.params, self._latest
+        key = grid, params.temperature, params.bias, plan.flood is None
+        if latest is None or latest[0] != key:
+            self._latest = latest = key, self._on(grid, plan)
+        return latest[1]
+
+    def plain_scores(self, grid: Grid) -> Scores:
+        """The prediction as it was given, on some of the points."""
+        return self._on(grid, Plan(Params(), (1,) * len(grid.shape), 0, None, None))
+
+    def _on(self, grid: Grid, plan: Plan) -> Scores:
+        form, image, positions = self.form, self.image, self.positions
+        if isinstance(form, LabelForm):
+            rows = form.rows(self.values)
+            if plan.flood is not None:
+                rows = np.where(rows < 0, plan.flood.at(image.origin, image.shape), rows)
+            return form.scores(grid, at_cells(rows, plan.steps), plan.params, image.threads)
+        if max(plan.steps) > 1:
+            along = zip(positions or map(np.arange, image.shape), plan.steps, strict=True)
+            positions = [_cell_means(places, step) for places, step in along]
+        return form.scores(grid, self.values, positions, plan.params, image.threads, self._name)
+
+
+class WholePrediction(Prediction):
+    """The prediction of a whole image, which can tell what parameters need to know of it."""
+
+    def __init__(self, image: PreparedImage, form: PredictionForm, values: NDArray[Any]) -> None:
+        super().__init__(image, form, values, form.positions(image.shape), form.kind)
+        self.planner = Planner(image.whole, values, form, image.balance)
+
+
+def at_cells(values: NDArray[Any], steps: Shape) -> NDArray[Any]:
+    """The value at the first point of each cell."""
+    return values[tuple(slice(None, None, step) for step in steps)]
+
+
+def _cell_means(places: NDArray[Any], step: int) -> NDArray[np.float64]:
+    starts = np.arange(0, len(places), step)
+    return np.add.reduceat(places, starts) / np.diff(starts, append=len(places))

@@ -1,5 +1,6 @@
 """`refine`, and the `Refiner` that keeps an image's lattices between calls."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -10,18 +11,21 @@ from pydcrf._base.checks import real_array
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._base.threads import thread_count
-from pydcrf._engine import Grid, Kernel, check_size
-from pydcrf.params import Params, as_params
+from pydcrf._engine import check_size
+from pydcrf.params import FIELDS, Params, ParamsLike, Setting, as_setting
 from pydcrf.refinement.arguments import PREDICTION_KEYS, sorted_arguments
-from pydcrf.refinement.axes import ChannelAxis, channel_axes, find_layout
-from pydcrf.refinement.image import PreparedImage, TermName, as_mask, describe_image
+from pydcrf.refinement.axes import ChannelAxis, Layout, channel_axes, find_layout
+from pydcrf.refinement.defaults import default_for
+from pydcrf.refinement.image import as_mask, describe_image
+from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.prediction import (
     Description,
-    Prediction,
+    WholePrediction,
     describe_prediction,
     only_prediction,
 )
 from pydcrf.refinement.solve import Output, solve
+from pydcrf.refinement.summary import Kind
 from pydcrf.utils import in_colour
 
 
@@ -31,7 +35,7 @@ def refine(
     probs: ArrayLike | None = None,
     logits: ArrayLike | None = None,
     labels: ArrayLike | None = None,
-    params: Params | str | None = None,
+    params: ParamsLike = None,
     output: Output = "labels",
     class_axis: int | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -44,45 +48,53 @@ def refine(
     spacing: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     threads: int | None = None,
+    **changes: Any,
 ) -> NDArray[Any]:
     """Make a segmentation follow the edges of its image.
 
+    It runs mean-field inference in a dense conditional random field [1]_.
+
     Parameters
     ----------
-    image : (H, W), (H, W, C), (D, H, W) or (D, H, W, C)
+    image : array of shape (H, W), (H, W, C), (D, H, W) or (D, H, W, C)
         Grey, colour or any number of bands, of any real dtype.
-    probs, logits : (L, h, w) or (L, d, h, w)
+    probs, logits : array of shape (L, h, w) or (L, d, h, w), optional
         Class scores at any resolution, which are upsampled linearly. A map with no class axis,
         or with one class, is the foreground of two classes.
-    labels : (H, W) or (D, H, W)
+    labels : array of shape (H, W) or (D, H, W), optional
         Class ids, or scribbles together with `ignore`. Give one of `probs`, `logits`, `labels`.
-    params
-        A `Params` or a name in `PRESETS`. None picks values that suit the input.
-    output
-        "labels" or "probs".
-    class_axis
-        Of the scores. Left out it is 0, and scores that look class-last get an error.
-    channel_axis
+    params : Params, str or path, optional
+        The setting, a name in `PRESETS` or a saved file. By default, `default_params`.
+    output : {"labels", "probs"}, default "labels"
+        What to return.
+    class_axis : int, optional
+        Of the scores. Left out it is 0, and scores that may be class-last get an error.
+    channel_axis : int, None or "auto", default "auto"
         Of the image; None if it has none. By default a last axis of at most 4 holds channels,
         and otherwise the prediction's shape decides.
-    extent : ((start, stop), ...)
+    extent : sequence of (start, stop), optional
         What the scores cover along each axis, in the image's pixels. It may reach beyond the
         image, as when that was padded to a square. By default it is the image.
-    align_corners
-        The upsampling convention, as in PyTorch.
-    confidence, ignore, num_labels
-        For hard labels: the probability of the given label (0.7), the id that means unknown, and
-        the number of classes if they are to be 0..num_labels-1 rather than the ids present.
-    value_range : (low, high)
-        The image values that map to 0..255, the scale of `bilateral_srgb`. By default 0..1 or
+    align_corners : bool, default False
+        The upsampling convention, as in PyTorch. False matches `cv2.resize`.
+    confidence : float, default 0.7
+        For hard labels: the probability of the given label, above 1 / L and at most 1.
+    ignore : int, optional
+        For hard labels: the id that means unknown.
+    num_labels : int, optional
+        For hard labels: makes the classes 0 to `num_labels` - 1, rather than the ids present.
+    value_range : (low, high), optional
+        The image values that map to 0..255, or one such pair for each channel. By default 0..1 or
         0..255 if the image plainly has that scale, and otherwise its 0.1 and 99.9 percentiles.
-        It may be one pair for each channel.
-    spacing
+    spacing : sequence of float, optional
         The size of a voxel along each axis, in array order. Spatial widths are in its units.
-    mask : (H, W) or (D, H, W)
-        Only its true points take part; the others come back as they went in.
-    threads
-        By default the cores that this process may use.
+    mask : array of shape (H, W) or (D, H, W), optional
+        Only its nonzero points take part. The others come back as they went in, and the image
+        may hold NaN there.
+    threads : int, optional
+        By default the cores that this process may use. It never changes the result.
+    **changes
+        Any field of `Params`, such as `iterations=3`. It changes that one value of the setting.
 
     Returns
     -------
@@ -91,13 +103,18 @@ def refine(
         labels keep their ids and dtype. Or float32 probabilities at the image's resolution, with
         the class axis as in the input.
 
+    References
+    ----------
+    .. [1] P. Krähenbühl and V. Koltun, "Efficient Inference in Fully Connected CRFs with Gaussian
+       Edge Potentials", NIPS 2011.
+
     Examples
     --------
-    >>> image = np.repeat([[0, 0, 0, 0, 255, 255, 255, 255]], 8, axis=0)
-    >>> refine(image, probs=[[0.1, 0.6, 0.9]])[0]
-    array([0, 0, 0, 0, 1, 1, 1, 1], dtype=uint8)
+    >>> image = np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0)
+    >>> pydcrf.refine(image, probs=[[0.2, 0.8]])[0]
+    array([0, 0, 0, 1, 1, 1, 1, 1], dtype=uint8)
     """
-    refiner = _BorrowingRefiner(
+    refiner = BorrowingRefiner(
         image,
         params,
         channel_axis=channel_axis,
@@ -105,6 +122,7 @@ def refine(
         spacing=spacing,
         mask=mask,
         threads=threads,
+        **changes,
     )
     return refiner.refine(
         probs=probs,
@@ -120,11 +138,47 @@ def refine(
     )
 
 
+def default_params(image: ArrayLike, **inputs: Any) -> Params:
+    """The parameters that `refine` would pick for this input.
+
+    Parameters
+    ----------
+    image : array
+        As for `refine`.
+    **inputs
+        The prediction, and any of `refine`'s arguments that describe the two.
+
+    Returns
+    -------
+    Params
+
+    Examples
+    --------
+    >>> pydcrf.default_params(np.zeros((480, 640, 3)), logits=np.zeros((5, 30, 40))).bilateral_sxy
+    16.0
+    """
+    _, prediction = BorrowingRefiner.from_sample({"image": image, **inputs})
+    return default_for(prediction.planner.summary)
+
+
 class Refiner:
     """Refines any number of predictions for one image, and builds its lattices only once.
 
-    The arguments are those of `refine`. It keeps a copy of the image, and the four lattices
-    that it used last. Threads may share it. It pickles, without the lattices.
+    It keeps a copy of the image, and the six lattices that it used last. Threads may share it. It
+    pickles, without the lattices.
+
+    Parameters
+    ----------
+    image, params, channel_axis, value_range, spacing, mask, threads, **changes
+        As for `refine`.
+
+    Examples
+    --------
+    >>> refiner = pydcrf.Refiner(np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0))
+    >>> refiner.refine(probs=[[0.2, 0.8]])[0]
+    array([0, 0, 0, 1, 1, 1, 1, 1], dtype=uint8)
+    >>> refiner.refine(probs=[[0.2, 0.8]], iterations=0)[0]
+    array([0, 0, 0, 0, 1, 1, 1, 1], dtype=uint8)
     """
 
     _copies_image = True
@@ -132,15 +186,16 @@ class Refiner:
     def __init__(
         self,
         image: ArrayLike,
-        params: Params | str | None = None,
+        params: ParamsLike = None,
         *,
         channel_axis: ChannelAxis = "auto",
         value_range: ArrayLike | None = None,
         spacing: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         threads: int | None = None,
+        **changes: Any,
     ) -> None:
-        self.params = as_params(params)
+        self.params = as_setting(params, **changes)
         self.threads = None if threads is None else thread_count(threads)
         self._pixels = real_array(in_colour(image), "image")
         self._channel_axis = channel_axis
@@ -177,18 +232,26 @@ class Refiner:
         return self._image
 
     def refine(
-        self, *, output: Output = "labels", params: Params | str | None = None, **prediction: Any
+        self, *, output: Output = "labels", params: ParamsLike = None, **prediction: Any
     ) -> NDArray[Any]:
         """Refine one prediction, given by the arguments of `pydcrf.refine` (see `prepare`).
 
-        `params` replaces this refiner's own for one call. Other weights, compatibilities or
-        iterations need no new lattice; other widths do.
+        `params` replaces this refiner's own for one call, and a field of `Params` changes one
+        value. Other weights, compatibilities or iterations need no new lattice; other widths do.
         """
+        changes = {key: prediction.pop(key) for key in FIELDS if key in prediction}
         for key in prediction:
             if key not in PREDICTION_KEYS:
                 valid = ", ".join([*PREDICTION_KEYS, "output", "params"])
-                raise TypeError(f"Refiner.refine takes {valid}, not {key!r}")
-        return self.run(self.prepare(params=params, **prediction), params, output)
+                raise TypeError(
+                    f"Refiner.refine takes {valid} and the fields of Params, not {key!r}"
+                )
+        setting = self._setting(params, **changes)
+        ready = self.prepare(params=setting, **prediction)
+        return solve(ready.image, ready, ready.planner.plan(setting), output)
+
+    def _setting(self, params: ParamsLike, **changes: Any) -> Setting:
+        return as_setting(self.params if params is None else params, **changes)
 
     def prepare(
         self,
@@ -202,9 +265,9 @@ class Refiner:
         confidence: float | None = None,
         ignore: int | None = None,
         num_labels: int | None = None,
-        params: Params | str | None = None,
-    ) -> Prediction:
-        """Check and convert a prediction once, to `run` it under many parameters.
+        params: ParamsLike = None,
+    ) -> WholePrediction:
+        """Check a prediction once, to `run` it under many parameters.
 
         The result borrows the array, which must not change while it is in use.
         """
@@ -212,51 +275,58 @@ class Refiner:
             {"probs": probs, "logits": logits, "labels": labels}, real_array
         )
         given = Description(class_axis, extent, align_corners, confidence, ignore, num_labels)
-        known = given.known(self._channel_axis, self._spacing)
+        layout = self.lay_out(values, kind, class_axis, extent)
+        image = self._prepared()
+        values, form = describe_prediction(
+            kind, values, layout, image.mask, self._setting(params), given
+        )
+        return WholePrediction(image, form, values)
+
+    def lay_out(self, values: Any, kind: Kind, class_axis: int | None, extent: Any) -> Layout:
+        """How a prediction lies on the image. The first one settles the image's own axes."""
+        known = Description(class_axis, extent).known(self._channel_axis, self._spacing)
         if len(self._candidates) == 1:
             known = replace(known, channel_axis=self._candidates[0])
         layout = find_layout(self._pixels, values, kind, known)
         self._candidates = [layout.channel_axis]
-        image, params = self._prepared(), as_params(params) or self.params
-        values, form = describe_prediction(kind, values, layout, image.mask, params, given)
-        return Prediction(image, form, values, form.positions(image.form.shape), kind)
+        return layout
+
+    def on_threads(self, threads: int | None) -> Self:
+        """This refiner and its lattices, for calls that take another number of threads."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _image=copy.copy(self._prepared()))
+        other._prepared().threads = threads
+        return other
 
     def run(
-        self, prediction: Prediction, params: Params | str | None = None, output: Output = "labels"
+        self, prediction: WholePrediction, params: ParamsLike = None, output: Output = "labels"
     ) -> NDArray[Any]:
         """Refine a prediction that this refiner's `prepare` returned."""
-        if prediction.scores.grid is not self.grid:
+        if prediction.image is not self._prepared():
             raise ValueError("prediction was prepared by another Refiner; prepare it with this one")
-        return solve(self._prepared(), prediction, as_params(params) or self.params, output)
+        return solve(
+            prediction.image, prediction, prediction.planner.plan(self._setting(params)), output
+        )
 
     @classmethod
     def from_sample(
         cls,
         sample: Mapping[str, Any],
-        params: Params | str | None = None,
+        params: ParamsLike = None,
         threads: int | None = None,
-    ) -> tuple[Self, Prediction]:
+    ) -> tuple[Self, WholePrediction]:
         """The refiner and prepared prediction for a dict of `refine`'s input arguments."""
         image, image_arguments, prediction = sorted_arguments(sample)
         refiner = cls(image, params, threads=threads, **image_arguments)
         return refiner, refiner.prepare(**prediction)
 
     @property
-    def grid(self) -> Grid:
-        """The image's points, as the engine knows them."""
-        return self._prepared().grid
-
-    @property
     def shape(self) -> Shape:
         """The image's spatial shape."""
-        return self.grid.shape
-
-    def kernel(self, term: TermName, params: Params) -> Kernel:
-        """The lattice of the "gaussian" or "bilateral" term under `params`."""
-        return self._prepared().kernel(term, params)
+        return self._prepared().shape
 
 
-class _BorrowingRefiner(Refiner):
-    """Lives for one call, during which the image cannot change, so it reads it in place."""
+class BorrowingRefiner(Refiner):
+    """Lives for one call, in which the image cannot change, so it reads it in place."""
 
     _copies_image = False

@@ -12,10 +12,12 @@ from pydcrf._base.checks import as_float32, first_place
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Scores, check_size
+from pydcrf.params import Params
 from pydcrf.refinement.placement import Extent, Positions, covered_shape, positions
 from pydcrf.refinement.survey import Piece, Scan
 from pydcrf.utils import PROBABILITY_RANGE
 
+LEAST_PROBABILITY = 1e-5
 # Classes that sum to less than this leave a point to a background that has no channel.
 _VACANT_SUM = 0.2
 _MOST_VACANT_SHARE, _MOST_VACANT_POINTS = 0.05, 32
@@ -59,7 +61,13 @@ class ScoreForm:
         return np.minimum(np.concatenate([-floats, floats]), 0)
 
     def scores(
-        self, grid: Grid, values: NDArray[Any], positions: Positions, threads: int | None, name: str
+        self,
+        grid: Grid,
+        values: NDArray[Any],
+        positions: Positions,
+        params: Params,
+        threads: int | None,
+        name: str,
     ) -> Scores:
         floats = self.class_first(values)
         least, greatest = PROBABILITY_RANGE
@@ -71,8 +79,12 @@ class ScoreForm:
                     Fix("logits"),
                     "scale it to 0..1",
                 )
+            kind = self.kind
+            if params.changes_scores:
+                logits = floats if kind == "logits" else np.log(floats.clip(LEAST_PROBABILITY, 1))
+                floats, kind = params.changed_logits(logits), "logits"
             return Scores.from_array(
-                grid, floats, self.kind, positions=positions, threads=threads, name=name
+                grid, floats, kind, positions=positions, threads=threads, name=name
             )
         except ValueError:
             if np.isnan(values).any():  # The place, on the caller's own axes.
@@ -145,6 +157,7 @@ def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan
         raise InputError(
             f"the probabilities of all classes are near zero on {share:.0%} of the image, as "
             "when each is the sigmoid of one object",
+            Fix("pydcrf.refine_masks"),
             "add a background channel, such as 1 minus their maximum",
             Fix("mask", when="to leave those points out"),
         )

@@ -15,10 +15,11 @@ from pydcrf._base.threads import thread_count
 from pydcrf.io import Options, Pair
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.results import marked
-from pydcrf.params import Params, as_params
+from pydcrf.params import FIELDS, ParamsLike, as_setting
 from pydcrf.refinement.arguments import sorted_arguments
 from pydcrf.refinement.axes import find_layout
-from pydcrf.refinement.image import ImageForm, describe_image
+from pydcrf.refinement.image import ImageForm, WholeImage, describe_image
+from pydcrf.refinement.plan import Plan, Planner
 from pydcrf.refinement.prediction import (
     Description,
     PredictionForm,
@@ -26,9 +27,9 @@ from pydcrf.refinement.prediction import (
     only_prediction,
 )
 from pydcrf.refinement.scores import ScoreForm
-from pydcrf.refinement.solve import Output, check_output, settle_params
+from pydcrf.refinement.solve import Output, check_output
 from pydcrf.refinement.summary import Kind
-from pydcrf.tiled.blocks import Part, call, cut, lazy_array, scan_blocks
+from pydcrf.tiled.blocks import Part, call, cut, in_blocks, lazy_array, scan_blocks
 from pydcrf.tiled.inputs import as_source, is_path
 from pydcrf.tiled.job import BlockJob, Threads, default_overlap, scores_under
 from pydcrf.tiled.scribbles import share_out
@@ -46,7 +47,7 @@ _FILE_OPTIONS = ("key", "axis_order", "scale", "nodata", "exif")
 def refine_tiled(
     image: Any,
     *,
-    params: Params | str | None = None,
+    params: ParamsLike = None,
     tile: Sides = None,
     overlap: Sides = None,
     output: Output = "labels",
@@ -79,7 +80,7 @@ def refine_tiled(
         With one chunk per block. Use `.compute()`, `.to_zarr(path)` or `dask.array.store`.
     """
     check_output(output)
-    params = as_params(params)
+    params = as_setting(params, **{key: inputs.pop(key) for key in FIELDS if key in inputs})
     of_files = {key: inputs.pop(key) for key in _FILE_OPTIONS if key in inputs}
     _, of_image, said = sorted_arguments({"image": image, **inputs})
     image = as_source(in_colour(image), "image")
@@ -102,8 +103,8 @@ def refine_tiled(
     scan = partial(scan_blocks, sides)
     seen = describe_image(image, layout.channel_axis, value_range, spacing, mask, scan)
     values, form = describe_prediction(kind, values, layout, mask, params, given, scan)
-    params = settle_params(params, seen, form)
-    jobs = _plan((image, values, mask), seen, form, params, sides, overlap, threads)
+    plan = Planner(WholeImage(image, seen, mask), values, form).plan(params)
+    jobs = _jobs((image, values, mask), seen, form, plan, sides, overlap, threads)
     return (_probs if output == "probs" else _labels)(jobs, seen, form, sides)
 
 
@@ -111,10 +112,7 @@ def missing_points(pair: Pair, tile: Sides) -> da.Array | None:
     """The pair's points without data, in the blocks of its result."""
     if pair.missing is None:
         return None
-    shape = pair.layout.image_shape
-    sides = _block_sides(tile, shape)
-    blocks = [call(np.asarray, [Part(pair.missing, box)]) for box in cut(shape, sides)]
-    return lazy_array(blocks, shape, sides, bool)
+    return in_blocks(pair.missing, _block_sides(tile, pair.layout.image_shape))
 
 
 def _per_axis(value: int | Sequence[int], rank: int, name: str, minimum: int) -> Shape:
@@ -136,17 +134,17 @@ def _block_sides(tile: Sides, shape: Shape) -> Shape:
     return tuple(map(min, sides, shape))
 
 
-def _plan(
+def _jobs(
     sources: tuple[Any, Any, Any],
     image: ImageForm,
     form: PredictionForm,
-    params: Params,
+    plan: Plan,
     sides: Shape,
     overlap: Sides,
     threads: int | None,
 ) -> Jobs:
     """Each block's job, and the parts of the image, prediction and mask that it reads."""
-    margins = default_overlap(image, form, params)
+    margins = default_overlap(image, form, plan)
     if overlap is not None:
         margins = _per_axis(overlap, len(sides), "overlap", 0)
     margins = tuple(max(margin, 1) for margin in margins)  # Scribbles look one point beyond.
@@ -159,11 +157,11 @@ def _plan(
     everywhere = form.positions(image.shape)
     jobs = []
     for core in cores:
-        padded = core.grown(margins, image.shape)
+        padded = core.grown(margins, image.shape, plan.steps)
         scores_box, positions = scores_under(padded, everywhere)
         scores = Part(values, scores_box, form.class_axis)
         name = scores.called(form.kind)
-        job = BlockJob(image, form, params, share, core, padded, scores_box, positions, name)
+        job = BlockJob(image, form, plan, share, core, padded, scores_box, positions, name)
         jobs.append((job, [Part(pixels, padded, image.channel_axis), scores, Part(mask, padded)]))
     return jobs
 

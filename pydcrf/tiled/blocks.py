@@ -26,10 +26,10 @@ class Box:
     def window(self) -> Window:
         return tuple(map(slice, self.start, self.stop))
 
-    def grown(self, margins: Sequence[int], shape: Shape) -> "Box":
-        """This box with a margin on every side, as far as an image of `shape` has room."""
-        start = np.maximum(np.subtract(self.start, margins), 0)
-        stop = np.minimum(np.add(self.stop, margins), shape)
+    def grown(self, margins: Sequence[int], shape: Shape, steps: Any = 1) -> "Box":
+        """This box with a margin, out to multiples of `steps`, as far as `shape` has room."""
+        start = np.maximum(np.subtract(self.start, margins), 0) // steps * steps
+        stop = np.minimum(-(-np.add(self.stop, margins) // steps) * steps, shape)
         return Box(tuple(start.tolist()), tuple(stop.tolist()))
 
     def within(self, outer: "Box") -> Window:
@@ -82,6 +82,12 @@ def lazy_array(blocks: Sequence[Any], shape: Shape, sides: Shape, dtype: Any) ->
     ):
         arrays[index] = da.from_delayed(block, tuple(s.stop - s.start for s in window), dtype)
     return da.block(arrays.tolist())
+
+
+def in_blocks(source: Any, sides: Shape) -> da.Array:
+    """Any array as a Dask array with these blocks."""
+    blocks = [call(np.asarray, [Part(source, box)]) for box in cut(source.shape, sides)]
+    return lazy_array(blocks, source.shape, sides, source.dtype)
 
 
 def scan_blocks(

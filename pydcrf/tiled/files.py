@@ -13,13 +13,13 @@ from pydcrf._base.recipes import recipe
 from pydcrf._base.threads import thread_count
 from pydcrf.io.formats import FilePath
 from pydcrf.io.pair import ImageFiles, Pair
-from pydcrf.io.reading import Options, Reading
+from pydcrf.io.reading import FileKind, Options, Reading
 from pydcrf.io.refining import check_outputs, chosen_output, input_files
 from pydcrf.io.results import result_raster
-from pydcrf.params import Params, as_params
+from pydcrf.params import ParamsLike, as_setting
 from pydcrf.refinement.solve import Output
-from pydcrf.refinement.summary import Kind
 from pydcrf.tiled.arrays import Sides, missing_points, refine_tiled
+from pydcrf.tiled.objects import tiled_instances, tiled_masks
 from pydcrf.tiled.outputs import check_replaceable, write_blocks
 
 # Further cores go to the engine, so that memory does not grow with the machine.
@@ -32,8 +32,8 @@ def refine_files(
     out_path: FilePath,
     *,
     tile: Sides = None,
-    params: Params | str | None = None,
-    kind: Kind | None = None,
+    params: ParamsLike = None,
+    kind: FileKind | None = None,
     reading: Reading | Options | None = None,
     output: Output | None = None,
     resume: bool = False,
@@ -68,7 +68,7 @@ def refine_files(
     pydcrf.io.Reading
         How the prediction was read.
     """
-    params, known = as_params(params), reading or Options(kind, **options)
+    params, known = as_setting(params), reading or Options(kind, **options)
     inputs, out = input_files(image_path, prediction_path, known), Path(out_path).absolute()
     check_outputs(out, output, None, inputs)
     check_replaceable(out)
@@ -80,7 +80,10 @@ def refine_files(
         pair = Pair(image_path, prediction_path, known, lazy=True)
         pair.reading.check_ignore()
         output = chosen_output(output, pair, out)
-        result = refine_tiled(**pair.sample, params=params, tile=tile, output=output, threads=each)
+        run: Any = {"masks": tiled_masks, "instances": tiled_instances}.get(
+            pair.reading.options.kind or "", refine_tiled
+        )
+        result = run(**pair.sample, params=params, tile=tile, output=output, threads=each)
     raster = result_raster(pair, result, missing_points(pair, tile), out)
     write_blocks(out, raster, made_by, resume, _blocks_at_once(at_once))
     return pair.reading

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, inserted
 from pydcrf.cluster import in_worker
-from pydcrf.params import Params
-from pydcrf.refinement.image import ImageForm, PreparedImage, active_terms, as_mask
+from pydcrf.refinement.image import ImageForm, as_mask
+from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.placement import Positions
+from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction, PredictionForm
 from pydcrf.refinement.solve import decided_points, solve_labels, solve_probs
 from pydcrf.tiled.blocks import Box
@@ -25,11 +26,12 @@ _SCRIBBLE_OVERLAP_IN_WIDTHS = 6
 Inputs = Any
 
 
-def default_overlap(image: ImageForm, form: PredictionForm, params: Params) -> Shape:
+def default_overlap(image: ImageForm, form: PredictionForm, plan: Plan) -> Shape:
     """The margin, along each axis, beyond which points barely affect a block."""
-    widths = [image.axis_widths(term, params) for term in active_terms(params)]
+    widths = [image.axis_widths(term, plan.params) for term in plan.params.terms]
     widest = np.max([(0,) * len(image.shape), *widths], axis=0)
-    factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if form.unknown_share else _OVERLAP_IN_WIDTHS
+    must_travel = form.unknown_share and plan.flood is None
+    factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if must_travel else _OVERLAP_IN_WIDTHS
     return tuple(math.ceil(factor * width) for width in widest)
 
 
@@ -56,7 +58,7 @@ class BlockJob:
 
     image: ImageForm
     form: PredictionForm
-    params: Params
+    plan: Plan
     threads: Threads
     core: Box
     padded: Box
@@ -73,11 +75,11 @@ class BlockJob:
         return image, Prediction(image, self.form, values, positions, self.name)
 
     def probs(self, axis: int | None, *inputs: Inputs) -> NDArray[Any]:
-        probs = solve_probs(*self._prepare(*inputs), self.params)
+        probs = solve_probs(*self._prepare(*inputs), self.plan)
         return probs[inserted(self.core.within(self.padded), axis, slice(None))].copy()
 
     def labels(self, *inputs: Inputs) -> NDArray[Any]:
-        labels, _ = solve_labels(*self._prepare(*inputs), self.params)
+        labels, _ = solve_labels(*self._prepare(*inputs), self.plan)
         return labels[self.core.within(self.padded)].copy()
 
     def seeds(self, *inputs: Inputs) -> Seeds:
@@ -90,7 +92,7 @@ class BlockJob:
 
     def _patch(self, *inputs: Inputs) -> Patch:
         image, prediction = self._prepare(*inputs)
-        labels, undecided = solve_labels(image, prediction, self.params)
+        labels, undecided = solve_labels(image, prediction, self.plan)
         assert undecided is not None  # Only labels with unknown points get here.
         box = self.core.grown([1] * labels.ndim, self.image.shape)
         window = box.within(self.padded)

@@ -1,41 +1,57 @@
 """Measure what a CRF does to labelled images."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Any
 
-from pydcrf._base.errors import naming
-from pydcrf.params import Params, as_params
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf.params import Params, ParamsLike, as_setting
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
 from pydcrf.tuning.samples import Sample, numbered
+from pydcrf.tuning.tables import aligned, percent
 
 NO_CRF = Params(iterations=0)
 
 
-class Case(Sample):
-    """A sample to be scored under many parameters."""
-
-    @cached_property
-    def _scorer(self) -> Truth:
-        return Truth(self.truth, self.valid)
-
-    def count(self, params: Params | None) -> Counts:
-        with naming(self.name):
-            return self._scorer.count(self.refiner.run(self.prediction, params))
+_RESAMPLINGS = 1000
+_NAMED_IMAGES = 3
+_COLUMNS = {
+    "iou": "IoU",
+    "dice": "Dice",
+    "accuracy": "accuracy",
+    "boundary_accuracy": "boundary",
+    "boundary_iou": "edge IoU",
+}
+ClassNames = Mapping[int, str] | Sequence[str] | None
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Figures without and with the CRF. Printing one gives a table and a verdict."""
+    """Figures without and with the CRF. Printing one gives a table and a verdict.
+
+    Attributes
+    ----------
+    before, after : Metrics
+    num_samples : int
+    intervals : dict of str to (float, float)
+        For "miou", "accuracy" and "boundary_accuracy": the range, in points, that holds the gain
+        in 95% of the sets that can be drawn from these images. Empty for a single image.
+    images : tuple of (str, float)
+        Each image's name and its own gain in mIoU, in points, the greatest first.
+    """
 
     before: Metrics
     after: Metrics
     num_samples: int
+    intervals: dict[str, tuple[float, float]]
+    images: tuple[tuple[str, float], ...]
 
     def gain(self, metric: str) -> float:
-        """The change in "miou", "accuracy" or "boundary_accuracy", in percentage points."""
+        """The change in a figure, such as "miou" or "boundary_accuracy", in percentage points."""
         return 100 * (getattr(self.after, metric) - getattr(self.before, metric))
 
     @property
@@ -47,43 +63,63 @@ class Evaluation:
     def verdict(self) -> str:
         """What the CRF does, in plain words."""
         better = [metric for metric in METRIC_TITLES if self.gain(metric) > 0]
-        if not self.worse:
-            return f"The CRF raises {self._changes(better)}." if better else "No figure changes."
-        verdict = f"The CRF makes things WORSE: it lowers {self._changes(self.worse)}."
-        if better:
-            verdict += f" It raises {self._changes(better)}."
-        return verdict + " Tune its parameters, or leave it out."
+        if better and self.worse:
+            gains, losses = self._changes(better), self._changes(self.worse)
+            verdict = f"It is a trade-off: the CRF raises {gains}, and lowers {losses}."
+        elif self.worse:
+            verdict = f"The CRF lowers {self._changes(self.worse)}. Tune it, or leave it out."
+        else:
+            verdict = f"The CRF raises {self._changes(better)}." if better else "No figure changes."
+        unsure = [METRIC_TITLES[m] for m, (low, high) in self.intervals.items() if low < 0 < high]
+        return verdict + f" The change in {' and '.join(unsure)} could be chance." * bool(unsure)
 
     def _changes(self, metrics: list[str]) -> str:
         *others, last = (f"{METRIC_TITLES[name]} by {abs(self.gain(name)):.3g}" for name in metrics)
         return f"{', '.join(others)} and {last} points" if others else f"{last} points"
 
-    def to_dict(self, class_names: Mapping[int, str] | None = None) -> dict[str, Any]:
+    def to_dict(self, class_names: ClassNames = None) -> dict[str, Any]:
         """Everything as plain values for `json.dump`; an undefined figure is None."""
-        figures = asdict(self, dict_factory=_without_nan)
+        figures, names = asdict(self, dict_factory=_without_nan), self._names(class_names)
         for side in figures["before"], figures["after"]:
-            rows = side["per_class"].items()
-            side["per_class"] = {_name(label, class_names): row for label, row in rows}
+            side["per_class"] = {names[label]: row for label, row in side["per_class"].items()}
+        figures["intervals"] = {name: list(ends) for name, ends in self.intervals.items()}
+        figures["images"] = [{"name": name, "miou_gain": gain} for name, gain in self.images]
         return {**figures, "worse": self.worse, "verdict": self.verdict}
 
-    def table(self, class_names: Mapping[int, str] | None = None) -> str:
-        """The figures in percent, by class and overall."""
-        rows = [
-            ["", *(cell for name in ("IoU", "accuracy", "boundary") for cell in ("", name, ""))]
-        ]
-        rows.append(["class", *["before", "after", "change"] * 3])
+    def table(self, class_names: ClassNames = None) -> str:
+        """The figures in percent, by class and overall. `class_names` are by id."""
+        names = self._names(class_names)
+        rows = [["", *(cell for title in _COLUMNS.values() for cell in (title, ""))]]
+        rows.append(["class", *["after", "change"] * len(_COLUMNS)])
         for label, before in self.before.per_class.items():
-            cells = _cells(before, self.after.per_class[label], "iou")
-            rows.append([_name(label, class_names), *cells])
+            rows.append([names[label], *_cells(before, self.after.per_class[label], "iou")])
         rows.append(["all (mIoU)", *_cells(self.before, self.after, "miou")])
-        return f"{aligned(rows)}\n\nImages: {self.num_samples}. {self.verdict}"
+        lines = [aligned(rows), "", f"Images: {self.num_samples}. {self.verdict}"]
+        if self.intervals:
+            ranges = (
+                f"{METRIC_TITLES[m]} {low:+.2f} to {high:+.2f}"
+                for m, (low, high) in self.intervals.items()
+            )
+            lines.append(f"95% intervals of the change, over images: {', '.join(ranges)}.")
+            gained = [f"{name} ({gain:+.1f})" for name, gain in self.images if gain > 0]
+            lost = [f"{name} ({gain:+.1f})" for name, gain in self.images[::-1] if gain < 0]
+            for title, found in ("Gained", gained), ("Lost", lost):
+                lines += [f"{title} most mIoU: {', '.join(found[:_NAMED_IMAGES])}."] * bool(found)
+        return "\n".join(lines)
+
+    def _names(self, class_names: ClassNames) -> dict[int, str]:
+        """A name for each class. Classes that share one are told apart by their ids."""
+        given = (
+            class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names or ()))
+        )
+        names = {label: given.get(label) or str(label) for label in self.before.per_class}
+        uses = Counter(names.values())
+        return {
+            label: f"{name} ({label})" if uses[name] > 1 else name for label, name in names.items()
+        }
 
     def __str__(self) -> str:
         return self.table()
-
-
-def _name(label: int, class_names: Mapping[int, str] | None) -> str:
-    return (class_names or {}).get(label, str(label))
 
 
 def _without_nan(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -95,64 +131,90 @@ def _without_nan(items: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _cells(before: object, after: object, iou_name: str) -> list[str]:
     cells = []
-    for name in (iou_name, "accuracy", "boundary_accuracy"):
+    for name in (iou_name, *list(_COLUMNS)[1:]):
         old, new = getattr(before, name), getattr(after, name)
-        cells += [percent(old), percent(new), percent(new - old, sign="+")]
+        cells += [percent(new), percent(new - old, sign="+")]
     return cells
 
 
-def percent(share: float, sign: str = "-") -> str:
-    return "n/a" if math.isnan(share) else f"{100 * share:{sign}.2f}"
+def _intervals(before: list[Counts], after: list[Counts]) -> dict[str, tuple[float, float]]:
+    """Bootstrap intervals of the gains: images are drawn again, with replacement."""
+    if len(before) < 2:
+        return {}
+    labels = sorted(set().union(*(counts.points for counts in before)))
+    chances = np.full(len(before), 1 / len(before))
+    draws = np.random.default_rng(0).multinomial(len(before), chances, _RESAMPLINGS).astype(float)
 
+    def figures(images: list[Counts]) -> NDArray[np.float64]:
+        points, missed, invented, rim, rim_missed = (
+            draws
+            @ np.array([[getattr(counts, name)[label] for label in labels] for counts in images])
+            for name in ("points", "missed", "invented", "boundary_points", "boundary_missed")
+        )
+        ious = (points - missed) / np.maximum(points + invented, 1)
+        sums = [ious.sum(1), (points - missed).sum(1), (rim - rim_missed).sum(1)]
+        return np.divide(sums, np.maximum([(points > 0).sum(1), points.sum(1), rim.sum(1)], 1))
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """`rows` as a text table: the first column to the left, the others to the right."""
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
-        for name, *cells in rows
-    )
+    ends = np.percentile(100 * (figures(after) - figures(before)), (2.5, 97.5), axis=1).T
+    return dict(zip(METRIC_TITLES, map(tuple, ends.tolist()), strict=True))
 
 
 def evaluate(
     samples: Iterable[Mapping[str, Any]],
-    params: Params | str | None = None,
+    params: ParamsLike = None,
     *,
     void: int | None = 255,
     threads: int | None = None,
+    show: Callable[[Sample, NDArray[Any], NDArray[Any]], object] | None = None,
+    **changes: Any,
 ) -> Evaluation:
     """Score predictions against the truth, before and after `refine`.
 
     Parameters
     ----------
-    samples
-        Dicts of `refine`'s input arguments, such as `image` and `logits`, and `truth`: class ids
-        in the image's spatial shape. They are read one at a time, so a generator will do.
-    params
-        A `Params`, a preset's name, or None for the default.
-    void
-        The id in `truth` that is left out of every figure; None if there is none. A sample's own
-        `void` key overrides it.
-    threads
+    samples : iterable of dict
+        Each has `refine`'s input arguments, such as `image` and `logits`; `truth`, which is class
+        ids in the image's spatial shape; and perhaps a `name`. They are read one at a time.
+    params : Params, str or path, optional
+        As for `refine`.
+    void : int or None, default 255
+        The id in `truth` that is left out of every figure. A sample's own `void` key overrides it.
+    threads : int, optional
+        As for `refine`.
+    show : callable, optional
+        It is called for each sample with an object that has its `name`, `given` dict, `truth` and
+        `valid` points, and with its labels before and after.
+    **changes
         As for `refine`.
 
     Returns
     -------
     Evaluation
-        `before` and `after` each have `miou`, `accuracy`, `boundary_accuracy` and `per_class`,
-        from 0 to 1. "Before" is the best label of the upsampled scores; for hard labels, it is
-        the labels with each unknown point filled from the nearest known one.
+        "Before" is the best label of the upsampled scores; for hard labels, it is the labels with
+        each unknown point filled from the nearest known one.
 
     Examples
     --------
-    >>> report = evaluate([{"image": image, "logits": logits, "truth": truth}])  # doctest: +SKIP
-    >>> print(report)  # doctest: +SKIP
+    >>> report = pydcrf.evaluate(samples)
+    >>> report.after.miou > report.before.miou
+    True
     """
-    params = as_params(params)
-    before, after = Counts(), Counts()
-    for index, sample in numbered(samples):
-        case = Case(sample, index, void, threads, params)
-        before += case.count(NO_CRF)
-        after += case.count(params)
-    before.check_void()
-    return Evaluation(before.metrics(), after.metrics(), index + 1)
+    setting = as_setting(params, **changes)
+    before, after, images = [], [], []
+    for index, given in numbered(samples):
+        sample = Sample(given, index, void, threads, setting)
+        truth, results = (
+            Truth(sample.truth, sample.valid),
+            list(map(sample.refined, (NO_CRF, setting))),
+        )
+        old, new = (truth.count(labels, rims=True) for labels in results)
+        before.append(old)
+        after.append(new)
+        if old.points:
+            images.append((str(sample.name), 100 * (new.metrics().miou - old.metrics().miou)))
+        if show is not None:
+            show(sample, *results)
+    old, new = sum(before, Counts()), sum(after, Counts())
+    old.check_void()
+    ranked = tuple(sorted(images, key=lambda image: -image[1]))
+    return Evaluation(old.metrics(), new.metrics(), len(before), _intervals(before, after), ranked)

@@ -1,13 +1,15 @@
 """Labelled samples from files, with the truth in the prediction's own ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.atomic import refuse_overwriting
 from pydcrf._base.errors import naming
 from pydcrf.io import Match, Pair, Reading
 from pydcrf.io.colours import Colour, class_palette, pack
@@ -15,8 +17,10 @@ from pydcrf.io.content import Content
 from pydcrf.io.formats import read_raster
 from pydcrf.io.meaning import has_plain_void
 from pydcrf.refinement.census import VOID, common_levels
+from pydcrf.tuning.samples import Sample
 
 _BLACK = 0
+_VOID_ID = -(2**31)
 
 
 class _Look(NamedTuple):
@@ -133,11 +137,44 @@ class Samples(Sequence[dict[str, Any]]):
             void = void if missing is None else void | missing
         if not void.any():
             return sample | {"truth": ids, "void": None}
-        return sample | {"truth": np.where(void, -(2**31), ids.astype(np.int64)), "void": -(2**31)}
+        return sample | {"truth": np.where(void, _VOID_ID, ids.astype(np.int64)), "void": _VOID_ID}
 
     def class_name(self, class_id: int) -> str:
         """An id as users know it: for colour labels, `#rrggbb`."""
         return f"#{class_id & 0xFFFFFF:06x}" if self._by_colour else str(class_id)
+
+    def previewer(self, folder: Path, name_of: Callable[[int], str]) -> Callable[..., None]:
+        """What `evaluate` takes as `show`, to draw each sample into `folder`."""
+        from pydcrf.preview import UNKNOWN, Class, draw_preview, save_picture
+
+        inputs = (
+            path for _, (image, *others) in self._matches for path in (*np.ravel(image), *others)
+        )
+        refuse_overwriting([folder / f"{name}.png" for name, _ in self._matches], inputs)
+
+        def describe(label: int) -> Class:
+            colour = list((label & 0xFFFFFF).to_bytes(3)) if self._by_colour else None
+            return UNKNOWN if label == _VOID_ID else Class(name_of(label), colour)
+
+        def show(sample: Sample, before: NDArray[Any], after: NDArray[Any]) -> None:
+            picture = draw_preview(sample.given, before, after, describe, sample.truth)
+            save_picture(folder / f"{sample.name}.png", picture)
+
+        return show
+
+
+def read_class_names(path: Path) -> list[str]:
+    """The lines of a text file, one name for each id."""
+    try:
+        lines = path.read_text("utf-8-sig").strip().splitlines()
+    except UnicodeDecodeError:
+        raise ValueError(f"cannot read {path}: save it as UTF-8 text") from None
+    names = [line.strip() for line in lines]
+    if "" in names:
+        raise ValueError(
+            f"line {names.index('') + 1} of {path} is empty; give one name for each id"
+        )
+    return names
 
 
 def _as_colours(content: Content, ids: NDArray[Any]) -> NDArray[Any]:

@@ -24,6 +24,8 @@ class ClassMetrics:
     accuracy: float
     boundary_accuracy: float
     points: int
+    dice: float
+    boundary_iou: float
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,19 @@ class Metrics:
         value. NaN if there are none.
     per_class
         By class id, for the classes in the truth.
+    dice
+        The Dice coefficient, averaged like `miou`.
+    boundary_iou
+        The IoU of those points of a class that are near its boundary in the truth and in the
+        result (Cheng et al. 2021), averaged likewise. Only `evaluate` measures it.
     """
 
     miou: float
     accuracy: float
     boundary_accuracy: float
     per_class: dict[int, ClassMetrics]
+    dice: float
+    boundary_iou: float
 
 
 @dataclass
@@ -58,6 +67,8 @@ class Counts:
     invented: Counter[int] = field(default_factory=Counter)
     boundary_points: Counter[int] = field(default_factory=Counter)
     boundary_missed: Counter[int] = field(default_factory=Counter)
+    rim_shared: Counter[int] = field(default_factory=Counter)
+    rim_found: Counter[int] = field(default_factory=Counter)
     void: Counter[int] = field(default_factory=Counter)
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -71,20 +82,36 @@ class Counts:
     def metrics(self) -> Metrics:
         if not self.points:
             raise ValueError("every point of the truth is void; give truth with labelled points")
-        per_class = {
-            label: ClassMetrics(
-                (points - self.missed[label]) / (points + self.invented[label]),
-                _share_right(self.missed[label], points),
-                _share_right(self.boundary_missed[label], self.boundary_points[label]),
-                points,
-            )
-            for label, points in sorted(self.points.items())
-        }
+        per_class = {label: self._of_class(label) for label in sorted(self.points)}
+
+        def mean(name: str) -> float:
+            values = [x for row in per_class.values() if not math.isnan(x := getattr(row, name))]
+            return math.fsum(values) / len(values) if values else math.nan
+
         return Metrics(
-            math.fsum(figures.iou for figures in per_class.values()) / len(per_class),
+            mean("iou"),
             _share_right(self.missed.total(), self.points.total()),
             _share_right(self.boundary_missed.total(), self.boundary_points.total()),
             per_class,
+            mean("dice"),
+            mean("boundary_iou"),
+        )
+
+    def _of_class(self, label: int) -> ClassMetrics:
+        points, rim, shared = (
+            self.points[label],
+            self.boundary_points[label],
+            self.rim_shared[label],
+        )
+        iou = (points - self.missed[label]) / (points + self.invented[label])
+        rims = rim + self.rim_found[label] - shared
+        return ClassMetrics(
+            iou,
+            _share_right(self.missed[label], points),
+            _share_right(self.boundary_missed[label], rim),
+            points,
+            2 * iou / (1 + iou),
+            shared / rims if rims and self.rim_found else math.nan,
         )
 
 
@@ -98,24 +125,39 @@ class Truth:
     def __init__(self, ids: NDArray[Any], valid: NDArray[np.bool_]) -> None:
         self._ids = ids.ravel()
         self._valid = valid.ravel()
-        self._boundary = (_over_window(np.maximum, ids) != _over_window(np.minimum, ids)).ravel()
+        self._boundary = near_boundaries(ids).ravel()
         self._points = _tally(self._ids[self._valid])
         self._void = _tally(self._ids[~self._valid])
         self._boundary_points = _tally(self._ids[self._valid & self._boundary])
 
-    def count(self, labels: NDArray[Any]) -> Counts:
-        """Score `labels`, of the truth's shape. Only the few wrong points need counting."""
-        labels = labels.ravel()
-        wrong = np.flatnonzero((labels != self._ids) & self._valid)
+    def count(self, labels: NDArray[Any], rims: bool = False) -> Counts:
+        """Score `labels`, of the truth's shape. `rims` adds what boundary IoU needs."""
+        flat = labels.ravel()
+        wrong = np.flatnonzero((flat != self._ids) & self._valid)  # Only these few need counting.
         missed = self._ids[wrong]
-        return Counts(
+        counts = Counts(
             self._points,
             _tally(missed),
-            _tally(labels[wrong]),
+            _tally(flat[wrong]),
             self._boundary_points,
             _tally(missed[self._boundary[wrong]]),
-            self._void,
+            void=self._void,
         )
+        if rims:
+            # The void borders every class in the truth, so it does in the result too.
+            edge = (
+                near_boundaries(labels).ravel()
+                | near_boundaries(self._valid.reshape(labels.shape)).ravel()
+            )
+            edge &= self._valid
+            counts.rim_found = _tally(flat[edge])
+            counts.rim_shared = _tally(flat[edge & self._boundary & (flat == self._ids)])
+        return counts
+
+
+def near_boundaries(ids: NDArray[Any]) -> NDArray[np.bool_]:
+    """The points whose neighbourhood holds more than one value."""
+    return _over_window(np.maximum, ids) != _over_window(np.minimum, ids)
 
 
 def _over_window(extreme: np.ufunc, ids: NDArray[Any]) -> NDArray[Any]:

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError, naming
-from pydcrf.params import Params
-from pydcrf.refinement import Refiner
+from pydcrf.params import Setting
 from pydcrf.refinement.arguments import required, sorted_arguments
 from pydcrf.refinement.census import common_levels
+from pydcrf.refinement.refiner import BorrowingRefiner
+from pydcrf.refinement.solve import solve
 
 _FOREGROUNDS = (1, 255, 65_535)
 
@@ -33,21 +34,22 @@ class Sample:
         index: int,
         void: int | None,
         threads: int | None,
-        params: Params | None = None,
-        num_labels: int | None = None,
+        params: Setting = None,
     ) -> None:
-        """`num_labels` is for hard labels that do not give their own."""
+        self.given = sample
         self.name = (isinstance(sample, Mapping) and sample.get("name")) or f"sample {index}"
         with naming(self.name):
             image, image_arguments, prediction = sorted_arguments(sample)
             truth, self.valid = read_truth(required(sample, "truth"), sample.get("void", void))
-            if prediction.get("labels") is not None and prediction.get("num_labels") is None:
-                prediction["num_labels"] = num_labels
-            self.refiner = Refiner(image, params, threads=threads, **image_arguments)
+            self.refiner = BorrowingRefiner(image, params, threads=threads, **image_arguments)
             self.prediction = self.refiner.prepare(**prediction)
-            if params is not None:
-                params.check_labels(self.prediction.num_labels)
             self.truth = self._in_the_results_ids(truth)
+
+    def refined(self, params: Setting) -> NDArray[Any]:
+        """The labels under `params`, where None is the default."""
+        prediction = self.prediction
+        with naming(self.name):
+            return solve(prediction.image, prediction, prediction.planner.plan(params), "labels")
 
     def _in_the_results_ids(self, truth: NDArray[Any]) -> NDArray[Any]:
         shape, class_ids = self.refiner.shape, self.prediction.class_ids

@@ -1,1 +1,2 @@
 include "binding.pxi"
+include "cells.pxi"

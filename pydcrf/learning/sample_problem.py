@@ -1,0 +1,163 @@
+"""The loss of `refine` on labelled samples, as a function of the values of `Params`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from pydcrf._engine import Floats, Gradients, Scores, Term, cost_matrix, infer
+from pydcrf.learning.losses import LossMaker, Reals, Target
+from pydcrf.learning.objective import Objective, Values, compat_gradient
+from pydcrf.learning.unknowns import Unknown, bias_unknown, compat_unknown
+from pydcrf.params import Params
+from pydcrf.refinement.prediction import at_cells
+from pydcrf.tuning.metrics import near_boundaries
+from pydcrf.tuning.study import Study
+
+COMPATS = ("potts", "diagonal", "matrix")
+# A pass takes time by cells times labels. Past this many, learning takes larger cells.
+_MOST_VALUES, _LARGEST_CELL = 15_000_000, 5
+# Changes that cost as much to the regulariser as a change of 1 to a weight.
+_TEMPERATURE_STEP, _CONTRAST_STEP = 0.25, 0.15
+
+
+class SampleProblem:
+    """What `fit` minimises, and over what.
+
+    The values are the logarithm of the temperature, the bias, the contrast, and a `compat` of the
+    given kind for each of the Gaussian and bilateral terms that `start` has.
+    """
+
+    def __init__(
+        self, study: Study, start: Params, compat: str, has_bias: bool, loss: LossMaker
+    ) -> None:
+        self._start, self._has_bias = start, has_bias
+        self._terms = [term for term in start.terms if term != "contrast"]
+        labels = study.num_labels if has_bias or compat != "potts" else start.num_labels
+        self._cell_size = start.cell_size
+        while (
+            self._cell_size < _LARGEST_CELL
+            and study.points * (study.num_labels or 2) > _MOST_VALUES * self._cell_size**2
+        ):
+            self._cell_size += 1
+        # Row i is id i wherever values are learned for each label.
+        opened = replace(
+            start,
+            cell_size=self._cell_size,
+            bias=start.bias or (labels and (0.0,) * labels) or None,
+        )
+        truths = [_truth_at_cells(study, index, opened) for index in study.learning]
+        ids = np.unique(np.concatenate([class_ids for _, _, class_ids in truths]))
+        examples = [
+            _Example(self, study, index, Target(rows, np.searchsorted(ids, class_ids), edges))
+            for index, (rows, edges, class_ids) in zip(study.learning, truths, strict=True)
+        ]
+        self.objective = Objective(examples, loss, start.iterations, study.threads)
+        tallies = self.objective.tallies
+        bias = np.array(start.bias or np.zeros(labels or 1))
+        self.unknowns = [
+            Unknown(np.array(np.log(start.temperature)), _TEMPERATURE_STEP * sparse.identity(1)),
+            bias_unknown(bias, tallies)
+            if has_bias
+            else Unknown(bias, sparse.csr_array((bias.size, 1))),
+            Unknown(
+                np.array(start.bilateral_contrast),
+                _CONTRAST_STEP * ("contrast" in start.terms) * sparse.identity(1),
+            ),
+            *(
+                compat_unknown(_as_compat(start.cost(term, labels or 1), compat), tallies)
+                for term in self._terms
+            ),
+        ]
+
+    def params(self, values: Values) -> Params:
+        """The starting parameters with these values."""
+        log_temperature, bias, contrast, *compats = values
+        changes: dict[str, Any] = {"gaussian_compatibility": None, "bilateral_compatibility": None}
+        for term, compat in zip(self._terms, compats, strict=True):
+            if compat.ndim:
+                weight = getattr(self._start, f"{term}_weight")
+                changes[f"{term}_compatibility"] = cost_matrix(compat, len(compat)) / weight
+            else:
+                changes[f"{term}_weight"] = compat
+        if self._has_bias:
+            changes["bias"] = bias
+        temperature = np.exp(np.clip(log_temperature, -5, 5))
+        return replace(
+            self._start,
+            temperature=float(temperature),
+            bilateral_contrast=float(contrast),
+            **changes,
+        )
+
+    def params_at_cells(self, values: Values) -> Params:
+        return replace(self.params(values), cell_size=self._cell_size)
+
+
+def _as_compat(cost: Reals, kind: str) -> Reals:
+    """The nearest `compat` of a kind to `cost`, which is mu or its diagonal."""
+    diagonal = cost.diagonal() if cost.ndim == 2 else cost
+    if kind == "matrix":
+        return cost if cost.ndim == 2 else np.diag(cost)
+    return diagonal if kind == "diagonal" else np.array(-diagonal.mean())
+
+
+def _truth_at_cells(
+    study: Study, index: int, params: Params
+) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.int64]]:
+    """Each cell's true row of the scores, whether it is near a boundary, and each row's id."""
+    sample = study.open(index, params)
+    class_ids = sample.prediction.class_ids.astype(np.int64)
+    steps = sample.prediction.planner.plan(params).steps
+    # No parameter changes the result outside the mask, or for a class that has no row.
+    counted = sample.valid & np.isin(sample.truth, class_ids)
+    if sample.refiner.mask is not None:
+        counted &= sample.refiner.mask
+    truth, counted, edges = (
+        at_cells(each, steps) for each in (sample.truth, counted, near_boundaries(sample.truth))
+    )
+    rows = np.where(counted, np.searchsorted(class_ids, truth), -1).ravel()
+    return rows.astype(np.min_scalar_type(-len(class_ids))), edges.ravel(), class_ids
+
+
+class _Example(NamedTuple):
+    """A sample, which is opened anew for each use so that memory does not grow with the set."""
+
+    problem: SampleProblem
+    study: Study
+    position: int
+    target: Target
+    needs_steps: bool = False
+
+    def crf(self, values: Values) -> tuple[Scores, Sequence[Term]]:
+        params = self.problem.params_at_cells(values)
+        prediction = self.study.open(self.position, params).prediction
+        plan = prediction.planner.plan(params)
+        return prediction.scores(plan), prediction.image.terms(plan, prediction.num_labels)
+
+    def pull_back(
+        self,
+        values: Values,
+        scores: Scores,
+        terms: Sequence[Term],
+        history: Floats,
+        gradients: Gradients,
+    ) -> Values:
+        _, bias, contrast, *compats = values
+        for_costs = gradients.compatibilities[: len(compats)]
+        for_contrast = np.array(0.0)
+        if len(terms) > len(compats):  # Its cost is minus the contrast times the bilateral term's.
+            for_plain_mean = gradients.compatibilities[-1]
+            for_contrast -= np.sum(compats[-1] * compat_gradient(compats[-1], for_plain_mean))
+            for_costs[-1] = for_costs[-1] - contrast * for_plain_mean
+        for_bias = gradients.scores.sum(axis=1, dtype=float)
+        # The logits are z / T + bias, so their slope by log T is the bias less themselves.
+        logits = infer(scores, [], 0, "logits", threads=self.study.threads).values
+        logits[logits < -1e30] = 0
+        products = np.einsum("ln,ln->l", gradients.scores, logits).sum(dtype=float)
+        for_temperature = np.array(np.sum(for_bias * bias) - products)
+        for_bias = for_bias if bias.shape == for_bias.shape else np.zeros_like(bias)
+        return [for_temperature, for_bias, for_contrast, *map(compat_gradient, compats, for_costs)]

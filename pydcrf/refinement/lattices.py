@@ -1,0 +1,107 @@
+"""An image, or one block of it, as the pairwise terms see it."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.checks import widths
+from pydcrf._base.lazy import Shape, without
+from pydcrf._engine import Grid, Kernel, NormalizationType, Term
+from pydcrf._engine.cells import Cells
+from pydcrf.params import TermName
+from pydcrf.refinement.bands import balancing_matrix
+from pydcrf.refinement.image import ImageForm, WholeImage, scaled_channels
+from pydcrf.refinement.plan import Plan
+
+_KEPT_LATTICES = 6
+
+
+class PreparedImage:
+    """An image, or its block at `origin`, which keeps its most recently used lattices.
+
+    A block must start on a cell's corner.
+    """
+
+    def __init__(
+        self,
+        pixels: NDArray[Any],
+        form: ImageForm,
+        mask: NDArray[np.bool_] | None,
+        threads: int | None,
+        origin: Sequence[int] | None = None,
+    ) -> None:
+        self.form, self.mask, self.threads = form, mask, threads
+        self.shape = without(pixels.shape, form.channel_axis)
+        self.origin = tuple(origin or (0,) * len(self.shape))
+        self.channels = scaled_channels(pixels, form, mask)
+        self.whole = WholeImage(pixels, form, mask, self.channels)  # Unless this is a block.
+        self.balance = cache(partial(balancing_matrix, self.whole))
+        # No lock, which a fork could leave held: at worst two threads build the same lattice.
+        self._layer = lru_cache(2)(partial(_Layer, self.shape, self.channels, mask, threads))
+        self._kernel = lru_cache(_KEPT_LATTICES)(partial(_build_kernel, threads))
+
+    def layer(self, plan: Plan) -> "_Layer":
+        """The points or cells on which mean field runs."""
+        matrix = None if plan.matrix is None else tuple(map(tuple, plan.matrix.tolist()))
+        return self._layer(plan.steps, matrix, plan.is_on_cells)
+
+    def colour_widths(self, plan: Plan) -> tuple[float, ...]:
+        return widths(plan.params.bilateral_srgb, len(self.layer(plan).features), "bilateral_srgb")
+
+    def kernel(self, term: TermName, plan: Plan) -> Kernel:
+        """A term's lattice, which depends on its widths alone."""
+        in_points = self.form.axis_widths(term, plan.params)
+        return self._kernel(
+            self.layer(plan),
+            tuple(start // step for start, step in zip(self.origin, plan.steps, strict=True)),
+            tuple(width / step for width, step in zip(in_points, plan.steps, strict=True)),
+            self.colour_widths(plan) if term == "bilateral" else None,
+            plan.params.normalizes_after,
+        )
+
+    def terms(self, plan: Plan, num_labels: int) -> list[Term]:
+        """The pairwise terms that have an effect."""
+        params = plan.params
+        return [
+            Term(self.kernel(term, plan), params.cost(term, num_labels)) for term in params.terms
+        ]
+
+
+class _Layer:
+    def __init__(
+        self,
+        shape: Shape,
+        channels: NDArray[Any],
+        mask: NDArray[np.bool_] | None,
+        threads: int | None,
+        steps: Shape,
+        matrix: Sequence[Sequence[float]] | None,
+        is_on_cells: bool,
+    ) -> None:
+        self.cells: Cells | None = None
+        if matrix is None and not is_on_cells:
+            self.grid, self.features = Grid(shape, mask), channels
+        else:
+            mixing = np.eye(len(channels)) if matrix is None else np.array(matrix)
+            self.cells = Cells(shape, steps, channels, mask, mixing, threads)
+            self.grid, self.features = self.cells.grid, self.cells.features
+
+
+def _build_kernel(
+    threads: int | None,
+    layer: _Layer,
+    origin: Shape,
+    axis_widths: tuple[float, ...],
+    colour_widths: tuple[float, ...] | None,
+    normalizes_after: bool,
+) -> Kernel:
+    build = partial(Kernel, layer.grid, axis_widths=axis_widths, origin=origin, threads=threads)
+    if normalizes_after:
+        build = partial(build, normalization=NormalizationType.NORMALIZE_AFTER)
+    if colour_widths is None:
+        return build(name="gaussian_sxy or bilateral_sxy")
+    name = "image, over bilateral_sxy and bilateral_srgb"
+    return build(channels=layer.features, channel_widths=colour_widths, name=name)

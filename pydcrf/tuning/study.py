@@ -1,0 +1,231 @@
+"""What `tune` and `fit` share: the samples, their split, the baselines and the report."""
+
+import math
+import numbers
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.checks import whole_number
+from pydcrf.params import Params, Setting, settle
+from pydcrf.refinement.defaults import default_for
+from pydcrf.tuning.evaluation import NO_CRF
+from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
+from pydcrf.tuning.samples import Sample, numbered
+from pydcrf.tuning.tables import aligned, percent
+
+GOALS = {"both": "mIoU and boundary accuracy", **METRIC_TITLES}
+# Under "both", what a point of boundary accuracy counts for, against one of mIoU.
+_EDGE_GAIN, _EDGE_LOSS = 0.25, 2.0
+# Classes with less than this share of the points count as equally rare.
+_RARE_SHARE = 1e-3
+_BIAS_STRENGTHS = (0, 0.125, 0.25, 0.375, 0.5)
+# Samples are kept in memory up to this many points, and the others are read again each time.
+_KEPT_POINTS = 2**24
+# Hard labels with ids above this get no values of their own: they are colours or instances.
+_MOST_SHARED_IDS = 200
+
+
+def gain(found: Metrics, base: Metrics, goal: str) -> float:
+    """By how many points `found` is better than `base`."""
+    if goal != "both":
+        change: float = getattr(found, goal) - getattr(base, goal)
+        if math.isnan(change):
+            raise ValueError(f"{goal} is undefined, since the truth has no boundaries; use 'miou'")
+        return 100 * change
+    edges = float(np.nan_to_num(found.boundary_accuracy - base.boundary_accuracy))
+    return 100 * (found.miou - base.miou + edges * (_EDGE_GAIN if edges > 0 else _EDGE_LOSS))
+
+
+def rarity(sizes: NDArray[Any]) -> NDArray[np.float64]:
+    """How much rarer than usual each class is, as a logarithm, given its number of points."""
+    commonness = np.log(sizes / max(sizes.sum(), 1) + _RARE_SHARE)
+    return commonness.mean() - commonness
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a search or a fit found. Printing it gives the report.
+
+    Attributes
+    ----------
+    params : Params
+        The result, which is the starting point if nothing was better.
+    is_default : bool
+        Whether that happened.
+    metric : str
+        What was raised.
+    trials : int
+        How many settings were scored.
+    searched, held_out : tuple of int
+        The indices of the samples that were learned from, and of those that were kept apart.
+    figures : dict of str to Metrics
+        Those of "no CRF", "bias alone", "default" and "tuned", on the held-out samples, or on the
+        others if none was held out. "bias alone" favours rare classes, with no CRF.
+    """
+
+    params: Params
+    is_default: bool
+    metric: str
+    trials: int
+    searched: tuple[int, ...]
+    held_out: tuple[int, ...]
+    figures: dict[str, Metrics]
+
+    def __str__(self) -> str:
+        rows = [["", *METRIC_TITLES.values()]]
+        for name, figures in self.figures.items():
+            rows.append([name, *(percent(getattr(figures, metric)) for metric in METRIC_TITLES)])
+        lines = [
+            f"Learned from {len(self.searched)} of the images.",
+            f"On the other {len(self.held_out)}:"
+            if self.held_out
+            else "None was held out, so these figures are optimistic:",
+            aligned(rows),
+        ]
+        tuned, title = self.figures["tuned"], GOALS[self.metric]
+        if self.is_default:
+            lines.append(f"Nothing had better {title} than the starting point, so that is kept.")
+        if gain(tuned, self.figures["default"], self.metric) < 0:
+            lines.append(f"On these images the default has better {title}.")
+        if gain(tuned, self.figures["no CRF"], self.metric) < 0:
+            lines.append("On these images it is better to use no CRF.")
+        return "\n".join([*lines, repr(self.params)])
+
+
+class Study:
+    """Scores settings on labelled samples, with one image's lattices in memory at a time.
+
+    Attributes
+    ----------
+    learning, checking
+        The indices of the samples to learn from, and of those that are held out.
+    start
+        `params` as they are for most of the samples.
+    num_labels
+        The number of classes, if a row of the scores is the same class in every sample.
+    """
+
+    def __init__(
+        self,
+        samples: Iterable[Mapping[str, Any]],
+        params: Setting,
+        *,
+        held_out: float,
+        seed: int,
+        time_budget: float | None,
+        void: int | None,
+        threads: int | None,
+    ) -> None:
+        budget: Any = math.inf if time_budget is None else time_budget
+        if not (isinstance(budget, numbers.Real) and float(budget) >= 0):
+            raise ValueError(f"time_budget must be seconds, or None, not {time_budget!r}")
+        if not (isinstance(samples, Sequence) and samples):
+            samples = [sample for _, sample in numbered(samples)]
+        self._samples, self._void, self.threads = samples, void, threads
+        self._kept: dict[int, tuple[Mapping[str, Any], Truth]] = {}
+        self._room, self.trials = _KEPT_POINTS, 0
+        self._counts: dict[tuple[Setting, int], Counts] = {}
+        self.learning, self.checking = _split(len(samples), held_out, seed)
+
+        started, defaults, self.points = time.monotonic(), Counter[Params](), 0
+        self._ids: list[NDArray[Any]] = []
+        for index in range(len(samples)):
+            sample = self.open(index, params)
+            defaults[default_for(sample.prediction.planner.summary)] += 1
+            self._ids.append(sample.prediction.class_ids)
+            self._are_labels = sample.prediction.form.kind == "labels"
+            self.points += sample.truth.size * (index in self.learning)
+        self.num_labels = self._shared_classes()
+        self.start = settle(params, lambda: defaults.most_common(1)[0][0])
+        self._baseline = params
+        plain, _ = self._total([NO_CRF, params], range(len(samples)))
+        plain.check_void()
+        if not self._total([NO_CRF], self.checking)[0].points:
+            self.learning, self.checking = sorted(self.learning + self.checking), []
+        self.biased = self._best_bias()
+        # About as long again is kept back for the report.
+        self.deadline = started + float(budget) - (time.monotonic() - started) / 2
+
+    def open(self, index: int, params: Setting) -> Sample:
+        given = self._kept[index][0] if index in self._kept else self._samples[index]
+        return Sample(given, index, self._void, self.threads, params)
+
+    def _shared_classes(self) -> int | None:
+        count = 1 + max(int(ids[-1]) for ids in self._ids)
+        if self._are_labels:
+            return (
+                count
+                if min(ids[0] for ids in self._ids) >= 0 and count <= _MOST_SHARED_IDS
+                else None
+            )
+        return count if all(len(ids) == count for ids in self._ids) else None
+
+    def _total(self, settings: Sequence[Setting], indices: Iterable[int]) -> list[Counts]:
+        totals = [Counts() for _ in settings]
+        for index in indices:
+            sample, opened_for = None, None
+            for position, params in enumerate(settings):
+                if (params, index) not in self._counts:
+                    labels = params.num_labels if isinstance(params, Params) else None
+                    if sample is None or (self._are_labels and labels != opened_for):
+                        sample, opened_for = self.open(index, params), labels
+                    self._counts[params, index] = self._truth(index, sample).count(
+                        sample.refined(params)
+                    )
+                totals[position] += self._counts[params, index]
+        return totals
+
+    def _truth(self, index: int, sample: Sample) -> Truth:
+        if index in self._kept:
+            return self._kept[index][1]
+        truth = Truth(sample.truth, sample.valid)
+        self._room -= sample.truth.size
+        if self._room >= 0:
+            self._kept[index] = sample.given, truth
+        return truth
+
+    def metrics(self, settings: Sequence[Setting], indices: Iterable[int]) -> list[Metrics]:
+        """Each setting's figures over the samples at `indices`."""
+        return [counts.metrics() for counts in self._total(settings, indices)]
+
+    def gain(self, params: Params, indices: Sequence[int], goal: str) -> float:
+        """By how many points `params` beat the setting that the study started from."""
+        found, base = self.metrics([params, self._baseline], indices)
+        return gain(found, base, goal)
+
+    def _best_bias(self) -> Params:
+        """No CRF, but the bias towards rare classes that gives the best mIoU."""
+        if self.num_labels is None or self._are_labels:  # A bias alone moves no hard label.
+            return NO_CRF
+        points = self._total([NO_CRF], self.learning)[0].points
+        trend = rarity(np.array([points[label] for label in range(self.num_labels)]))
+        settings = [Params(0, bias=tuple(k * trend)) if k else NO_CRF for k in _BIAS_STRENGTHS]
+        return settings[int(np.argmax([m.miou for m in self.metrics(settings, self.learning)]))]
+
+    def report(self, params: Params, goal: str) -> Tuning:
+        names = ("no CRF", "bias alone", "default", "tuned")
+        shown = self.metrics([NO_CRF, self.biased, None, params], self.checking or self.learning)
+        split = tuple(self.learning), tuple(self.checking)
+        return Tuning(
+            params,
+            params == self.start,
+            goal,
+            self.trials,
+            *split,
+            dict(zip(names, shown, strict=True)),
+        )
+
+
+def _split(count: int, held_out: float, seed: int) -> tuple[list[int], list[int]]:
+    """The indices to learn from and those to hold out."""
+    if not isinstance(held_out, numbers.Real) or not 0 <= held_out < 1:
+        raise ValueError(f"held_out must be a share from 0 to below 1, not {held_out!r}")
+    order = np.random.default_rng(whole_number(seed, "seed", 0, 2**64)).permutation(count).tolist()
+    size = min(math.ceil(held_out * count), count - 1)
+    return sorted(order[size:]), sorted(order[:size])
