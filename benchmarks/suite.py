@@ -1,6 +1,6 @@
 """The benchmark suite: pydcrf beside pydensecrf, on the same arrays in the same run.
 
-    python benchmarks/suite.py [--only TEXT] [--isas] [--chart docs/images/speed.png]
+    python benchmarks/suite.py [--only TEXT] [--chart docs/images/speed.png]
 
 Without the data sets it runs on scikit-image's photographs. The whole suite takes about six
 minutes, nearly all of them pydensecrf's.
@@ -16,7 +16,6 @@ import numpy as np
 from scenes import DATA, REPORTED, mosaic, scored_images
 
 from pydcrf import PRESETS, Params
-from pydcrf._engine import native
 from pydcrf.cli.bench.cases import (
     NOTHING_TO_SKIP,
     SETTINGS,
@@ -125,12 +124,9 @@ def draw_chart(rows: list[Row], builds: list[Build], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
-    parser.add_argument("--isas", action="store_true", help="also each slower instruction set")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups here (needs matplotlib)")
     options = parser.parse_args()
     builds = default_builds()
-    if options.isas:
-        builds += [Build(1, isa) for isa in reversed(native.available_isas()[:-1])]
     cases = [case for case in all_cases() if options.only in case.name]
     rows = report(cases, builds, partial(print, flush=True))
     if options.chart:

@@ -76,7 +76,7 @@ def _check_probabilities(probs: NDArray[Any], low: float, high: float) -> None:
         f"sm spans {low:g} to {high:g}, so it looks like logits or a wrong scale; take the softmax "
         "of logits, or rescale to 0..1"
     )
-    if high <= 0:
+    if low < 0 and high <= 0:
         raise ValueError(f"no probability is above 0: {problem}")
     if low < PROBABILITY_RANGE[0] or high > PROBABILITY_RANGE[1]:
         warnings.warn(problem, stacklevel=3)

@@ -52,6 +52,11 @@ def test_overshoot_and_masks_pass_quietly():
     assert_result(softmax_to_unary([0, 1], GT_PROB=0.5), -np.log([[0.25], [0.75]]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_empty_map_gets_the_clipped_energy():
+    assert_result(unary_from_softmax(np.zeros((2, 3))), np.full((2, 3), -np.log(1e-5)))
+
+
 @pytest.mark.parametrize("values", [[-3.0, 4.0], np.uint8([0, 255]), [-np.inf, np.inf]])
 def test_values_far_out_of_range_are_clipped_with_a_warning(values):
     with pytest.warns(UserWarning, match="logits or a wrong scale"):

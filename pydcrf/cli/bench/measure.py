@@ -14,12 +14,12 @@ from pathlib import Path
 from statistics import median
 from types import ModuleType
 from typing import Any, NamedTuple
-from unittest import mock
 
-from pydcrf import _engine, densecrf
-from pydcrf._engine import native
+from pydcrf import densecrf
 from pydcrf.cli.bench.agreement import Agreement, agreement
 from pydcrf.cli.bench.cases import Case
+
+_THREAD_LIMIT = "PYDCRF_NUM_THREADS"
 
 
 class Cost(NamedTuple):
@@ -31,16 +31,19 @@ class Build(NamedTuple):
     """One way of running pydcrf."""
 
     threads: int
-    isa: str = native.ISA
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        core = import_module(f"pydcrf._engine.native._core_{self.isa}")
-        with (
-            mock.patch.dict(os.environ, PYDCRF_NUM_THREADS=str(self.threads)),
-            mock.patch.object(_engine, "core", core),
-        ):
+        """Limit the threads of code that, being written for pydensecrf, passes no `threads`."""
+        before = os.environ.get(_THREAD_LIMIT)
+        os.environ[_THREAD_LIMIT] = str(self.threads)
+        try:
             yield
+        finally:
+            if before is None:
+                del os.environ[_THREAD_LIMIT]
+            else:
+                os.environ[_THREAD_LIMIT] = before
 
 
 def find_peer() -> ModuleType | None:

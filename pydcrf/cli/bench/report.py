@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from statistics import geometric_mean, median
 
 from pydcrf import build_info
-from pydcrf._engine import native
 from pydcrf.cli.bench.cases import Case
 from pydcrf.cli.bench.measure import Build, Cost, Row, find_peer, run_case
 
@@ -15,8 +14,7 @@ def default_builds() -> list[Build]:
 
 
 def _title(build: Build) -> str:
-    threads = f"{build.threads} thread{'s' * (build.threads > 1)}"
-    return threads if build.isa == native.ISA else f"{build.isa}, {threads}"
+    return f"{build.threads} thread{'s' * (build.threads > 1)}"
 
 
 def _time(costs: list[Cost]) -> str:
