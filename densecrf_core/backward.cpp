@@ -79,7 +79,7 @@ class Backward {
       std::fill_n(gradient[l], size, 0.0f);
     }
     for (size_t i = 0; i < terms_.size(); ++i) {
-      bank_.slice_tile(t, static_cast<int>(i), filtered);
+      bank_.slice_tile(t, i, filtered);
       double* sums = &group_sums_[(t % groups_ * terms_.size() + i) * matrix_size_];
       subtract_outer_product(filtered, q, labels_, size, sums);
       for (int p = 0; p < size; p += kChunk) {

@@ -1,5 +1,6 @@
 #include "buffer.hpp"
 
+#include <cstdint>
 #include <new>
 
 #ifdef __linux__
@@ -51,11 +52,17 @@ Block allocate(size_t bytes) {
   // Faulting in 4 KiB pages would cost as much as several iterations. A mapping of its own can have
   // huge pages without inflating the heap, and goes back to the system at once.
   constexpr size_t kHugePage = size_t{2} << 20;
-  if (bytes >= kHugePage / 2) {
+  if (bytes >= kHugePage / 4) {
     const size_t mapped = (bytes + kHugePage - 1) / kHugePage * kHugePage;
-    void* block = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED) throw std::bad_alloc();
-    madvise(block, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
+    // Only aligned stretches can be huge, and older kernels do not align them.
+    void* room = mmap(nullptr, mapped + kHugePage, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) throw std::bad_alloc();
+    const size_t lead = (0 - reinterpret_cast<std::uintptr_t>(room)) % kHugePage;
+    char* block = static_cast<char*>(room) + lead;
+    if (lead > 0) munmap(room, lead);
+    munmap(block + mapped, kHugePage - lead);
+    madvise(block, (bytes + kHugePage * 7 / 8) / kHugePage * kHugePage, MADV_HUGEPAGE);
     return Block(block, ReleaseBlock{mapped});
   }
 #endif

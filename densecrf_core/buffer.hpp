@@ -3,11 +3,16 @@
 
 #include <cstddef>
 #include <memory>
+#include <numeric>
 #include <type_traits>
+#include <vector>
 
 namespace dcrf {
 
 using std::size_t;
+
+template <int N>
+using Constant = std::integral_constant<int, N>;
 
 struct ReleaseBlock {
   size_t mapped_bytes = 0;  // Zero for a block from the heap.
@@ -38,6 +43,12 @@ class Buffer {
   size_t size_ = 0;
 };
 
+inline std::vector<int> first_numbers(int count) {
+  std::vector<int> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
 // One row of floats per label or feature, with the points along each row.
 template <class T>
 struct PlanesOf {
@@ -53,12 +64,21 @@ struct PlanesOf {
 using Planes = PlanesOf<float>;
 using ConstPlanes = PlanesOf<const float>;
 
+// The spare cache line keeps rows of 2^n points from sharing cache sets.
+inline size_t plane_stride(size_t points) { return points + 16; }
+
+// Uninitialised planes in `storage`, which grows to hold them.
+inline Planes planes_in(Buffer<float>& storage, size_t rows, size_t points) {
+  const size_t size = rows * plane_stride(points);
+  if (storage.size() < size) storage = Buffer<float>(size + size / 2);
+  return {storage.data(), plane_stride(points)};
+}
+
 // Scratch planes for each worker of a team.
 class WorkerPlanes {
  public:
-  // The spare cache line keeps rows of 2^n points from sharing cache sets.
   WorkerPlanes(int workers, size_t rows, size_t points)
-      : rows_(rows), stride_(points + 16), values_(workers * rows_ * stride_) {}
+      : rows_(rows), stride_(plane_stride(points)), values_(workers * rows_ * stride_) {}
 
   Planes operator[](int worker) const {
     return {values_.data() + worker * rows_ * stride_, stride_};

@@ -73,8 +73,7 @@ class WeightGradient {
       const Planes factors = scratch[worker], filtered = factors.from_row(rows);
       tile.gather(sliced, rows, factors);
       for (int p = 0; p < tile.padded_size; p += kChunk) {
-        bank.differentiate_slice(tile.offset + p, factors.from_point(p),
-                                 chunk_gradient(tile.offset + p));
+        bank.differentiate_slice(t, p, factors.from_point(p), chunk_gradient(tile.offset + p));
       }
       if (power == 0) return;
       float* total = filtered[rows];
@@ -93,7 +92,7 @@ class WeightGradient {
   const Lattice& lattice_;
   const std::vector<Tile>& tiles_;
   Team& team_;
-  Buffer<float> gradient_;             // Laid out like the weights.
+  Buffer<float> gradient_;             // [chunk][corner][point]
   std::vector<float> total_gradient_;  // For n, in array order.
 };
 

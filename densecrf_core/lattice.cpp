@@ -1,97 +1,31 @@
 #include "lattice.hpp"
 
 #include <cmath>
-#include <numeric>
-#include <optional>
+#include <cstring>
 
-#include "connect_rows.hpp"
 #include "filter_bank.hpp"
-#include "vertex_table.hpp"
+#include "join_tiles.hpp"
+#include "patches.hpp"
+#include "simd.hpp"
 
 namespace dcrf {
 namespace {
 
-using Keys = std::vector<std::uint64_t>;
+using namespace simd;
 
-// One worker's means to find the vertices of a tile.
-template <bool Wide>
-class TileBuilder {
- public:
-  TileBuilder(Lattice& lattice, const KeyCode& code)
-      : lattice_(lattice),
-        code_(code),
-        features_(1, lattice.features.count(), lattice.tiling.largest_tile()),
-        simplices_(lattice.features.count()),
-        chunk_keys_(size_t{1} * code.words() * lattice.corners * kChunk, 0),
-        vertices_(code.words(), size_t{1} * lattice.corners * lattice.tiling.largest_tile()) {}
-
-  // Writes the tile's weights and rows, counted from zero. Returns each row's key.
-  template <class Checkpoint>
-  Keys build(const Tile& tile, Checkpoint checkpoint) {
-    const int corners = lattice_.corners, per_chunk = corners * kChunk;
-    Keys keys;
-    const auto flush = [&] {
-      keys.insert(keys.end(), vertices_.keys(),
-                  vertices_.keys() + vertices_.size() * code_.words());
-      vertices_.clear();
-      checkpoint();
-    };
-    lattice_.features.read(tile, features_[0]);
-    for (int p = 0; p < tile.padded_size; p += kChunk) {
-      const size_t chunk = (tile.offset + p) / kChunk;
-      // With many features 16 bits run out. Numbering afresh costs only some more ghosts.
-      if (vertices_.size() + per_chunk > vertices_.kCapacity) flush();
-      lattice_.base_rows[chunk] = static_cast<std::uint32_t>(keys.size() / code_.words());
-      simplices_.locate(features_[0].from_point(p));
-      simplices_.write_weights(&lattice_.weights[chunk * per_chunk]);
-      for (int word = 0; word < code_.words(); ++word) {
-        simplices_.write_keys(code_, word, &chunk_keys_[word * per_chunk]);
-      }
-      vertices_.number(chunk_keys_.data(), per_chunk, &lattice_.corner_rows[chunk * per_chunk]);
-    }
-    flush();
-    return keys;
+// A point's total weight n is a weighted mean of its corners' totals, and it divides by a concave
+// power of n. By Jensen's inequality it slices at most the largest of value / total^power.
+void set_row_gains(Lattice& lattice, size_t t, const float* blurred_ones) {
+  const float power = lattice.power(Normalization::kAfter), correction = lattice.blur_correction;
+  float* gains = &lattice.row_gains[lattice.tile_rows[t]];
+  const size_t rows = lattice.rows_of(t);
+  for (size_t row = 0; row < rows; ++row) {
+    const float total = std::max(blurred_ones[row] * correction, 1e-30f);
+    gains[row] = correction / (power == 1 ? total : power > 0 ? std::sqrt(total) : 1);
   }
-
- private:
-  Lattice& lattice_;
-  const KeyCode& code_;
-  WorkerPlanes features_;
-  Simplices simplices_;
-  Keys chunk_keys_;
-  LocalVertices<Wide> vertices_;
-};
-
-// Gives every tile its rows. Returns their keys, and a spare one.
-template <bool Wide>
-Buffer<std::uint64_t> find_rows(Lattice& lattice, const KeyCode& code, Team& team) {
-  const std::vector<Tile>& tiles = lattice.tiling.tiles();
-  const size_t words = code.words();
-  std::vector<Keys> tile_keys(tiles.size());
-  std::atomic<size_t> key_bytes{0};
-  std::vector<std::optional<TileBuilder<Wide>>> builders(team.size());
-  team.run(tiles.size(), [&](size_t t, int worker) {
-    if (!builders[worker]) builders[worker].emplace(lattice, code);
-    tile_keys[t] = builders[worker]->build(tiles[t], [&] { team.checkpoint(worker); });
-    require_memory(key_bytes += tile_keys[t].size() * sizeof(std::uint64_t));  // For their copy.
-  });
-
-  lattice.tile_rows = {0};
-  for (const Keys& keys : tile_keys)
-    lattice.tile_rows.push_back(lattice.rows() + keys.size() / words);
-  if (lattice.rows() >= kLinked) throw std::bad_alloc();
-
-  Buffer<std::uint64_t> keys((lattice.rows() + 1) * words);
-  std::fill(keys.end() - words, keys.end(), ~std::uint64_t{0});
-  team.run(tiles.size(), [&](size_t t, int) {
-    const Keys own = std::move(tile_keys[t]);
-    std::copy(own.begin(), own.end(), &keys[lattice.tile_rows[t] * words]);
-    for (int p = 0; p < tiles[t].padded_size; p += kChunk) {
-      lattice.base_rows[(tiles[t].offset + p) / kChunk] +=
-          static_cast<std::uint32_t>(lattice.tile_rows[t]);
-    }
-  });
-  return keys;
+  if (lattice.patches.empty()) return;
+  const std::uint8_t* touched = lattice.patches[t].touched.data();
+  for (size_t row = 0; row < rows; ++row) gains[row] *= touched[row];
 }
 
 // Filters ones to get each point's total weight n, and normalizes by it.
@@ -105,8 +39,10 @@ void normalize(Lattice& lattice, Team& team) {
 
   const bool one_sided = kind == Normalization::kBefore || kind == Normalization::kAfter;
   Buffer<float> scale(one_sided ? lattice.tiling.padded_size() : 0);
+  lattice.row_gains = Buffer<float>(lattice.rows());
   std::vector<float> largest(team.size(), 1.0f);
   team.run(tiles.size(), [&](size_t t, int worker) {
+    set_row_gains(lattice, t, bank.rows(0, t).data);
     alignas(64) float totals[kTilePoints];  // Eigen rounds an unaligned head differently.
     bank.slice_tile(t, 0, {totals, 0});
     simd::Values n(totals, tiles[t].padded_size);
@@ -115,13 +51,17 @@ void normalize(Lattice& lattice, Team& team) {
     } else if (kind == Normalization::kNone) {
       largest[worker] = std::max(largest[worker], n.maxCoeff());
     } else {
-      n = n.sqrt().inverse();
+      for (int p = 0; p < tiles[t].padded_size; p += kLanes) {
+        store(totals + p, pdiv(all(1), Eigen::internal::psqrt(load(totals + p))));
+      }
       float* weights = &lattice.weights[tiles[t].offset * lattice.corners];
-      with_corners(lattice.corners, [&](auto corners) {
-        for (int p = 0, size = tiles[t].padded_size; p < size; ++p) {
-          for (int m = 0; m < corners; ++m) weights[p * corners + m] *= totals[p];
+      for (int p = 0, size = tiles[t].padded_size, corners = lattice.corners; p < size;
+           p += kGroup) {
+        const Row<kGroup> factor = Row<kGroup>::load(totals + p);
+        for (int m = 0; m < corners; ++m, weights += kGroup) {
+          Row<kGroup>::zero().plus(factor, Row<kGroup>::load(weights)).store(weights);
         }
-      });
+      }
     }
   });
   lattice.scale = std::move(scale);
@@ -138,20 +78,58 @@ Lattice::Lattice(const Tiling& tiling, Features given, Normalization normalizati
       blur_correction(1 / (1 + std::ldexp(1.0f, -features.count()))),
       weights(tiling.padded_size() * corners),
       corner_rows(tiling.padded_size() * corners),
-      base_rows(tiling.padded_size() / kChunk),
-      lines(corners) {
+      base_rows(tiling.padded_size() / kChunk) {
   require_memory(weights.size() * (sizeof(float) + sizeof(std::uint16_t)));
   Team team(runtime, tiling.padded_size());
-  const KeyCode code(features);
-  const auto find = code.words() > 1 ? find_rows<true> : find_rows<false>;
-  connect_rows(*this, code, find(*this, code, team).data(), team);
+  if (suits_patches(tiling, features)) {
+    lay_patches(*this, team);
+  } else {
+    const KeyCode code(features);
+    const Buckets buckets(code, tiling.size());
+    join_tiles(*this, code, buckets, find_tile_vertices(*this, code, buckets, team), team);
+  }
   normalize(*this, team);
+}
+
+void Lattice::set_weights(size_t point, const float* chunk) {
+  float* to = &weights[first_corner(point)];
+  for (int p = 0, count = corners; p < kChunk; p += kGroup) {
+    for (int m = 0; m < count; ++m, to += kGroup)
+      Row<kGroup>::load(chunk + m * kChunk + p).store(to);
+  }
+}
+
+void Lattice::set_rows(size_t point, const std::uint16_t* chunk, size_t base_row) {
+  base_rows[point / kChunk] = static_cast<std::uint32_t>(base_row);
+  std::uint16_t* to = &corner_rows[first_corner(point)];
+  for (int p = 0, count = corners; p < kChunk; p += kGroup) {
+    for (int m = 0; m < count; ++m, to += kGroup) {
+      std::uint16_t group[kGroup];
+      std::memcpy(group, chunk + m * kChunk + p, sizeof(group));
+      for (std::uint16_t& row : group) row *= kRowUnit;
+      std::memcpy(to, group, sizeof(group));
+    }
+  }
+}
+
+Box Lattice::reach_of(const Box& box) const {
+  std::array<double, 3> reach = {HUGE_VAL, HUGE_VAL, HUGE_VAL};
+  for (int j = 1; j <= features.axes; ++j) {
+    // Along feature j a simplex is this long. The splat and the slice cross one each, and the blur
+    // two. The rest is for rounding, which grows with the distance from zero.
+    const double simplex = std::sqrt(1.5 * j / (j + 1));
+    double farthest = 0;
+    for (const auto& [low, high] : features.bounds) farthest = std::max({farthest, -low, high});
+    reach[3 - j] = (4 * simplex + 1e-6 * corners * farthest) * features.widths[j - 1] + 1;
+  }
+  return tiling.around(box, reach);
 }
 
 float Lattice::factor(Normalization side, size_t point) const {
   if (normalization != Normalization::kSymmetric) return normalization == side ? scale[point] : 1;
-  const float* first = &weights[point * corners];
-  return std::accumulate(first, first + corners, 0.0f);  // They summed to one.
+  float sum = 0;  // The weights summed to one.
+  for (int m = 0; m < corners; ++m) sum += weights[first_corner(point) + m * kGroup];
+  return sum;
 }
 
 }  // namespace dcrf

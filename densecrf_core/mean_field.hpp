@@ -13,7 +13,8 @@ namespace dcrf {
 struct InferenceRequest {
   int iterations = 0;
   ConstPlanes start;  // The first Q, if it is not the softmax of the scores.
-  bool exact = false;
+  // How much error skipping may cause, as a multiple of the usual. Zero skips nothing.
+  float tolerance = 1;
 
   // Outputs. Those left null are not computed.
   Planes marginals, logits;
@@ -22,9 +23,14 @@ struct InferenceRequest {
   Planes history;  // [iteration][label]: the Q that each iteration filtered.
 };
 
-// Returns how many labels it filtered.
-int infer(const Scores& scores, const std::vector<Term>& terms, const InferenceRequest& request,
-          Runtime runtime);
+// The shares of the full computation that an inference did.
+struct Work {
+  double points;  // Of the points times the iterations.
+  double values;  // Of that times the labels.
+};
+
+Work infer(const Scores& scores, const std::vector<Term>& terms, const InferenceRequest& request,
+           Runtime runtime);
 
 struct BackwardRequest {
   int labels = 0, iterations = 0;

@@ -71,7 +71,7 @@ class ResampledArray : public ScoreSource {
           values_ + ((size_t{1} * label * shape_[0] + z) * shape_[1] + y) * shape_[2];
       const int slot = z % 2 * 2 + y % 2;
       if (held[slot] != source) widen(held[slot] = source, tile, widened[slot]);
-      return widened[slot] + (run.x - tile.first_x);
+      return widened[slot] + (run.x - tile.box.begin[2]);
     };
     const auto read_slice = [&](int z, const Run& run, float* out) {
       blend(row(z, y_.lower[run.y], run), row(z, y_.upper[run.y], run), y_.upper_weight[run.y],
@@ -92,10 +92,10 @@ class ResampledArray : public ScoreSource {
 
  private:
   void widen(const float* source, const Tile& tile, float* __restrict out) const {
-    const int* lower = &x_.lower[tile.first_x];
-    const int* upper = &x_.upper[tile.first_x];
-    const float* weight = &x_.upper_weight[tile.first_x];
-    for (int i = 0, count = tile.last_x - tile.first_x + 1; i < count; ++i) {
+    const int* lower = &x_.lower[tile.box.begin[2]];
+    const int* upper = &x_.upper[tile.box.begin[2]];
+    const float* weight = &x_.upper_weight[tile.box.begin[2]];
+    for (int i = 0, count = tile.box.end[2] - tile.box.begin[2]; i < count; ++i) {
       out[i] = (1 - weight[i]) * source[lower[i]] + weight[i] * source[upper[i]];
     }
   }
@@ -130,6 +130,18 @@ class HardLabels : public ScoreSource {
     tile.pad(plane);
   }
 
+  std::vector<int> distinct_labels(const Tile& tile, int) const override {
+    std::vector<int> found;
+    tile.for_each_point([&](size_t, size_t index) {
+      const int label = labels_[index];
+      if (label < 0 || label >= count_ || (!found.empty() && label == found.back())) return;
+      found.push_back(label);
+    });
+    std::sort(found.begin(), found.end());
+    found.erase(std::unique(found.begin(), found.end()), found.end());
+    return found;
+  }
+
  private:
   const std::int32_t* labels_;
   int count_;
@@ -137,6 +149,10 @@ class HardLabels : public ScoreSource {
 };
 
 }  // namespace
+
+std::vector<int> ScoreSource::distinct_labels(const Tile&, int labels) const {
+  return first_numbers(labels);
+}
 
 std::unique_ptr<ScoreSource> array_source(const float* values, Shape shape, ScoreKind kind,
                                           const SamplePositions& positions) {

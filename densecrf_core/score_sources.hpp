@@ -14,6 +14,8 @@ class ScoreSource {
   virtual ~ScoreSource() = default;
   // Writes the logits in tile order, padded.
   virtual void read(const Tile& tile, int label, float* plane) const = 0;
+  // Ascending. In this tile, all other labels have the same logits as one another.
+  virtual std::vector<int> distinct_labels(const Tile& tile, int labels) const;
 };
 
 enum class ScoreKind { kLogits, kProbabilities, kEnergies };

@@ -15,18 +15,32 @@
 #endif
 
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
 #include "buffer.hpp"
 
+// For a kernel made of many small lambdas, which must all be inlined to keep it in registers.
+#ifdef __GNUC__
+#define DCRF_FLATTEN __attribute__((flatten))
+#else
+#define DCRF_FLATTEN
+#endif
+
 namespace dcrf::simd {
 
 using Eigen::internal::padd;
+using Eigen::internal::pand;
+using Eigen::internal::pcmp_eq;
+using Eigen::internal::pcmp_le;
+using Eigen::internal::pcmp_lt;
 using Eigen::internal::pdiv;
 using Eigen::internal::pmadd;
 using Eigen::internal::pmax;
+using Eigen::internal::pmin;
 using Eigen::internal::pmul;
+using Eigen::internal::pselect;
 using Eigen::internal::pset1;
 using Eigen::internal::psub;
 
@@ -73,6 +87,25 @@ EIGEN_ALWAYS_INLINE Packet exp_below_88(const Packet& x) {
   return pmul(y, preinterpret<Packet>(plogical_shift_left<23>(preinterpret<Bits>(rounded))));
 }
 
+// A number in every lane, broadcast once for packets of any width.
+struct Factor {
+  EIGEN_ALWAYS_INLINE Factor(float number) : value(number), lanes(all(number)) {}
+
+  template <class P>
+  EIGEN_ALWAYS_INLINE P as() const {
+    if constexpr (std::is_same_v<P, float>) {
+      return value;
+    } else {
+      P narrow;
+      std::memcpy(&narrow, &lanes, sizeof(P));
+      return narrow;
+    }
+  }
+
+  float value;
+  Packet lanes;
+};
+
 // W floats in registers: the widest packet that fits, and then the rest.
 template <int W>
 struct Row {
@@ -83,7 +116,8 @@ struct Row {
   Head head;
   Tail tail;
 
-  static EIGEN_ALWAYS_INLINE Row zero() { return {pset1<Head>(0), Tail::zero()}; }
+  static EIGEN_ALWAYS_INLINE Row all(float value) { return {pset1<Head>(value), Tail::all(value)}; }
+  static EIGEN_ALWAYS_INLINE Row zero() { return all(0); }
   static EIGEN_ALWAYS_INLINE Row load(const float* from) {
     return {simd::load<Head>(from), Tail::load(from + kHead)};
   }
@@ -94,12 +128,21 @@ struct Row {
   EIGEN_ALWAYS_INLINE Row operator+(const Row& other) const {
     return {padd(head, other.head), tail + other.tail};
   }
-  EIGEN_ALWAYS_INLINE Row operator*(float factor) const {
-    return {pmul(head, pset1<Head>(factor)), tail * factor};
+  EIGEN_ALWAYS_INLINE Row operator-(const Row& other) const {
+    return {psub(head, other.head), tail - other.tail};
+  }
+  EIGEN_ALWAYS_INLINE Row operator*(const Factor& factor) const {
+    return {pmul(head, factor.as<Head>()), tail * factor};
+  }
+  EIGEN_ALWAYS_INLINE Row max(const Row& other) const {
+    return {pmax(head, other.head), tail.max(other.tail)};
+  }
+  EIGEN_ALWAYS_INLINE Row min(const Row& other) const {
+    return {pmin(head, other.head), tail.min(other.tail)};
   }
   // *this + factor * other
-  EIGEN_ALWAYS_INLINE Row plus(float factor, const Row& other) const {
-    return {pmadd(pset1<Head>(factor), other.head, head), tail.plus(factor, other.tail)};
+  EIGEN_ALWAYS_INLINE Row plus(const Factor& factor, const Row& other) const {
+    return {pmadd(factor.as<Head>(), other.head, head), tail.plus(factor, other.tail)};
   }
   EIGEN_ALWAYS_INLINE Row plus(const Row& factors, const Row& other) const {
     return {pmadd(factors.head, other.head, head), tail.plus(factors.tail, other.tail)};
@@ -108,14 +151,25 @@ struct Row {
 
 template <>
 struct Row<0> {
+  static Row all(float) { return {}; }
   static Row zero() { return {}; }
   static Row load(const float*) { return {}; }
   void store(float*) const {}
   Row operator+(Row) const { return {}; }
+  Row operator-(Row) const { return {}; }
+  Row max(Row) const { return {}; }
+  Row min(Row) const { return {}; }
   Row plus(Row, Row) const { return {}; }
-  Row operator*(float) const { return {}; }
-  Row plus(float, Row) const { return {}; }
+  Row operator*(const Factor&) const { return {}; }
+  Row plus(const Factor&, Row) const { return {}; }
 };
+
+template <int W>
+EIGEN_ALWAYS_INLINE Eigen::Array<float, W, 1> lanes_of(Row<W> row) {
+  Eigen::Array<float, W, 1> lanes;
+  row.store(lanes.data());
+  return lanes;
+}
 
 template <int N, class Body, int... I>
 EIGEN_ALWAYS_INLINE void unrolled(Body&& body, std::integer_sequence<int, I...>) {
@@ -125,6 +179,16 @@ EIGEN_ALWAYS_INLINE void unrolled(Body&& body, std::integer_sequence<int, I...>)
 template <int N, class Body>
 EIGEN_ALWAYS_INLINE void unrolled(Body&& body) {
   unrolled<N>(body, std::make_integer_sequence<int, N>());
+}
+
+// Calls body(0..count-1), with no loop if the count is a constant.
+template <class Count, class Body>
+EIGEN_ALWAYS_INLINE void repeat(Count count, Body&& body) {
+  if constexpr (std::is_integral_v<Count>) {
+    for (int i = 0; i < count; ++i) body(i);
+  } else {
+    unrolled<Count::value>(body);
+  }
 }
 
 // Transposes W columns of `points` rows, square by square: get(point, column) gives packets, and

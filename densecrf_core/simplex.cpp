@@ -13,182 +13,168 @@ float embedding_scale(int j, int k) {
   return static_cast<float>(k * std::sqrt(2.0 / 3.0) / std::sqrt(j * (j + 1.0)));
 }
 
-// The range of (e_i - e_d) / k, which is coordinate i in the lattice's own basis.
+// The least value of the lattice coordinate (e_i - e_(i+1)) / k, and how many it can take.
+// It depends on features i and i + 1 only.
 std::pair<double, double> coordinate_range(const Features& features, int i) {
   const int d = features.count(), k = d + 1;
-  double low = 0, high = 0;
+  double low = 0, high = 0, size = 0;
   for (int j = 1; j <= d; ++j) {
-    const int times = (j > i) - (j == i ? i : 0) + (j == d ? d : 0);
-    const double factor = times * double{embedding_scale(j, k)} / k;
+    const double scale = embedding_scale(j, k), factor = (j == i + 1 ? i + 2
+                                                          : j == i   ? -i
+                                                                     : 0) *
+                                                         scale / k;
     const auto [least, greatest] = features.bounds[j - 1];
     low += std::min(factor * least, factor * greatest);
     high += std::max(factor * least, factor * greatest);
+    size += (j + 1) * scale * std::max(-least, greatest);
   }
   // Room for a simplex's corners, for their neighbours, and for float rounding.
-  const double margin = 4 + 1e-6 * k * std::max(-low, high);
-  return {std::floor(low - margin), std::ceil(high + margin)};
+  const double margin = 2.5 + 1e-6 * size;
+  return {std::floor(low - margin), std::ceil(high + margin) - std::floor(low - margin) + 1};
+}
+
+using namespace simd;
+
+constexpr int kMostCorners = 256;
+
+template <class Count>
+constexpr int kRoomFor = kMostCorners;
+template <int N>
+constexpr int kRoomFor<Constant<N>> = N;
+
+EIGEN_ALWAYS_INLINE void store_whole(std::int32_t* to, const Packet& value) {
+  using Whole = Eigen::internal::unpacket_traits<Packet>::integer_packet;
+  Eigen::internal::pstoreu(to, Eigen::internal::pcast<Packet, Whole>(value));
+}
+
+// Embeds, locates and weighs one packet of points. Whole numbers are held in floats, exactly.
+template <class Count>
+DCRF_FLATTEN void locate_packet(Count k, const float* scales, ConstPlanes features, float* weights,
+                                std::int32_t* corner, std::int32_t* axes) {
+  const auto number = [](int value) { return all(static_cast<float>(value)); };
+  const Packet zero = all(0), one = all(1), side = number(k);
+  Packet residual[kRoomFor<Count>], nearest[kRoomFor<Count>], rank[kRoomFor<Count>];
+
+  Packet sum = zero, excess = zero;
+  repeat(k, [&](int n) {
+    const int j = k - 1 - n;
+    const Packet g = j > 0 ? pmul(load(features[j - 1]), all(scales[j - 1])) : zero;
+    const Packet embedded = psub(sum, pmul(number(j), g));
+    sum = padd(sum, g);
+    nearest[j] = Eigen::internal::print(pdiv(embedded, side));
+    residual[j] = psub(embedded, pmul(side, nearest[j]));
+    excess = padd(excess, nearest[j]);
+  });
+  repeat(k, [&](int i) { rank[i] = padd(excess, number(i)); });
+  repeat(k, [&](int i) {
+    repeat(k, [&](int j) {
+      if (j >= i) return;
+      const Packet overtakes = pand(pcmp_lt(residual[j], residual[i]), one);
+      rank[i] = psub(rank[i], overtakes);
+      rank[j] = padd(rank[j], overtakes);
+    });
+  });
+  // Rounding may have left the lattice's plane: step back onto it.
+  repeat(k, [&](int i) {
+    const Packet move = psub(pand(pcmp_lt(rank[i], zero), one), pand(pcmp_le(side, rank[i]), one));
+    store_whole(corner + i * kChunk, padd(nearest[i], move));
+    residual[i] = psub(residual[i], pmul(move, side));
+    rank[i] = padd(rank[i], pmul(move, side));
+  });
+
+  // Far from zero, rounding can leave a point just outside its simplex. A negative weight could
+  // then make a total weight negative, and its square root NaN.
+  const Packet per_side = all(1.0f / k);
+  Packet least = zero, previous = zero;
+  repeat(k, [&](int m) {
+    Packet sorted = residual[0], axis = zero;
+    repeat(k, [&](int i) {
+      if (i == 0) return;
+      const Packet is_next = pcmp_eq(rank[i], number(k - 1 - m));
+      sorted = pselect(is_next, residual[i], sorted);
+      axis = pselect(is_next, number(i), axis);
+    });
+    store_whole(axes + m * kChunk, axis);
+    if (m == 0) least = sorted;
+    if (m > 0) store(weights + m * kChunk, pmax(zero, pmul(psub(sorted, previous), per_side)));
+    previous = sorted;
+  });
+  store(weights, pmax(zero, psub(one, pmul(psub(previous, least), per_side))));
 }
 
 }  // namespace
 
 KeyCode::KeyCode(const Features& features) : corners_(features.count() + 1) {
   const int d = features.count();
-  add_word();
-  std::uint64_t stride = 1;
-  for (int i = 0; i < d; ++i) {
-    const auto [low, high] = coordinate_range(features, i);
-    const double span = high - low + 1;
-    if (key_count_ * span > 0x1p63) {
-      add_word();
-      key_count_ = 1;
+  // From the last coordinate to the first, each on top of those before it.
+  std::uint64_t stride = 0;
+  for (int i = d - 1; i >= 0; --i) {
+    const auto [low, span] = coordinate_range(features, i);
+    if (stride == 0 || static_cast<double>(stride) * span > 0x1p62) {
+      origin_.insert(origin_.begin(), 0);
+      steps_.insert(steps_.begin(), corners_, 0);
       stride = 1;
     }
-    steps_[(words() - 1) * corners_ + i] = stride;
-    origin_.back() -= stride * static_cast<std::int64_t>(low);
+    steps_[i] += stride;
+    steps_[i + 1] -= stride;
+    origin_[0] -= stride * static_cast<std::int64_t>(low);
     stride *= static_cast<std::uint64_t>(span);
-    key_count_ *= span;
   }
-  if (words() > 1) {
-    std::mt19937_64 random;
-    origin_.insert(origin_.begin(), 0);
-    steps_.insert(steps_.begin(), corners_, 0);
-    std::generate_n(steps_.begin(), d, random);
-    key_count_ = HUGE_VAL;
-  }
+  last_key_ = stride - 1;
+  if (words() == 1) return;
+  std::mt19937_64 random;
+  origin_.insert(origin_.begin(), 0);
+  steps_.insert(steps_.begin(), corners_, 0);
   // The steps along all k axes add up to nothing.
-  for (auto word = steps_.begin(); word != steps_.end(); word += corners_) {
-    for (int i = 0; i < d; ++i) word[d] -= word[i];
-  }
-}
-
-void KeyCode::add_word() {
-  origin_.push_back(0);
-  steps_.resize(steps_.size() + corners_);
+  for (int i = 0; i < d; ++i) steps_[d] -= steps_[i] = random();
 }
 
 Simplices::Simplices(int dimensions)
     : d_(dimensions),
       k_(dimensions + 1),
-      residual_(k_ * kChunk),
-      sorted_(k_ * kChunk),
+      weights_(k_ * kChunk),
       nearest_(k_ * kChunk),
-      rank_(k_ * kChunk),
-      place_(k_ * kChunk) {
-  std::fill(sorted_.begin(), sorted_.end(), 0.0f);
-}
-
-// Leaves the embedded points in residual_.
-void Simplices::embed(ConstPlanes features) {
-  float sum[kChunk] = {};
-  for (int j = d_; j >= 1; --j) {
-    const float scale = embedding_scale(j, k_), times = static_cast<float>(j);
-    const float* __restrict feature = features[j - 1];
-    float* __restrict embedded = &residual_[j * kChunk];
-    for (int p = 0; p < kChunk; ++p) {
-      const float g = feature[p] * scale;
-      embedded[p] = sum[p] - times * g;
-      sum[p] += g;
-    }
-  }
-  std::copy_n(sum, kChunk, residual_.data());
+      axes_(k_ * kChunk) {
+  for (int j = 1; j <= d_; ++j) scales_.push_back(embedding_scale(j, k_));
 }
 
 void Simplices::locate(ConstPlanes features) {
-  using Chunk = Eigen::Array<float, kChunk, 1>;
-  embed(features);
-  const int k = k_;
-  const float side = static_cast<float>(k);
-  std::int32_t excess[kChunk] = {};
-  for (int i = 0; i < k; ++i) {
-    Eigen::Map<Chunk> residual(&residual_[i * kChunk]);
-    const Chunk nearest = (residual / side).rint();
-    residual -= side * nearest;
-    std::int32_t* __restrict whole = &nearest_[i * kChunk];
-    for (int p = 0; p < kChunk; ++p) excess[p] += whole[p] = static_cast<std::int32_t>(nearest[p]);
-  }
-  for (int i = 0; i < k; ++i) {
-    const float* own = &residual_[i * kChunk];
-    std::int32_t rank[kChunk];
-    std::copy_n(excess, kChunk, rank);
-    for (int j = 0; j < k; ++j) {
-      const float* other = &residual_[j * kChunk];
-      if (j < i) {
-        for (int p = 0; p < kChunk; ++p) rank[p] += other[p] >= own[p];
-      } else if (j > i) {
-        for (int p = 0; p < kChunk; ++p) rank[p] += other[p] > own[p];
-      }
-    }
-    std::copy_n(rank, kChunk, &rank_[i * kChunk]);
-  }
-  // Rounding may have left the lattice's plane: step back onto it.
-  std::int32_t* __restrict rank = rank_.data();
-  std::int32_t* __restrict nearest = nearest_.data();
-  float* __restrict residual = residual_.data();
-  for (int i = 0; i < k * kChunk; ++i) {
-    const std::int32_t move = (rank[i] < 0) - (rank[i] >= k);
-    nearest[i] += move;
-    residual[i] -= static_cast<float>(move * k);
-    rank[i] = std::min(std::max(rank[i] + move * k, 0), k - 1);  // It indexes memory: never trust.
-  }
-  std::int32_t* __restrict place = place_.data();
-  for (int i = 0; i < k; ++i) {
-    for (int p = 0; p < kChunk; ++p) place[i * kChunk + p] = p * k + k - 1 - rank[i * kChunk + p];
-  }
-}
-
-void Simplices::write_weights(float* __restrict weights) {
-  const int k = k_, count = k * kChunk;
-  const float* __restrict residual = residual_.data();
-  const std::int32_t* __restrict place = place_.data();
-  float* __restrict sorted = sorted_.data();
-  for (int i = 0; i < count; i += 8)
-    simd::unrolled<8>([&](int n) { sorted[place[i + n]] = residual[i + n]; });
-  const float per_side = 1.0f / k;
-
-  // Far from zero, rounding can leave a point just outside its simplex. A negative weight could
-  // then make a total weight negative, and its square root NaN.
-  for (int i = 1; i < count; ++i)
-    weights[i] = std::max(0.0f, (sorted[i] - sorted[i - 1]) * per_side);
-  for (int i = 0; i < count; i += k) {
-    weights[i] = std::max(0.0f, 1 - (sorted[i + k - 1] - sorted[i]) * per_side);
-  }
-}
-
-void Simplices::write_keys(const KeyCode& code, int word, std::uint64_t* __restrict keys) const {
-  const int k = k_;
-  std::uint64_t first[kChunk];
-  std::fill_n(first, kChunk, code.origin(word));
-  for (int i = 0; i < k; ++i) {
-    const std::uint64_t step = code.step(word, i);
-    const std::int32_t* __restrict nearest = &nearest_[i * kChunk];
-    const std::int32_t* __restrict place = &place_[i * kChunk];
-    for (int p = 0; p < kChunk; ++p) first[p] += step * static_cast<std::uint64_t>(nearest[p]);
-    for (int p = 0; p < kChunk; p += 8)
-      simd::unrolled<8>([&](int n) { keys[place[p + n]] = step; });
-  }
-  // Each corner is the one before it, one step back along the axis of the next least residual.
-  with_corners(k, [&](auto corners) {
-    for (int p = 0; p < kChunk; ++p) {
-      std::uint64_t key = first[p];
-      for (int m = 0; m < corners; ++m) {
-        const std::uint64_t step = keys[p * corners + m];
-        keys[p * corners + m] = key;
-        key -= step;
-      }
+  with_corners(k_, [&](auto k) {
+    for (int p = 0; p < kChunk; p += kLanes) {
+      locate_packet(k, scales_.data(), features.from_point(p), &weights_[p], &nearest_[p],
+                    &axes_[p]);
     }
   });
 }
 
-void Simplices::pull_back(ConstPlanes weight_gradient, Planes feature_gradient) const {
-  float sum[kChunk] = {};
-  for (int i = 0; i <= d_; ++i) {
-    const float scale = i > 0 ? embedding_scale(i, k_) : 0;
+template <class Key>
+void Simplices::write_keys(Key origin, const Key* steps, Key* __restrict keys) const {
+  const std::int32_t* __restrict nearest = nearest_.data();
+  const std::int32_t* __restrict axes = axes_.data();
+  with_corners(k_, [&](auto k) {
     for (int p = 0; p < kChunk; ++p) {
+      Key key = origin;
+      for (int i = 0; i < k; ++i) key += steps[i] * static_cast<Key>(nearest[i * kChunk + p]);
+      keys[p] = key;
+    }
+    for (int i = 0; i < (k - 1) * kChunk; ++i) keys[i + kChunk] = keys[i] - steps[axes[i]];
+  });
+}
+template void Simplices::write_keys(std::uint32_t, const std::uint32_t*, std::uint32_t*) const;
+template void Simplices::write_keys(std::uint64_t, const std::uint64_t*, std::uint64_t*) const;
+
+void Simplices::pull_back(ConstPlanes weight_gradient, Planes feature_gradient) const {
+  for (int p = 0; p < kChunk; ++p) {
+    float embedded[kMostCorners] = {};
+    for (int m = 0; m < k_; ++m) {
       // A residual raises one corner's weight, and lowers the next one's.
-      const int m = d_ - rank_[i * kChunk + p];
-      const float embedded = (weight_gradient[m][p] - weight_gradient[(m + 1) % k_][p]) / k_;
-      if (i > 0) feature_gradient[i - 1][p] = (sum[p] - i * embedded) * scale;
-      sum[p] += embedded;
+      embedded[axes_[m * kChunk + p]] =
+          (weight_gradient[m][p] - weight_gradient[(m + 1) % k_][p]) / k_;
+    }
+    float sum = embedded[0];
+    for (int i = 1; i <= d_; ++i) {
+      feature_gradient[i - 1][p] = (sum - i * embedded[i]) * scales_[i - 1];
+      sum += embedded[i];
     }
   }
 }

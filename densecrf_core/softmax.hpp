@@ -1,37 +1,30 @@
 // The softmax over labels, vectorised across points.
 #pragma once
 
-#include <vector>
-
 #include "tiling.hpp"
 
 namespace dcrf {
 
-// The largest value that each row has held.
-class Peaks {
- public:
-  explicit Peaks(int rows) : lanes_(size_t{1} * rows * kWidest, 0.0f) {}
+// Turns one chunk of `rows` logits into probabilities: exp(logit - shift) / total. `q` may be
+// `logits`. A total is NaN if a logit is NaN or +infinity, or if all are -infinity.
+void softmax(ConstPlanes logits, int rows, Planes q, float* shift, float* total);
 
-  float* lanes(int row) { return &lanes_[row * kWidest]; }
-  float of(int row) const {
-    const auto first = lanes_.begin() + row * kWidest;
-    return *std::max_element(first, first + kWidest);
-  }
-
- private:
-  static constexpr int kWidest = 16;
-  std::vector<float> lanes_;
+// The labels that a chunk's softmax has no rows for. They get no messages, so together they weigh
+// what they did at the start: `labels` times exp(floor), and a surplus times exp(base).
+struct Rest {
+  int labels;
+  const float *floor, *base, *surplus;
 };
 
-// The largest of every worker's peak, for each row.
-std::vector<float> merge(const std::vector<Peaks>& workers, int rows);
+// What a softmax with a rest finds at each point of a chunk.
+struct Verdict {
+  float boost[kChunk];   // Q over the starting Q, for a label with no message.
+  float floor[kChunk];   // The Q of a label at the floor.
+  float doubt[kChunk];   // One less the winner's Q.
+  float winner[kChunk];  // A row, or `rows` for the rest.
+};
 
-// Turns one chunk of `rows` logits into probabilities, in place: exp(logit - shift) / total.
-// A total is NaN if a logit is NaN or +infinity, or if all are -infinity.
-void softmax(Planes chunk, int rows, float* shift, float* total, Peaks& peaks);
-
-// What more logits come to under that softmax. `count` is whole chunks.
-void probabilities(const float* logits, const float* shift, const float* total, int count,
-                   float* out);
+// In place.
+void softmax(Planes chunk, int rows, const Rest& rest, Verdict& verdict);
 
 }  // namespace dcrf

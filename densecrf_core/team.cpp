@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #if defined(__SSE2__) || defined(_M_X64)
 #include <emmintrin.h>
@@ -48,11 +49,16 @@ FlushDenormals::~FlushDenormals() { static_cast<void>(saved_mode_); }
 // What a team's threads share. It outlives the team if one of them is late.
 class TaskBoard {
  public:
+  explicit TaskBoard(std::size_t workers) : stretches_(workers) {}
+
   void post(std::size_t tasks, const Team::Job& job) {
     {
       std::lock_guard lock(mutex_);
       job_ = &job;
-      tasks_ = tasks;
+      for (std::size_t i = 0, count = stretches_.size(); i < count; ++i) {
+        stretches_[i].next = tasks * i / count;
+        stretches_[i].end = tasks * (i + 1) / count;
+      }
       unfinished_ = tasks;
       unclaimed_ = tasks;
     }
@@ -81,7 +87,7 @@ class TaskBoard {
     do {
       if (left == 0) return false;
     } while (!unclaimed_.compare_exchange_weak(left, left - 1));
-    attempt([&] { (*job_)(tasks_ - left, worker); });
+    attempt([&] { (*job_)(pick_task(worker), worker); });
     --unfinished_;
     return true;
   }
@@ -103,9 +109,23 @@ class TaskBoard {
   std::exception_ptr take_error() { return std::move(error_); }
 
  private:
-  // A worker reads these two only while it holds a task, when they cannot change.
+  // Each worker starts on its own stretch of the tasks, and then helps with the others. Threads
+  // that worked side by side would wait for the same fresh pages, and share cache lines.
+  struct alignas(64) Stretch {
+    std::atomic<std::size_t> next{0};
+    std::size_t end = 0;
+  };
+
+  // For a worker that has claimed a task, so that one is left.
+  std::size_t pick_task(std::size_t worker) {
+    for (std::size_t i = worker;; i = (i + 1) % stretches_.size()) {
+      if (const std::size_t task = stretches_[i].next++; task < stretches_[i].end) return task;
+    }
+  }
+
+  // A worker reads these two only while it holds a task, when no job can be posted.
   const Team::Job* job_ = nullptr;
-  std::size_t tasks_ = 0;
+  std::vector<Stretch> stretches_;
   std::atomic<std::size_t> unclaimed_{0}, unfinished_{0};
   std::atomic<bool> failed_{false}, closed_{false};
   std::exception_ptr error_;
@@ -153,9 +173,10 @@ void assign(std::unique_ptr<Assignment> assignment) {
 
 }  // namespace
 
-Team::Team(Runtime runtime, std::size_t points)
-    : runtime_(runtime), board_(std::make_shared<TaskBoard>()) {
-  const auto wanted = std::min<std::size_t>(runtime.threads, points / kPointsPerThread);
+Team::Team(Runtime runtime, std::size_t points) : runtime_(runtime) {
+  const auto wanted =
+      std::clamp<std::size_t>(points / kPointsPerThread, 1, std::max(runtime.threads, 1));
+  board_ = std::make_shared<TaskBoard>(wanted);
   try {
     for (; size_ < static_cast<int>(wanted); ++size_) {
       assign(std::make_unique<Assignment>(Assignment{board_, size_}));

@@ -12,6 +12,15 @@ std::vector<const Lattice*> lattices_of(const std::vector<Term>& terms) {
   return lattices;
 }
 
+std::vector<std::vector<float>> gains_of(const std::vector<Term>& terms, int labels) {
+  std::vector<std::vector<float>> gains;
+  for (const Term& term : terms) {
+    Values own(gains.emplace_back(labels, 1.0f).data(), labels);
+    if (term.is_diagonal(labels)) own = -ConstValues(term.mu.data(), labels);
+  }
+  return gains;
+}
+
 void subtract_product(const Term& term, bool transposed, int labels, ConstPlanes values,
                       Planes out) {
   constexpr int kSpan = 4 * kLanes;

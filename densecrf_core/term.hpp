@@ -16,6 +16,8 @@ struct Term {
 };
 
 std::vector<const Lattice*> lattices_of(const std::vector<Term>& terms);
+// Per term and label, the factor on the filtered Q that joins the logits. One for a matrix.
+std::vector<std::vector<float>> gains_of(const std::vector<Term>& terms, int labels);
 
 // For one chunk: out -= mu * values, or with the transpose of mu.
 void subtract_product(const Term& term, bool transposed, int labels, ConstPlanes values,

@@ -1,10 +1,12 @@
 #include "tiling.hpp"
 
+#include <cmath>
+
 namespace dcrf {
 namespace {
 
-// How many tiles each axis needs, if they are as near to cubes as the shape allows.
-Shape tile_counts(Shape shape) {
+// As near to a cube as the shape allows.
+Shape tile_sides(Shape shape) {
   Shape sides = {1, 1, 1};
   for (int points = 1, before = 0; points != before;) {
     before = points;
@@ -14,36 +16,64 @@ Shape tile_counts(Shape shape) {
       points *= 2;
     }
   }
-  Shape counts;
-  for (int axis : {0, 1, 2}) counts[axis] = (shape[axis] - 1) / sides[axis] + 1;
-  return counts;
+  return sides;
 }
 
 }  // namespace
 
 Tiling::Tiling(Shape shape, const std::uint8_t* mask)
-    : array_size_(size_t{1} * shape[0] * shape[1] * shape[2]) {
-  const Shape counts = tile_counts(shape);
-  const auto corner = [&](Shape index) {
-    for (int axis : {0, 1, 2}) {
-      index[axis] = static_cast<int>(std::int64_t{shape[axis]} * index[axis] / counts[axis]);
-    }
-    return index;
-  };
-  for (int z = 0; z < counts[0]; ++z) {
-    for (int y = 0; y < counts[1]; ++y) {
-      for (int x = 0; x < counts[2]; ++x) {
-        add_tile(shape, corner({z, y, x}), corner({z + 1, y + 1, x + 1}), mask);
+    : shape_(shape),
+      sides_(tile_sides(shape)),
+      array_size_(size_t{1} * shape[0] * shape[1] * shape[2]) {
+  for (int axis : {0, 1, 2}) counts_[axis] = (shape[axis] - 1) / sides_[axis] + 1;
+  for (int z = 0; z < counts_[0]; ++z) {
+    for (int y = 0; y < counts_[1]; ++y) {
+      for (int x = 0; x < counts_[2]; ++x) {
+        Box box{{z, y, x}, {}};
+        for (int axis : {0, 1, 2}) {
+          const int first = box.begin[axis] *= sides_[axis];
+          box.end[axis] = first + std::min(sides_[axis], shape[axis] - first);
+        }
+        add_tile(box, mask);
       }
     }
   }
 }
 
-void Tiling::add_tile(Shape shape, Shape begin, Shape end, const std::uint8_t* mask) {
-  Tile tile{{}, begin[2], end[2] - 1, 0, 0, padded_size_};
+Box Tiling::around(Box box, const std::array<double, 3>& reach) const {
+  for (int axis : {0, 1, 2}) {
+    const double margin = std::ceil(reach[axis]);
+    const double side = sides_[axis];
+    const double begin = std::floor((box.begin[axis] - margin) / side) * side;
+    const double end = std::ceil((box.end[axis] + margin) / side) * side;
+    box.begin[axis] = static_cast<int>(std::max(0.0, begin));
+    box.end[axis] = static_cast<int>(std::min<double>(shape_[axis], end));
+  }
+  return box;
+}
+
+std::vector<size_t> Tiling::tiles_in(const Box& box) const {
+  const auto first = [&](int axis) { return box.begin[axis] / sides_[axis]; };
+  const auto last = [&](int axis) { return (box.end[axis] - 1) / sides_[axis]; };
+  std::vector<size_t> found;
+  for (int z = first(0); z <= last(0); ++z) {
+    for (int y = first(1); y <= last(1); ++y) {
+      for (int x = first(2); x <= last(2); ++x) {
+        const int number = numbers_[(size_t{1} * z * counts_[1] + y) * counts_[2] + x];
+        if (number >= 0) found.push_back(number);
+      }
+    }
+  }
+  return found;
+}
+
+void Tiling::add_tile(Box box, const std::uint8_t* mask) {
+  const auto [begin, end] = box;
+  Tile tile{{}, box, 0, 0, padded_size_};
+  tile.runs.reserve(size_t{1} * (end[0] - begin[0]) * (end[1] - begin[1]));
   for (int z = begin[0]; z < end[0]; ++z) {
     for (int y = begin[1]; y < end[1]; ++y) {
-      const size_t row = (size_t{1} * z * shape[1] + y) * shape[2];
+      const size_t row = (size_t{1} * z * shape_[1] + y) * shape_[2];
       for (int x = begin[2]; x < end[2];) {
         int stop = mask ? x : end[2];
         while (stop < end[2] && mask[row + stop]) ++stop;
@@ -53,6 +83,7 @@ void Tiling::add_tile(Shape shape, Shape begin, Shape end, const std::uint8_t* m
       }
     }
   }
+  numbers_.push_back(tile.size > 0 ? static_cast<int>(tiles_.size()) : -1);
   if (tile.size == 0) return;
   tile.padded_size = (tile.size + kChunk - 1) / kChunk * kChunk;
   size_ += tile.size;

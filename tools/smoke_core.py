@@ -28,5 +28,5 @@ values = memoryview(logits).cast("B").cast("f", (2, 1, SIDE, SIDE))
 scores = core.array_scores(tiling, values, "logits", None, True, 2)
 labels = array("H", [9] * POINTS)
 terms = [(lattice, array("f", [-10, -10]))]
-core.infer(scores, terms, 5, None, False, None, None, labels, None, None, 2)
+core.infer(scores, terms, 5, None, 1.0, None, None, labels, None, None, 2)
 print(native.ISA, "ok" if labels.tolist() == truth else "wrong")

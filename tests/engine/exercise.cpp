@@ -36,6 +36,8 @@ Features features_of(int axes, float axis_width, const Floats& channels, size_t 
   return features;
 }
 
+Work least_work = {1, 1};
+
 // Every result for one scene. Its choices cycle at different rates, so that they mix.
 std::vector<Floats> run_scene(int seed, Runtime runtime) {
   const Shape shapes[] = {{1, 1, 1}, {1, 131, 150}, {1, 3, 65}, {17, 29, 41}, {1, 1, 19001}};
@@ -50,14 +52,16 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   const Tiling tiling(shape, seed % 4 == 3 ? mask.data() : nullptr);
   const Floats image = uniform(random, bands * points, 1);
   const auto normalization = static_cast<Normalization>(1 + seed / 2 % 3);
-  const Lattice spatial(tiling, features_of(3, 1.5f, {}, points, 1), normalization, runtime);
+  const Lattice spatial(tiling, features_of(shape[0] > 1 ? 3 : 2, 1.5f, {}, points, 1),
+                        normalization, runtime);
   const Lattice bilateral(tiling, features_of(2, 20, image, points, 0.3f),
                           Normalization::kSymmetric, runtime);
-  std::vector<Term> terms = {{&spatial, Floats(labels, -2)}, {&bilateral, Floats(labels, -3)}};
+  std::vector<Term> terms = {{&spatial, Floats(labels, -6)}, {&bilateral, Floats(labels, -3)}};
   if (seed % 4 == 2) terms[1].mu = uniform(random, size_t{1} * labels * labels, 1);
 
   Floats coarse = uniform(random, labels * 24, 4);
-  for (size_t i = 0; i < coarse.size(); ++i) coarse[i] -= static_cast<float>(i / 24);
+  for (size_t i = 0; i < coarse.size(); ++i)
+    coarse[i] = 3 * coarse[i] - static_cast<float>(i / 24 * 2);
   SamplePositions positions;
   for (int axis : {0, 1, 2}) {
     for (int i = 0; i < shape[axis]; ++i) positions[axis].push_back(i * (axis + 1.0) / shape[axis]);
@@ -78,7 +82,12 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   skipping.marginals = {marginals.data(), points};
   skipping.labels = best.data();
   skipping.confidence = confidence.data();
-  infer(scores, terms, skipping, runtime);
+  const Work work = infer(scores, terms, skipping, runtime);
+  least_work = {std::min(least_work.points, work.points), std::min(least_work.values, work.values)};
+  InferenceRequest only_labels;
+  only_labels.iterations = iterations;
+  only_labels.labels = best.data();
+  infer(scores, terms, only_labels, runtime);
   full.logits = {logits.data(), points};
   full.history = {history.data(), points};
   infer(scores, terms, full, runtime);
@@ -94,10 +103,11 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   feature_gradient(bilateral, full.logits, upstream, 1, {features.data(), points}, runtime);
 
   Floats splat(spatial.corners * points), slice(splat.size());
-  std::vector<std::int32_t> vertices(splat.size()), neighbours(8 * spatial.vertices());
+  std::vector<std::int32_t> vertices(splat.size()),
+      neighbours(2 * spatial.corners * spatial.vertices);
   export_lattice(spatial, vertices.data(), {splat.data(), points}, {slice.data(), points},
                  neighbours.data());
-  std::printf("%zu %zu", spatial.vertices(), bilateral.vertices());
+  std::printf("%zu %zu", spatial.vertices, bilateral.vertices);
   return {marginals,  logits,   confidence, scores_gradient, {mu.begin(), mu.end()},
           transposed, features, slice};
 }
@@ -147,6 +157,10 @@ int main(int count, char** arguments) {
       std::printf(" %.9g", sum);
     }
     std::printf("\n");
+  }
+  if (scenes >= 7 && (least_work.points > 0.9 || least_work.values > 0.5)) {
+    std::fprintf(stderr, "no scene lets points sleep and labels rest\n");
+    return 1;
   }
   if (failures_unwind()) return 0;
   std::fprintf(stderr, "a failure did not reach the caller\n");

@@ -183,7 +183,7 @@ def test_every_thread_count_gives_the_same_bits():
         terms = [Term(gaussian, np.full(21, -3.0)), Term(bilateral, np.full(21, -4.0))]
         scores = Scores.from_array(grid, logits, "logits", **options)
         skipping = infer(scores, terms, 4, **options)
-        assert skipping.filtered_labels < 21
+        assert skipping.value_share < 0.5
         history = infer(scores, terms, 2, history=True, **options).history
         gradients = backward(grid, terms, history, logits, **options)
         features = bilateral.feature_gradient(logits[:2], history[1, :2], **options)

@@ -51,14 +51,14 @@ def infer(
     terms: _Terms,
     iterations: int,
     start: _Array | None,
-    exact: bool,
+    tolerance: float,
     marginals: _Array | None,
     logits: _Array | None,
     labels: _Array | None,
     confidence: _Array | None,
     history: _Array | None,
     threads: int,
-) -> int: ...
+) -> tuple[float, float]: ...
 def backward(
     tiling: Tiling,
     terms: _Terms,

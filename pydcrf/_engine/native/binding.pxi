@@ -96,7 +96,7 @@ cdef class Lattice:
 
     @property
     def num_vertices(self):
-        return self.core.get().vertices()
+        return self.core.get().vertices
 
     def filter(self, const float[:, ::1] values, bint transpose, float[:, ::1] result, int threads):
         cdef int rows = values.shape[0]
@@ -177,16 +177,16 @@ cdef vector[cpp.Term] as_terms(Tiling tiling, terms) except *:
     return converted
 
 
-def infer(Scores scores, terms, int iterations, const float[:, ::1] start, bint exact,
+def infer(Scores scores, terms, int iterations, const float[:, ::1] start, float tolerance,
           float[:, ::1] marginals, float[:, ::1] logits, uint16_t[::1] labels,
           float[::1] confidence, float[:, ::1] history, int threads):
     cdef Tiling tiling = scores.tiling
     cdef vector[cpp.Term] pairwise = as_terms(tiling, terms)
     cdef Py_ssize_t rows = scores.core.get().labels()
     cdef cpp.InferenceRequest request
-    cdef int filtered
+    cdef cpp.Work work
     require(iterations >= 0)
-    request.iterations, request.exact = iterations, exact
+    request.iterations, request.tolerance = iterations, tolerance
     request.start = tiling.reading(start, rows)
     request.marginals = tiling.writing(marginals, rows)
     request.logits = tiling.writing(logits, rows)
@@ -197,8 +197,8 @@ def infer(Scores scores, terms, int iterations, const float[:, ::1] start, bint 
         request.confidence = &confidence[0]
     cdef cpp.Runtime granted = runtime(threads)
     with nogil:
-        filtered = cpp.infer(dereference(scores.core), pairwise, request, granted)
-    return filtered
+        work = cpp.infer(dereference(scores.core), pairwise, request, granted)
+    return work.points, work.values
 
 
 def backward(Tiling tiling, terms, const float[:, ::1] history, const float[:, ::1] grad_logits,

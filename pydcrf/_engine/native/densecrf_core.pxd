@@ -42,7 +42,7 @@ cdef extern from "filter_bank.hpp" namespace "dcrf" nogil:
         kTransposed
     cdef cppclass Lattice:
         Lattice(const Tiling&, Features, Normalization, Runtime) except +raise_in_python
-        size_t vertices()
+        size_t vertices
     void filter(const Lattice&, ConstPlanes, int, Direction, Planes, Runtime) except +raise_in_python
     void export_lattice(const Lattice&, int32_t*, Planes, Planes, int32_t*) except +raise_in_python
 
@@ -66,7 +66,7 @@ cdef extern from "mean_field.hpp" namespace "dcrf" nogil:
     cdef cppclass InferenceRequest:
         int iterations
         ConstPlanes start
-        bool exact
+        float tolerance
         Planes marginals, logits, history
         uint16_t* labels
         float* confidence
@@ -75,7 +75,9 @@ cdef extern from "mean_field.hpp" namespace "dcrf" nogil:
         ConstPlanes history, logits_gradient
         Planes scores_gradient, step_gradients
         double* mu_gradients
-    int infer(
+    ctypedef struct Work:
+        double points, values
+    Work infer(
         const Scores&, const vector[Term]&, const InferenceRequest&, Runtime
     ) except +raise_in_python
     void backward(

@@ -1,0 +1,43 @@
+// Memory for the many small arrays that tiles take and give back during one inference. The heap
+// would fault them in 4 KiB at a time, which costs as much as using them.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "buffer.hpp"
+
+namespace dcrf {
+
+class Arena {
+ public:
+  struct GiveBack {
+    Arena* arena;
+    size_t floats;
+    void operator()(float* data) const { arena->give_back(data, floats); }
+  };
+  using Lease = std::unique_ptr<float[], GiveBack>;
+
+  // It grows by at least this many floats at a time.
+  explicit Arena(size_t step) : step_(step) {}
+
+  // Uninitialised, and aligned to a cache line. Any thread may call it.
+  Lease take(size_t floats);
+
+ private:
+  void give_back(float* data, size_t floats) noexcept;
+  void list(float* data, size_t floats);
+  void unlist(float* data, size_t floats);
+
+  size_t step_, held_ = 0;
+  std::mutex mutex_;
+  std::vector<Buffer<float>> blocks_;
+  // The free stretches.
+  std::map<float*, size_t> by_place_;
+  std::set<std::pair<size_t, float*>> by_size_;
+};
+
+}  // namespace dcrf

@@ -1,0 +1,78 @@
+"""The points of an array, and what arrays of one shape can share."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._engine.limits import (
+    TILING_ADVICE,
+    check_size,
+)
+from pydcrf._engine.native import core
+
+Floats = NDArray[np.float32]
+
+# The last shape keeps its tiles and Gaussian lattices. These limits hold them to about 60 MB.
+_MOST_SHARED_POINTS = 2**19
+_MOST_SHARED_LATTICES = 2
+_FEW_VERTICES = 2**16
+
+
+@lru_cache(1)
+def _shared_by_shape(
+    shape: tuple[int, ...],
+) -> tuple["core.Tiling", dict[Hashable, "core.Lattice"] | None]:
+    return core.Tiling(lift(shape, 1), None), {}
+
+
+def forget_shapes() -> None:
+    """Free what earlier calls have left for later ones of the same shape."""
+    _shared_by_shape.cache_clear()
+
+
+class Grid:
+    """The points of a 1-, 2- or 3-D array, and their division into tiles.
+
+    With a boolean `mask` of that shape only its true points take part. Arrays still cover all N
+    points: the others must hold valid numbers, have no effect, and are zero in results.
+    """
+
+    def __init__(self, shape: Sequence[int], mask: NDArray[np.bool_] | None = None) -> None:
+        self.shape = tuple(shape)
+        self.size = math.prod(self.shape)
+        check_size(self.size)
+        self.masked = mask is not None
+        if mask is None and self.size <= _MOST_SHARED_POINTS:
+            self._native, self._gaussians = _shared_by_shape(self.shape)
+        else:
+            flat = None if mask is None else np.ascontiguousarray(mask, bool).ravel().view("u1")
+            self._native, self._gaussians = core.Tiling(lift(self.shape, 1), flat), None
+
+    def _gaussian(self, key: Hashable, build: Callable[[], "core.Lattice"]) -> "core.Lattice":
+        """A lattice whose only features are coordinates: a known one, or else from `build`."""
+        known = self._gaussians
+        if known is None:
+            return build()
+        lattice = known.get(key)
+        if lattice is None:
+            lattice = build()
+            if len(known) >= _MOST_SHARED_LATTICES:
+                known.clear()
+            if lattice.num_vertices <= max(2 * self.size, _FEW_VERTICES):
+                known[key] = lattice
+        return lattice
+
+    def _new(self, *leading: int, dtype: type = np.float32) -> NDArray[Any]:
+        try:
+            return (np.zeros if self.masked else np.empty)((*leading, self.size), dtype)
+        except MemoryError as error:
+            raise MemoryError(f"{error}; {TILING_ADVICE}") from None
+
+
+def lift(values: Sequence[Any], filler: Any) -> list[Any]:
+    """Per-axis values, extended in front to the core's (z, y, x)."""
+    return [filler] * (3 - len(values)) + list(values)

@@ -1,0 +1,162 @@
+"""A pairwise term's filter."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.checks import as_float32, finite_range
+from pydcrf._base.threads import thread_count
+from pydcrf._engine.grid import Floats, Grid, lift
+from pydcrf._engine.limits import MAX_FEATURE_VALUE, MAX_FEATURES
+from pydcrf._engine.native import core
+
+
+class NormalizationType(IntEnum):
+    """Where a term divides by each point's total kernel weight, n = K1."""
+
+    NO_NORMALIZATION = 0
+    NORMALIZE_BEFORE = 1
+    NORMALIZE_AFTER = 2
+    NORMALIZE_SYMMETRIC = 3
+
+
+class LatticeArrays(NamedTuple):
+    """A kernel as plain arrays, for running it elsewhere. It has M vertices and k = d + 1 axes.
+
+    Splat with `splat_weights`, blur along axes 0..d, and slice with `slice_weights`. Both sets of
+    weights include the normalization. The transpose swaps them and reverses the axes.
+    """
+
+    vertices: NDArray[np.int32]  # (k, N)
+    splat_weights: Floats  # (k, N)
+    slice_weights: Floats  # (k, N)
+    neighbours: NDArray[np.int32]  # (k, 2, M); M stands for a missing neighbour
+
+
+class Kernel:
+    """A normalized Gaussian filter over the points' features, on a permutohedral lattice.
+
+    The features are the grid's coordinates, last axis first, over `axis_widths`, and then the
+    `channels` over `channel_widths`. Either part may be left out.
+
+    Parameters
+    ----------
+    axis_widths, origin
+        One per grid axis, in array order. `origin` is the first point's coordinates.
+    channels
+        (C, N) of any real dtype and strides; uint8 and float32 are read in place.
+    name
+        What errors call the features.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        *,
+        axis_widths: Sequence[float] = (),
+        origin: Sequence[int] | None = None,
+        channels: NDArray[Any] | None = None,
+        channel_widths: Sequence[float] | None = None,
+        normalization: NormalizationType = NormalizationType.NORMALIZE_SYMMETRIC,
+        threads: int | None = None,
+        name: str = "features",
+    ) -> None:
+        if channels is None:
+            channels = np.empty((0, grid.size), np.uint8)
+        if channel_widths is None:
+            channel_widths = [1.0] * len(channels)
+        if origin is None:
+            origin = [0] * len(grid.shape)
+        self.grid = grid
+        self.num_features = len(axis_widths) + len(channels)
+        if not 1 <= self.num_features <= MAX_FEATURES:
+            raise ValueError(
+                f"{name} gives {self.num_features} features per point; the lattice takes 1 to "
+                f"{MAX_FEATURES}"
+            )
+        ranges: list[tuple[float, float]] = []
+        if len(axis_widths):
+            ranges += [(o, o + n - 1) for o, n in zip(origin, grid.shape, strict=True)][::-1]
+        if len(channels):
+            ranges += [finite_range(channels, name)] * len(channels)
+        feature_widths = [*axis_widths[::-1], *channel_widths]
+        bounds = _feature_bounds(ranges, feature_widths, channels, name)
+        if channels.dtype != np.uint8 and not (channels.dtype == "f4" and channels.flags.aligned):
+            channels = as_float32(channels)
+        build = partial(
+            core.Lattice,
+            grid._native,
+            len(axis_widths),
+            lift(origin, 0),
+            channels,
+            feature_widths,
+            bounds,
+            int(normalization),
+            thread_count(threads),
+        )
+        key = tuple(axis_widths), tuple(origin), normalization
+        self._native = build() if len(channels) else grid._gaussian(key, build)
+
+    @property
+    def num_vertices(self) -> int:
+        return self._native.num_vertices
+
+    def filter(
+        self, values: NDArray[Any], *, transpose: bool = False, threads: int | None = None
+    ) -> Floats:
+        """Apply the normalized filter F, or its transpose, to each row of `values` (R, N)."""
+        result = self.grid._new(len(values))
+        self._native.filter(as_float32(values), transpose, result, thread_count(threads))
+        return result
+
+    def feature_gradient(
+        self, left: NDArray[Any], right: NDArray[Any], *, threads: int | None = None
+    ) -> Floats:
+        """The gradient (d, N) of `sum(left * self.filter(right))` for the scaled features.
+
+        It includes the normalization's share. `left` and `right` are (R, N). The channels given
+        to the constructor are read again, so they must be unchanged.
+        """
+        result = self.grid._new(self.num_features)
+        self._native.feature_gradient(
+            as_float32(left), as_float32(right), result, thread_count(threads)
+        )
+        return result
+
+    def arrays(self) -> LatticeArrays:
+        """The lattice's vertices, weights and neighbours."""
+        corners = self.num_features + 1
+        arrays = LatticeArrays(
+            self.grid._new(corners, dtype=np.int32),
+            self.grid._new(corners),
+            self.grid._new(corners),
+            np.empty((corners, 2, self.num_vertices), np.int32),
+        )
+        self._native.export(*arrays)
+        return arrays
+
+
+def _feature_bounds(
+    ranges: Sequence[tuple[float, float]],
+    widths: Sequence[float],
+    channels: NDArray[Any],
+    name: str,
+) -> list[tuple[float, float]]:
+    """Each scaled feature's least and greatest value, which float32 must be able to resolve."""
+    bounds = []
+    for index, ((low, high), width) in enumerate(zip(ranges, widths, strict=True)):
+        channel = index - (len(widths) - len(channels))
+        if channel >= 0 and max(-low, high) > MAX_FEATURE_VALUE * width:
+            low, high = finite_range(channels[channel], name)  # All channels shared one range.
+        if not 1e-30 <= width <= 1e30 or max(-low, high) > MAX_FEATURE_VALUE * width:
+            raise ValueError(
+                f"{name}: feature {index} spans {low:g} to {high:g} at a width of {width:g}, which "
+                f"float32 cannot resolve; the limit is {MAX_FEATURE_VALUE:,} widths from zero, so "
+                "use a larger width"
+            )
+        bounds.append((low / width, high / width))
+    return bounds
