@@ -15,9 +15,8 @@ from recipe import usual_recipe
 from scenes import REPORTED, mosaic, scored_images
 
 import pydcrf
-from pydcrf import densecrf
 from pydcrf.cli.bench.cases import SETTINGS, image_job
-from pydcrf.cli.bench.measure import measure
+from pydcrf.cli.bench.measure import OURS, measure
 
 CORES = pydcrf.build_info()["threads"]
 
@@ -84,7 +83,7 @@ def time_against_pixels() -> None:
     print("| ns a pixel | one CamVid frame | ten side by side | ratio |\n|---|---|---|---|")
     for setting, params in SETTINGS.items():
         shapes = [(360, 480), (720, 2400)]
-        jobs = [partial(image_job(*mosaic(*shape), params), densecrf) for shape in shapes]
+        jobs = [partial(image_job(*mosaic(*shape), params), OURS) for shape in shapes]
         rounds = [[measure(job)[1].seconds for job in jobs] for _ in range(5)]
         small, large = map(median, (np.divide(rounds, np.prod(shapes, axis=1)) * 1e9).T)
         print(f"| {setting} | {small:.0f} | {large:.0f} | {large / small:.2f} |")

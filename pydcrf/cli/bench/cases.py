@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import as_file, files
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,17 @@ from pydcrf import PRESETS, Params, refine
 from pydcrf.utils import unary_from_softmax
 
 Array = NDArray[Any]
-# Given a `densecrf` module, does the whole work and returns Q.
-Job = Callable[[ModuleType], Array]
+
+
+class Library(NamedTuple):
+    """The two modules that a script imports from pydensecrf, or from pydcrf."""
+
+    densecrf: ModuleType
+    utils: ModuleType
+
+
+# Does the whole work with a library, and returns Q.
+Job = Callable[[Library], Array]
 
 SETTINGS = {
     "pydensecrf": replace(PRESETS["pydensecrf"], iterations=10),
@@ -29,19 +38,20 @@ class Case:
 
     name: str
     jobs: Callable[[], Iterable[Job]]
-    main: bool = False
+    group: str = ""  # The cases of a group get a common mean.
 
 
 def image_job(image: Array, probs: Array, params: Params, compat: Array | None = None) -> Job:
     """Both terms on an RGB uint8 image, for `probs` (L, H, W). `compat` is for a weight of 1."""
-    return partial(_run_image, np.array(image), unary_from_softmax(probs), params, compat)
+    return partial(run_image, np.array(image), unary_from_softmax(probs), params, compat)
 
 
-def _run_image(
-    image: Array, unary: Array, params: Params, compat: Array | None, module: ModuleType
+def run_image(
+    image: Array, unary: Array, params: Params, compat: Array | None, library: Library
 ) -> Array:
+    """From the constructor to the marginals as an array."""
     unit = 1.0 if compat is None else compat
-    crf = module.DenseCRF2D(image.shape[1], image.shape[0], len(unary))
+    crf = library.densecrf.DenseCRF2D(image.shape[1], image.shape[0], len(unary))
     crf.setUnaryEnergy(unary)
     crf.addPairwiseGaussian(params.gaussian_sxy, params.gaussian_weight * unit)
     crf.addPairwiseBilateral(
@@ -76,7 +86,10 @@ def scene_cases(name: str, scenes: Callable[[], Iterable[tuple[Array, Array]]]) 
     def jobs(params: Params) -> Iterator[Job]:
         return (image_job(image, probs, params) for image, probs in scenes())
 
-    return [Case(f"{name}, {key}", partial(jobs, params), True) for key, params in SETTINGS.items()]
+    return [
+        Case(f"{name}, {key}", partial(jobs, params), "photographs")
+        for key, params in SETTINGS.items()
+    ]
 
 
 def demo_scenes() -> Iterator[tuple[Array, Array]]:

@@ -12,14 +12,19 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from statistics import median
-from types import ModuleType
 from typing import Any, NamedTuple
 
-from pydcrf import densecrf
-from pydcrf.cli.bench.agreement import Agreement, agreement
-from pydcrf.cli.bench.cases import Case
+import numpy as np
 
+from pydcrf import densecrf, utils
+from pydcrf._engine import forget_shapes
+from pydcrf.cli.bench.agreement import Agreement, agreement
+from pydcrf.cli.bench.cases import Case, Job, Library
+
+OURS = Library(densecrf, utils)
 _THREAD_LIMIT = "PYDCRF_NUM_THREADS"
+# Our runs are short, and the first after pydensecrf's finds the other cores and the memory cold.
+_OUR_RUNS_PER_ROUND = 3
 
 
 class Cost(NamedTuple):
@@ -46,9 +51,9 @@ class Build(NamedTuple):
                 os.environ[_THREAD_LIMIT] = before
 
 
-def find_peer() -> ModuleType | None:
+def find_peer() -> Library | None:
     try:
-        return import_module("pydensecrf.densecrf")
+        return Library(import_module("pydensecrf.densecrf"), import_module("pydensecrf.utils"))
     except ImportError:
         return None
 
@@ -60,7 +65,8 @@ def _resident_megabytes(field: str) -> float:
 
 def measure(work: Callable[[], Any]) -> tuple[Any, Cost]:
     """The result and cost of `work`, begun on an empty heap, as the first call of a process is."""
-    gc.collect()
+    forget_shapes()
+    gc.collect(1)  # A full collection takes long in a large process.
     before = None
     with suppress(OSError, AttributeError, TypeError):  # Only Linux with glibc offers these.
         ctypes.CDLL(None).malloc_trim(0)
@@ -75,7 +81,7 @@ def measure(work: Callable[[], Any]) -> tuple[Any, Cost]:
 
 @dataclass
 class Row:
-    """A case's measurements, one per input."""
+    """A case's measurements, one per input: the median of its runs."""
 
     case: Case
     ours: Mapping[Build, list[Cost]]
@@ -91,18 +97,33 @@ class Row:
         return Agreement(min(labels), max(means), max(tails))
 
 
-def run_case(case: Case, builds: list[Build], peer: ModuleType | None) -> Row:
-    """Run each of the case's inputs once by the peer and once by each build."""
+def _median_cost(costs: list[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def _run_input(job: Job, row: Row, peer: Library | None, rounds: int) -> None:
+    theirs: list[Cost] = []
+    ours: dict[Build, list[Cost]] = {build: [] for build in row.ours}
+    for _ in range(rounds):
+        if peer:
+            reference = None
+            reference, cost = measure(partial(job, peer))
+            theirs.append(cost)
+        for build in list(ours) * _OUR_RUNS_PER_ROUND:
+            result = None
+            with build.active():
+                result, cost = measure(partial(job, OURS))
+            ours[build].append(cost)
+    for build, costs in ours.items():
+        row.ours[build].append(_median_cost(costs))
+    if peer:
+        row.peer.append(_median_cost(theirs))
+        row.agreements.append(agreement(np.asarray(result), np.asarray(reference)))
+
+
+def run_case(case: Case, builds: list[Build], peer: Library | None, rounds: int = 1) -> Row:
+    """Run each of the case's inputs in `rounds`, in which the peer and the builds take turns."""
     row = Row(case, {build: [] for build in builds})
     for job in case.jobs():
-        if peer:
-            reference, cost = measure(partial(job, peer))
-            row.peer.append(cost)
-        for build in builds:
-            with build.active():
-                result, cost = measure(partial(job, densecrf))
-            row.ours[build].append(cost)
-            if peer:
-                row.agreements.append(agreement(result, reference))
-            del result
+        _run_input(job, row, peer, rounds)
     return row

@@ -42,7 +42,9 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
-def report(cases: Iterable[Case], builds: list[Build], echo: Callable[[str], None]) -> list[Row]:
+def report(
+    cases: Iterable[Case], builds: list[Build], echo: Callable[[str], None], rounds: int = 1
+) -> list[Row]:
     """Measure `cases`, beside pydensecrf if it is installed."""
     peer, titles = find_peer(), [_title(build) for build in builds]
     header = ["case", *titles, "memory"]
@@ -57,12 +59,12 @@ def report(cases: Iterable[Case], builds: list[Build], echo: Callable[[str], Non
     line(["---"] * len(header))
     rows = []
     for case in cases:
-        rows.append(run_case(case, builds, peer))
+        rows.append(run_case(case, builds, peer, rounds))
         line(_cells(rows[-1]))
-    main = [row for row in rows if row.case.main]
-    if peer and main:
-        means = (geometric_mean(row.speedup(build) for row in main) for build in builds)
-        line([f"geometric mean of the first {len(main)}", "", *(f"{mean:.1f}x" for mean in means)])
+    for group in dict.fromkeys(row.case.group for row in rows if row.case.group and peer):
+        members = [row for row in rows if row.case.group == group]
+        means = (geometric_mean(row.speedup(build) for row in members) for build in builds)
+        line([f"geometric mean, {group}", "", *(f"{mean:.1f}x" for mean in means)])
     if not peer:
         echo("\nTo compare with pydensecrf: pip install pydensecrf2")
     return rows
