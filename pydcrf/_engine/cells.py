@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
 from pydcrf._base.threads import thread_count
-from pydcrf._engine import Floats, Grid, Inference, _lift
+from pydcrf._engine import Floats, Grid, Inference
+from pydcrf._engine.grid import lift
 from pydcrf._engine.native import core
 
 
@@ -39,7 +40,7 @@ class Cells:
         self._points, self._threads = math.prod(shape), thread_count(threads)
         flat_mask = None if mask is None else np.ascontiguousarray(mask).ravel().view("u1")
         self._native = core.CellImage(
-            _lift(shape, 1), _lift(steps, 1), channels, flat_mask, as_float32(matrix)
+            lift(shape, 1), lift(steps, 1), channels, flat_mask, as_float32(matrix)
         )
         self.features = np.empty((len(matrix), math.prod(self.shape)), np.float32)
         self.occupied = np.empty(self.shape, bool)
@@ -73,5 +74,5 @@ class Cells:
     def _spread(self, widths: Sequence[float], tolerances: Sequence[float], *arrays: Any) -> None:
         occupied, scales = self.occupied.ravel().view("u1"), np.array(tolerances, np.float32)
         self._native.spread(
-            self.features, occupied, scales, _lift(widths, 0), *arrays, self._threads
+            self.features, occupied, scales, lift(widths, 0), *arrays, self._threads
         )

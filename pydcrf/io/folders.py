@@ -135,7 +135,9 @@ def survey(
                 break
     # Nearly empty and binary files may outnumber soft masks, but nothing else is outvoted by few.
     votes = sure if any(reading.soft_mask for reading in sure) else sure + others
-    usual = max(votes, key=votes.__getitem__, default=Reading(options, options.kind or "labels"))
+    usual = max(
+        votes, key=votes.__getitem__, default=Reading(options, options.value_kind or "labels")
+    )
     return replace(usual, options=options)
 
 

@@ -31,7 +31,7 @@ def _blended(count: int, values: str, *fixes: Fix) -> InputError:
 
 def decide(content: Content, options: Options, has_classes: bool, total: int | None) -> Reading:
     """The reading of one file. `total` is what its classes sum to, if they do."""
-    census, kind = content.census, options.kind
+    census, kind = content.census, options.value_kind
     if census.low > census.high:
         raise ValueError("it holds nothing but no-data")
     if kind == "logits":
@@ -59,7 +59,7 @@ def _labels(content: Content, options: Options) -> Reading:
             is_cut_out = not content.colours(levels)[:, 3].all()
             fix = Fix("kind", "probs", "if its transparency is the mask")
             raise _blended(len(levels), "colours", *[fix] * is_cut_out)
-        if steps.ramps > 0.2 and not options.kind:
+        if steps.ramps > 0.2 and not options.value_kind:
             raise _blended(len(levels), "colours", _AS_LABELS)
     ignore = options.ignore
     if isinstance(ignore, str):
@@ -87,21 +87,21 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
     least, greatest = PROBABILITY_RANGE
     if options.scale or (low >= least and high <= greatest):
         # A resized map overshoots below 0 only beside sure points, and classes would sum to one.
-        if not options.kind and low < -0.01 and (has_classes or high < 0.5):
+        if not options.value_kind and low < -0.01 and (has_classes or high < 0.5):
             raise Doubt(
                 f"its values, {low:.3g} to {high:.3g}, may be probabilities or faint logits",
                 Fix("kind", "probs"),
                 _AS_LOGITS,
             )
         return Reading(options, "probs", scale=options.scale or 1)
-    if options.kind != "logits":
+    if options.value_kind != "logits":
         _refuse_near_probabilities(sample, low, high, has_classes)
     is_scaled = low >= 0 or (low >= least * high and high > 50 and not has_classes)
     if has_classes and levels is None and high < 50:
         is_scaled = False  # Adding a constant to the logits of all classes changes nothing.
-    if is_scaled or (options.kind and low >= 0):
+    if is_scaled or (options.value_kind and low >= 0):
         return Reading(options, "probs", scale=_scale(content, options, has_classes, _AS_LOGITS))
-    return Reading(options, options.kind or "logits")
+    return Reading(options, options.value_kind or "logits")
 
 
 def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes: bool) -> None:
@@ -123,10 +123,10 @@ def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes
 
 def _whole_plane(content: Content, options: Options) -> Reading:
     """Ids, or a soft mask."""
-    if not options.kind and (labels := _unless_soft(content, options)):
+    if not options.value_kind and (labels := _unless_soft(content, options)):
         return labels
     scale = options.scale or _scale(content, options, False, _AS_LABELS)
-    is_mask = content.raster.family != "array" or options.kind is None or scale > 1
+    is_mask = content.raster.family != "array" or options.value_kind is None or scale > 1
     return Reading(options, "probs", scale=scale, soft_mask=is_mask)
 
 
@@ -173,15 +173,15 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
         and texture.levels_off_at(sample, scales[0])
     )
     if is_byte and len(scales) > 1:  # Percent, or a faint mask.
-        if options.kind and not levels_off:
+        if options.value_kind and not levels_off:
             return 255
-    elif levels_off or (len(scales) == 1 and (options.kind or not has_classes)):
+    elif levels_off or (len(scales) == 1 and (options.value_kind or not has_classes)):
         return scales[0]
     ways_out: list[Fix | str] = [Fix("scale", s) for s in dict.fromkeys(scales[:2] + scales[-1:])]
     problem = f"its values, {low:g} to {high:g}, may be probabilities on one of several scales"
     if levels is not None and not has_classes:
         problem += f", or ids that {'JPEG' if raster.lossy else 'resizing'} has blurred"
-    if not options.kind:
+    if not options.value_kind:
         ways_out.append("save such ids as PNG" if raster.lossy else otherwise)
     # One that levels off at 100 is no faint mask, whatever else its folder holds.
     raise (InputError if levels_off else Doubt)(problem, *[Fix("scale")] * (not scales), *ways_out)

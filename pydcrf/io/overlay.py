@@ -38,8 +38,8 @@ class Overlay:
         self.content, values = content, content.values
         if content.nodata and not content.are_ids:
             values = pointwise(partial(blanked, content.nodata), (values, None))
-        kind = "labels" if content.are_ids else options.kind or "probs"
-        kind = "logits" if content.is_signed and not options.kind else kind
+        kind = "labels" if content.are_ids else options.value_kind or "probs"
+        kind = "logits" if content.is_signed and not options.value_kind else kind
         layout = find_layout(image.pixels, values, kind, _known(image, content, options))
         if layout.class_axis is not None and values.shape[layout.class_axis] == 1:
             layout = layout._replace(

@@ -128,7 +128,7 @@ class Pair:
         turn = self._stored.orientation
         if raster.orientation != turn or self._exif != "ignore":  # With one tag, both turn alike.
             raster, turn = upright(raster), 1 if raster.orientation == turn else turn
-        return Overlay(self.image, turn, Content(raster, options.kind), options)
+        return Overlay(self.image, turn, Content(raster, options.value_kind), options)
 
     def _blank_in_image(self) -> Any:
         image, pixels = self.image, self.image.pixels
@@ -216,13 +216,10 @@ class Pair:
 
 
 def _of_values(options: Options, raster: Raster) -> Options:
-    """`options` with a kind that only says what the numbers are."""
-    if options.kind == "instances":
-        return replace(options, kind="labels", ignore=None)
-    if options.kind == "masks":
-        is_scaled = options.scale is not None or raster.pixels.dtype.kind != "f"
-        return replace(options, kind="probs" if is_scaled else None)
-    return options
+    """`options` with what masks and instances imply about the numbers."""
+    if options.kind == "masks" and raster.pixels.dtype.kind != "f":
+        return replace(options, kind="probs")
+    return replace(options, ignore=None) if options.kind == "instances" else options
 
 
 def _check_labels(overlay: Overlay, reading: Reading, image: Raster) -> None:

@@ -77,6 +77,15 @@ class Options:
             object.__setattr__(self, "extent", as_extent(self.extent))
         object.__setattr__(self, "ignore", _parse_ignore(self.ignore))
 
+    @property
+    def value_kind(self) -> Kind | None:
+        """What `kind` says of the numbers themselves."""
+        if self.kind == "instances":
+            return "labels"
+        if self.kind == "masks":
+            return "probs" if self.scale else None
+        return self.kind
+
 
 def _parse_ignore(value: object) -> int | str | Colour | None:
     if isinstance(value, tuple | list):
