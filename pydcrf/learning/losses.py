@@ -15,7 +15,7 @@ Reals = NDArray[np.float64]
 
 # Added to a likelihood, so that a true label that the unary rules out costs a finite amount.
 _LEAST_LIKELIHOOD = 1e-10
-_EDGE_WEIGHT = float(__import__("os").environ.get("EW", 1.0))
+_EDGE_WEIGHT = 1.0
 
 
 class Target(NamedTuple):

@@ -23,6 +23,8 @@ _DECIDING_LEAD = 1e-5
 _TOLERANCE_IN_WIDTHS = 6
 # With more cells times labels than this, only each cell's best label is kept for that.
 _MOST_MARGINALS = 2**25
+# Cells round far more than the engine does when it passes over this many times larger changes.
+_TOLERANCE_ON_CELLS = 100
 
 
 def check_output(output: Output) -> None:
@@ -132,7 +134,16 @@ def _infer(
 ) -> Inference:
     scores, terms = prediction.scores(plan), image.terms(plan, prediction.num_labels)
     iterations = plan.params.iterations if terms else 0
-    return infer(scores, terms, iterations, output, confidence=confidence, threads=image.threads)
+    tolerance = _TOLERANCE_ON_CELLS if plan.is_on_cells else 1
+    return infer(
+        scores,
+        terms,
+        iterations,
+        output,
+        confidence=confidence,
+        threads=image.threads,
+        tolerance=tolerance,
+    )
 
 
 def _unrefined(
