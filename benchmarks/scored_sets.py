@@ -9,13 +9,12 @@ import numpy as np
 from PIL import Image
 from scenes import DATA
 from scipy import ndimage
-from skimage.morphology import skeletonize
 
 import pydcrf
 
 Sample = dict[str, Any]
 
-SETS = ("voc", "camvid", "clothing")
+SETS = ("voc", "camvid", "espnet", "clothing")  # espnet is camvid with ESPNetv2's scores.
 VOID = 255
 # CamVid has no background class, so its foreground is poles, cars and pedestrians.
 CAMVID_FOREGROUND = [2, 8, 9]
@@ -23,11 +22,12 @@ CAMVID_FOREGROUND = [2, 8, 9]
 
 def load(name: str, half: Literal["choose", "report"], step: int = 1) -> list[Sample]:
     """Every second image by name: the first, third, ... to choose on, the others to report on."""
+    name, scores = ("camvid", "logits_espnet") if name == "espnet" else (name, "logits")
     paths = sorted((DATA / name / "images").iterdir())[half == "report" :: 2]
     return [
         {
             "image": np.asarray(Image.open(path).convert("RGB")),
-            "logits": np.load(DATA / name / "logits" / f"{path.stem}.npy"),
+            "logits": np.load(DATA / name / scores / f"{path.stem}.npy"),
             "truth": np.asarray(Image.open(DATA / name / "labels" / f"{path.stem}.png")),
         }
         for path in paths[::step]
@@ -76,19 +76,35 @@ def grey(sample: Sample) -> Sample:
     return {**sample, "image": cv2.cvtColor(sample["image"], cv2.COLOR_RGB2GRAY)}
 
 
-def scribbles(sample: Sample) -> Sample:
-    """The truth's centre lines, thickened or cut into dashes so as to cover 1 to 2% of it."""
+def noisy(sample: Sample) -> Sample:
+    noise = np.random.default_rng(0).normal(0, 15, sample["image"].shape)
+    return {**sample, "image": (sample["image"] + noise).clip(0, 255).astype(np.uint8)}
+
+
+def scaled_bands(sample: Sample) -> Sample:
+    return {**sample, "image": sample["image"] * np.float32([0.01, 1, 40])}
+
+
+def exact(sample: Sample) -> Sample:
+    """The truth itself as the labels."""
     truth = sample["truth"]
-    strokes = np.zeros(truth.shape, bool)
+    return {"image": sample["image"], "labels": truth, "ignore": VOID, "truth": truth}
+
+
+def scribbles(sample: Sample) -> Sample:
+    """Three straight strokes per class, 3 pixels wide and up to 80 long, inside its regions."""
+    truth, rng = sample["truth"], np.random.default_rng(0)
+    labels = np.full_like(truth, VOID)
     for label in np.setdiff1d(truth, [VOID]):
-        strokes |= skeletonize(ndimage.binary_erosion(truth == label, iterations=2))
-    while strokes.mean() < 0.01:
-        strokes = ndimage.binary_dilation(strokes) & (truth != VOID)
-    if strokes.mean() > 0.02:
-        rows, columns = np.indices(truth.shape) // 32
-        lots = np.random.default_rng(0).random(truth.shape)[rows, columns]
-        strokes &= lots < np.quantile(lots[strokes], 0.015 / strokes.mean())
-    labels = np.where(strokes, truth, VOID)
+        inner = ndimage.binary_erosion(truth == label, iterations=3)
+        region = inner if inner.any() else truth == label
+        strokes = np.zeros_like(truth)
+        for centre in rng.choice(np.argwhere(region)[:, ::-1], 3):
+            angle = rng.uniform(0, np.pi)
+            reach = 40 * np.array([np.cos(angle), np.sin(angle)])
+            start, end = np.int32([centre - reach, centre + reach]).tolist()
+            cv2.line(strokes, start, end, 1, 3)
+        labels[region & (strokes > 0)] = label
     return {"image": sample["image"], "labels": labels, "ignore": VOID, "truth": truth}
 
 
