@@ -23,7 +23,9 @@ CAMVID_FOREGROUND = [2, 8, 9]
 def load(name: str, half: Literal["choose", "report"], step: int = 1) -> list[Sample]:
     """Every second image by name: the first, third, ... to choose on, the others to report on."""
     name, scores = ("camvid", "logits_espnet") if name == "espnet" else (name, "logits")
-    paths = sorted((DATA / name / "images").iterdir())[half == "report" :: 2]
+    scored = {path.stem for path in (DATA / name / scores).iterdir()}
+    images = (path for path in (DATA / name / "images").iterdir() if path.stem in scored)
+    paths = sorted(images)[half == "report" :: 2]
     return [
         {
             "image": np.asarray(Image.open(path).convert("RGB")),
