@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from operator import truediv
 
 from pydcrf.params import Params
 from pydcrf.refinement.labels import USUAL_CONFIDENCE
@@ -15,19 +14,16 @@ _USUAL_SIDE, _USUAL_STRIDE = 440, 16
 _LEAST_SCALE, _GREATEST_SCALE = 0.5, 4.0
 # Labels that leave more than this share unknown are scribbles.
 _SCRIBBLE_SHARE = 0.5
-# Smaller images take little time anyway, and each of their points counts for more.
-_LEAST_POINTS_FOR_CELLS = 2**16
 
 
 def default_for(summary: Summary) -> Params:
     """Parameters that suit the input that `summary` describes."""
     length = _scale(summary) * _point_size(summary)
-    strides = sorted(map(truediv, summary.shape, summary.score_shape))
-    is_large = math.prod(summary.shape) >= _LEAST_POINTS_FOR_CELLS
+    strides = summary.strides
     are_scribbles = summary.unknown_share > _SCRIBBLE_SHARE
-    reach, gaussian_weight, bilateral_weight, smoothing = 16.0, 2.0, 4.5, 1.0
-    # Cells would lose the finest detail, which only coarse scores are sure not to hold.
-    cell_size = min(max(round(strides[0] / 12), 2), 4) if is_large and strides[0] > 1.9 else 1
+    reach, gaussian_weight, bilateral_weight, smoothing = 16.0, 2.0, 5.0, 1.0
+    fits_cells = summary.is_large and (summary.is_coarse or not summary.has_thin_parts)
+    cell_size = min(max(round(strides[0] / 12), 2), 4) if fits_cells else 1
     if summary.kind == "labels":
         # Hard labels are as sure at an edge as anywhere, so the weights go by that one margin.
         rivals = max(summary.num_labels - 1, 1)
@@ -36,13 +32,13 @@ def default_for(summary: Summary) -> Params:
         reach, smoothing = 8 + 10 * rough, 0.6 + 0.4 * rough
         gaussian_weight, bilateral_weight = (0.4 + 0.6 * rough) * margin, (1.5 + rough) * margin
     elif strides[-1] < _USUAL_STRIDE / 2:
-        reach = 13.0
+        reach = 14.0
     return Params(
         iterations=5,
         gaussian_sxy=_rounded(2 * length),
         gaussian_weight=_rounded(gaussian_weight),
         bilateral_sxy=_rounded(reach * length),
-        bilateral_srgb=8.0,
+        bilateral_srgb=8.0 if summary.kind == "labels" else 7.0,
         bilateral_weight=_rounded(bilateral_weight),
         bilateral_contrast=1.0,
         normalization="after",
@@ -56,7 +52,7 @@ def default_for(summary: Summary) -> Params:
 def _scale(summary: Summary) -> float:
     """How far edges may be misplaced, against the usual. Half octaves let similar inputs agree."""
     side = _typical(summary.shape)
-    stride = _typical(map(truediv, summary.shape, summary.score_shape))
+    stride = _typical(summary.strides)
     # A large image may be a mosaic, whose errors do not grow with it. Coarse scores tell by their
     # stride; otherwise size counts only so far, because too long a reach harms and too short a
     # one merely helps less.

@@ -1,18 +1,23 @@
-"""How well the outlines of hard labels already lie on the image's edges."""
+"""What a prediction's outlines are like: how well they lie on edges, and how fine they are."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pydcrf._base.lazy import read_window
+from pydcrf._base.lazy import inserted, read_window
 from pydcrf.refinement.bands import sample_windows
 from pydcrf.refinement.image import WholeImage
+from pydcrf.refinement.scores import LEAST_PROBABILITY, ScoreForm
 
 _MOST_POINTS = 4000
 _BESIDE = 5
 # How much stronger the image's edges are on an outline than beside it: for a network's labels,
 # and for drawn ones.
 _ROUGH, _EXACT = 1.1, 1.35
+_LINES_APART = 16
+# Upsampled scores have slivers too, where a line grazes a region, but they lead by fewer logits.
+_SURE_LEAD = 0.4
 
 
 def roughness(image: WholeImage, labels: Any, ignore: int | None) -> float:
@@ -36,3 +41,31 @@ def roughness(image: WholeImage, labels: Any, ignore: int | None) -> float:
             strengths = np.sqrt(np.linalg.norm(steps, axis=-1)).sum(axis=1)
             on, beside = on + strengths[0], beside + strengths[1:].mean()
     return round(2 * float(np.clip((_EXACT - on / beside) / (_EXACT - _ROUGH), 0, 1))) / 2
+
+
+def has_thin_parts(values: Any, form: ScoreForm) -> bool:
+    """Whether the scores are sure of something that is only one or two points wide."""
+    for window in sample_windows(form.score_shape):
+        part = read_window(values, inserted(window, form.class_axis, slice(None)))
+        grid_axes = [axis for axis in range(part.ndim) if axis != form.class_axis]
+        for number, along in enumerate(grid_axes):
+            picks = [slice(None)] * part.ndim
+            for axis in set(grid_axes) - {along}:
+                picks[axis] = slice(min(_LINES_APART, part.shape[axis]) // 2, None, _LINES_APART)
+            lines = np.moveaxis(form.class_first(part[tuple(picks)]), number + 1, -1)
+            if _has_short_runs(lines.reshape(len(lines), -1, lines.shape[-1]), form.kind):
+                return True
+    return False
+
+
+def _has_short_runs(lines: NDArray[np.float32], kind: str) -> bool:
+    """`lines` is (labels, lines, points)."""
+    best = lines.argmax(axis=0)
+    changes = best[:, 1:] != best[:, :-1]
+    line, before = np.nonzero(changes[:, :-2] & (changes[:, 1:-1] | changes[:, 2:]))
+    if not len(line):
+        return False
+    second, first = np.sort(lines[:, line, before + 1], axis=0)[-2:]
+    if kind == "probs":
+        return bool(np.any(first > np.maximum(second, LEAST_PROBABILITY) * np.exp(_SURE_LEAD)))
+    return bool(np.any(first > second + _SURE_LEAD))

@@ -1,6 +1,7 @@
 """What is settled for a whole image and its prediction, and shared by its blocks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from pydcrf.refinement.defaults import default_for
 from pydcrf.refinement.flood import Flood, flood
 from pydcrf.refinement.image import WholeImage
 from pydcrf.refinement.labels import LabelForm
-from pydcrf.refinement.outlines import roughness
+from pydcrf.refinement.outlines import has_thin_parts, roughness
 from pydcrf.refinement.placement import covered_shape
 from pydcrf.refinement.scores import ScoreForm
 from pydcrf.refinement.summary import Summary
@@ -54,17 +55,15 @@ class Planner:
         spans = zip(
             form.score_shape, image.shape, covered_shape(form.extent, image.shape), strict=True
         )
-        return Summary(
-            shape=image.shape,
-            spacing=image.spacing,
-            kind=form.kind,
-            score_shape=tuple(max(round(cells * size / span), 1) for cells, size, span in spans),
-            num_labels=form.num_labels,
-            unknown_share=form.unknown_share,
-            roughness=roughness(self._image, self._values, form.ignore)
-            if isinstance(form, LabelForm)
-            else 1,
+        cells = tuple(max(round(count * size / span), 1) for count, size, span in spans)
+        summary = Summary(
+            image.shape, image.spacing, form.kind, cells, form.num_labels, form.unknown_share
         )
+        if isinstance(form, LabelForm):
+            return replace(summary, roughness=roughness(self._image, self._values, form.ignore))
+        if summary.is_large and not summary.is_coarse:
+            return replace(summary, has_thin_parts=has_thin_parts(self._values, form))
+        return summary
 
     @cached_property
     def _flood(self) -> Flood | None:
