@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import first_place, real_array
+from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import read_window
 from pydcrf.params import FIELDS, Params, ParamsLike, as_setting, settle
 from pydcrf.refinement.bands import sample_windows
@@ -53,18 +54,31 @@ def refine_instances(
     >>> pydcrf.refine_instances(image, np.repeat([[0, 0, 7, 7, 7, 7, 0, 0, 0, 0]], 10, axis=0))[0]
     array([0, 0, 7, 7, 7, 0, 0, 0, 0, 0])
     """
-    ids = real_array(instance_ids, "instance_ids")
-    if ids.dtype.kind == "f" and (bad := ~np.isfinite(ids) | (ids != np.rint(ids))).any():
-        place = first_place(bad)
-        raise ValueError(f"instance_ids holds {ids[place]} at index {place}; ids are whole numbers")
+    ids = require_whole(instance_ids, "instance_ids", Fix("pydcrf.refine", when="for a soft mask"))
     setting = as_setting(params, **{key: arguments.pop(key) for key in FIELDS if key in arguments})
     confidence = arguments.pop("confidence", None)
     refiner = BorrowingRefiner(image, **arguments)
-    prediction = refiner.prepare(labels=ids != 0, confidence=confidence)
+    try:
+        prediction = refiner.prepare(labels=ids != 0, confidence=confidence)
+    except ValueError as error:
+        if not str(error).startswith("labels has the shape"):
+            raise
+        advice = ", or use pydcrf.refine_masks for a stack" * (ids.ndim > 2)
+        raise ValueError(f"instance_ids{str(error).removeprefix('labels')}{advice}") from None
     form = prediction.image.form
     foreground = refiner.run(prediction, settle(setting, lambda: instance_default(ids, form)))
     result = share_among_objects(ids, foreground, form.spacing)
     return result if refiner.mask is None else np.where(refiner.mask, result, ids)
+
+
+def require_whole(values: ArrayLike, name: str, otherwise: Fix) -> NDArray[Any]:
+    """`values` as an array, which must hold whole numbers."""
+    array = real_array(values, name)
+    if array.dtype.kind == "f" and (bad := ~np.isfinite(array) | (array != np.rint(array))).any():
+        place = first_place(bad)
+        problem = f"{name} holds {array[place]} at index {place}"
+        raise InputError(problem, "give whole numbers", otherwise)
+    return array
 
 
 def mean_chord(ids: Any, axes: Sequence[int]) -> float:
@@ -86,12 +100,12 @@ def instance_default(ids: Any, image: ImageForm) -> Params:
         image.spacing[a] for a in image.fine_axes
     )
     return Params(
-        5,
-        3 * length,
-        1,
-        5 * length,
-        7.5,
-        7,
+        iterations=5,
+        gaussian_sxy=3 * length,
+        gaussian_weight=1,
+        bilateral_sxy=5 * length,
+        bilateral_srgb=7.5,
+        bilateral_weight=7,
         bilateral_contrast=0.63,
         channels="balanced",
         smoothing=1,
@@ -110,27 +124,30 @@ def share_among_objects(
     from skimage.measure import label
 
     starts, run_ids = runs(ids)
-    numbers = np.searchsorted(np.unique(run_ids), run_ids)
-    rows = np.repeat(np.where(run_ids == 0, 0, numbers + 1), np.diff(starts, append=ids.size))
+    numbers = np.where(run_ids == 0, 0, np.searchsorted(np.unique(run_ids), run_ids) + 1)
+    rows = np.repeat(numbers.astype(np.int32), np.diff(starts, append=ids.size))
     pieces, count = label(rows.reshape(ids.shape), return_num=True)
     if not count:
         return ids.copy()
+    # Objects cover little of most images, so the bookkeeping is on their points alone.
+    was_inside = pieces > 0
+    points = np.flatnonzero(was_inside | foreground)
     nearest = distance_transform_edt(
-        pieces == 0, spacing, return_distances=False, return_indices=True
+        ~was_inside, spacing, return_distances=False, return_indices=True
     )
-    owners = pieces[tuple(nearest)] * foreground
-    parts, part_count = label(owners, return_num=True)
-    owner_of = np.zeros(part_count + 1, np.intp)
-    owner_of[parts] = owners
+    sources = tuple(axis.take(points) for axis in nearest)
+    piece, were_inside = pieces[sources], was_inside.take(points)
+    rows[points] = owner = piece * foreground.take(points)
+    parts, part_count = label(rows.reshape(ids.shape), return_num=True)
+    part, owner_of = parts.take(points), np.zeros(part_count + 1, np.intp)
+    owner_of[part] = owner
     # Of an object's parts, the one that holds the most of its former self is kept.
-    held = np.bincount(parts[pieces > 0], minlength=part_count + 1)
+    held = np.bincount(part[were_inside], minlength=part_count + 1)
     order = np.argsort(held, kind="stable")
     best = np.zeros(count + 1, np.intp)
     best[owner_of[order]] = order
-    is_lost = (best == 0) | (held[best] < _LEAST_SHARE * np.bincount(pieces.ravel()))
-    is_kept = np.zeros(part_count + 1, bool)
-    is_kept[best[~is_lost]] = True
-    owners = np.where(is_lost[pieces] & (pieces > 0), pieces, owners * is_kept[parts])
-    id_of = np.zeros(count + 1, ids.dtype)
-    id_of[pieces] = ids
-    return id_of[owners]
+    is_lost = (best == 0) | (held[best] < _LEAST_SHARE * np.bincount(piece[were_inside]))
+    is_kept = np.where(is_lost[piece], were_inside, part == best[piece])
+    result = np.zeros(ids.shape, ids.dtype)
+    result.put(points[is_kept], ids[sources][is_kept])
+    return result

@@ -1,21 +1,27 @@
 """`refine_masks`: any number of independent foregrounds in one image."""
 
-from collections.abc import Iterator
+import copy
+import math
 from contextlib import closing
+from threading import Lock
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pydcrf._base.checks import real_array
-from pydcrf._base.errors import Doubt, naming
+from pydcrf._base.checks import real_array, whole_number
+from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
 from pydcrf.params import ParamsLike
 from pydcrf.refinement.arguments import PREDICTION_KEYS
-from pydcrf.refinement.prediction import only_prediction
+from pydcrf.refinement.instances import require_whole
+from pydcrf.refinement.nearby import box_around, refine_within, worthwhile
+from pydcrf.refinement.placement import Fit, as_extent, covered_shape, grid_fit, require_shape
+from pydcrf.refinement.plan import Plan
+from pydcrf.refinement.prediction import Prediction, only_prediction
 from pydcrf.refinement.refiner import BorrowingRefiner, Refiner
-from pydcrf.refinement.solve import Output, check_output
+from pydcrf.refinement.solve import Output, check_output, solve
 from pydcrf.refinement.summary import Kind
 
 
@@ -34,7 +40,9 @@ def refine_masks(
 ) -> NDArray[Any]:
     """Refine a stack of masks, each as its own foreground, so that they may overlap.
 
-    Each result is that of `refine` on its map alone. The image's lattices are built once.
+    Each result is that of `refine` on its map alone. The image's lattices are built once, and
+    a small mask in a large image is refined within a box around it, which leaves about one pixel
+    in 100,000 different.
 
     Parameters
     ----------
@@ -73,50 +81,85 @@ def refine_masks(
     check_output(output)
     if (logits is None) + (probs is None) + (masks is None) != 2:
         raise ValueError("pass exactly one of logits=, probs= and masks=")
+    if masks is not None:
+        masks = require_whole(masks, "masks", Fix("probs", when="for soft masks"))
     given: dict[Kind, Any] = {"logits": logits, "probs": probs, "labels": masks}
     kind, stack = only_prediction(given, real_array)
     if stack.ndim < 3:
         raise ValueError(
             f"the masks have the shape {stack.shape}, but need (N, h, w); for one mask, use refine"
         )
+    for key in "labels", "ignore", "num_labels":
+        if arguments.get(key) is not None:
+            raise TypeError(f"refine_masks takes no {key}=; give hard masks as masks=")
     said = {key: arguments.pop(key) for key in PREDICTION_KEYS if key in arguments}
     refiner = BorrowingRefiner(image, params, threads=threads, **arguments)
-    stack = _masks_first(refiner, stack, class_axis, said.get("extent"))
+    stack = _masks_first(refiner, stack, kind, class_axis, said.get("extent"))
     if kind == "probs" and stack.dtype == np.uint8 and stack.max(initial=0) > 1:
         stack = stack / np.float32(255)  # Alone, a faint map would look like one of 0 and 1.
-    result = np.empty((len(stack), *refiner.shape), bool if output == "labels" else np.float32)
+    result = np.zeros((len(stack), *refiner.shape), bool if output == "labels" else np.float32)
+    maps = _prepared(refiner, stack != 0 if kind == "labels" else stack, kind, said)
+    boxes = [box_around(*each) if output == "labels" else None for each in maps]
+    boxes, building = worthwhile(boxes, math.prod(refiner.shape)), Lock()
 
     def refine_one(index: int, threads: int) -> None:
-        values = stack[index] != 0 if kind == "labels" else stack[index]
+        (ready, plan), box, image = maps[index], boxes[index], copy.copy(maps[index][0].image)
+        image.threads = threads
+        prediction = Prediction(image, ready.form, ready.values, ready.positions, kind)
         with naming(f"mask {index}"):
-            found = refiner.on_threads(threads).refine(**{kind: values}, output=output, **said)
+            if box is not None and refine_within(box, prediction, plan, result[index]):
+                return
+            with building:  # The first mask to get here builds the lattices for the others.
+                image.terms(plan, prediction.num_labels)
+            found = solve(image, prediction, plan, output)
         is_stack = kind == "labels" and output == "probs"
-        result[index] = found[-1] * values.any() if is_stack else found
+        result[index] = found[-1] * ready.values.any() if is_stack else found
 
-    for _ in with_progress(_in_turn(refine_one, len(stack), threads), len(stack), "mask", progress):
-        pass
+    # With the largest first, no core waits long for another.
+    order = np.argsort([-math.inf if box is None else -box.size for box in boxes], kind="stable")
+    with closing(map_in_order(refine_one, order.tolist(), jobs=threads)) as futures:
+        for future in with_progress(futures, len(stack), "mask", progress):
+            future.result()
     return result
 
 
-def _masks_first(refiner: Refiner, stack: NDArray[Any], axis: int | None, extent: Any) -> Any:
+def _prepared(
+    refiner: Refiner, stack: NDArray[Any], kind: Kind, said: dict[str, Any]
+) -> list[tuple[Prediction, Plan]]:
+    """Each map and its plan. Scores share the first one's, which depends on shapes alone."""
+    maps: list[tuple[Prediction, Plan]] = []
+    for values in stack:
+        if maps and kind != "labels":
+            first, plan = maps[0]
+            maps.append((Prediction(first.image, first.form, values, first.positions, kind), plan))
+        else:
+            ready = refiner.prepare(**{kind: values}, **said)  # type: ignore[arg-type]
+            maps.append((ready, ready.planner.plan(refiner.params)))
+    return maps
+
+
+def _masks_first(
+    refiner: Refiner, stack: NDArray[Any], kind: Kind, axis: int | None, extent: Any
+) -> NDArray[Any]:
     """The stack as (N, ...), once it has settled the image's axes."""
+    given = stack.shape
     if axis is not None:
-        stack = np.moveaxis(stack, axis, 0)
+        stack = np.moveaxis(stack, whole_number(axis, "class_axis", -stack.ndim, stack.ndim - 1), 0)
     outline = np.broadcast_to(np.float32(0), (2, *stack.shape[1:]))
-    layout = refiner.lay_out(outline, "logits", 0, extent)
-    if axis is None and len(stack) > 1 and stack.dtype.kind == "f":
+    try:
+        layout = refiner.lay_out(outline, "logits", 0, extent)
+    except Doubt:
+        raise
+    except InputError as error:  # It may be about the outline, whose shape nobody gave.
+        error.args = (error.args[0].replace(str(outline.shape), str(given)), *error.args[1:])
+        raise
+    covered, if_last = covered_shape(as_extent(extent), refiner.shape), given[:-1]
+    fits_last = len(if_last) == len(covered) and grid_fit(if_last, covered) >= layout.fit
+    if axis is None and len(stack) > 1 and fits_last and layout.fit < Fit.EXACT:
         try:
             refiner.lay_out(stack, "logits", None, extent)
         except Doubt as doubt:
-            raise Doubt(
-                f"the masks, {stack.shape}, may be on the last axis", *doubt.fixes
-            ) from None
+            raise Doubt(f"the masks, {given}, may be on the last axis", *doubt.fixes) from None
+    if kind == "labels":
+        require_shape(layout.grid, refiner.shape, "each of masks")
     return stack.reshape(len(stack), *layout.grid)
-
-
-def _in_turn(task: Any, count: int, threads: int | None) -> Iterator[None]:
-    """The first mask builds the lattices on every core, and then each core takes masks."""
-    if count:
-        yield task(0, threads)
-    with closing(map_in_order(task, range(1, count), jobs=threads)) as futures:
-        yield from (future.result() for future in futures)

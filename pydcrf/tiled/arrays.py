@@ -18,6 +18,7 @@ from pydcrf.io.results import marked
 from pydcrf.params import FIELDS, ParamsLike, as_setting
 from pydcrf.refinement.arguments import sorted_arguments
 from pydcrf.refinement.axes import find_layout
+from pydcrf.refinement.boxes import scores_under
 from pydcrf.refinement.image import ImageForm, WholeImage, describe_image
 from pydcrf.refinement.plan import Plan, Planner
 from pydcrf.refinement.prediction import (
@@ -31,7 +32,7 @@ from pydcrf.refinement.solve import Output, check_output
 from pydcrf.refinement.summary import Kind
 from pydcrf.tiled.blocks import Part, call, cut, in_blocks, lazy_array, scan_blocks
 from pydcrf.tiled.inputs import as_source, is_path
-from pydcrf.tiled.job import BlockJob, Threads, default_overlap, scores_under
+from pydcrf.tiled.job import BlockJob, Threads, default_overlap
 from pydcrf.tiled.scribbles import share_out
 from pydcrf.utils import in_colour
 

@@ -1,7 +1,6 @@
 """Cutting an image into blocks, and calling a function on each through Dask."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,31 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, Window, inserted, read_window, windows, without
+from pydcrf.refinement.boxes import Box
 from pydcrf.refinement.image import as_mask
 from pydcrf.refinement.survey import Piece, T
-
-
-@dataclass(frozen=True)
-class Box:
-    """The points from `start` up to `stop`, in the whole image's coordinates."""
-
-    start: Shape
-    stop: Shape
-
-    @property
-    def window(self) -> Window:
-        return tuple(map(slice, self.start, self.stop))
-
-    def grown(self, margins: Sequence[int], shape: Shape, steps: Any = 1) -> "Box":
-        """This box with a margin, out to multiples of `steps`, as far as `shape` has room."""
-        start = np.maximum(np.subtract(self.start, margins), 0) // steps * steps
-        stop = np.minimum(-(-np.add(self.stop, margins) // steps) * steps, shape)
-        return Box(tuple(start.tolist()), tuple(stop.tolist()))
-
-    def within(self, outer: "Box") -> Window:
-        """Where this box lies in an array that covers `outer`."""
-        ends = zip(self.start, self.stop, outer.start, strict=True)
-        return tuple(slice(start - origin, stop - origin) for start, stop, origin in ends)
 
 
 def cut(shape: Shape, sides: Shape) -> list[Box]:

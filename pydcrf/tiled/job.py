@@ -1,6 +1,5 @@
 """The work on one block, under what was settled for the whole image."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,13 +8,13 @@ from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, inserted
 from pydcrf.cluster import in_worker
+from pydcrf.refinement.boxes import Box, reach
 from pydcrf.refinement.image import ImageForm, as_mask
 from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.placement import Positions
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction, PredictionForm
 from pydcrf.refinement.solve import decided_points, solve_labels, solve_probs
-from pydcrf.tiled.blocks import Box
 from pydcrf.tiled.scribbles import Patch, Seeds
 
 _OVERLAP_IN_WIDTHS = 3
@@ -28,21 +27,9 @@ Inputs = Any
 
 def default_overlap(image: ImageForm, form: PredictionForm, plan: Plan) -> Shape:
     """The margin, along each axis, beyond which points barely affect a block."""
-    widths = [image.axis_widths(term, plan.params) for term in plan.params.terms]
-    widest = np.max([(0,) * len(image.shape), *widths], axis=0)
     must_travel = form.unknown_share and plan.flood is None
     factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if must_travel else _OVERLAP_IN_WIDTHS
-    return tuple(math.ceil(factor * width) for width in widest)
-
-
-def scores_under(box: Box, positions: Positions) -> tuple[Box, Positions]:
-    """The box of the scores that `box` is interpolated from, and where its points fall."""
-    if positions is None:
-        return box, None
-    inside = [axis[span] for axis, span in zip(positions, box.window, strict=True)]
-    start = tuple(math.floor(axis[0]) for axis in inside)
-    stop = tuple(math.ceil(axis[-1]) + 1 for axis in inside)
-    return Box(start, stop), inside
+    return reach(image, plan.params, factor)
 
 
 class Threads(NamedTuple):

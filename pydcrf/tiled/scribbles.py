@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from pydcrf.refinement.boxes import Box
 from pydcrf.refinement.solve import nearest_points
-from pydcrf.tiled.blocks import Box
 
 
 class Seeds(NamedTuple):
