@@ -30,8 +30,9 @@ from pydcrf.crfrnn.weights import (
     convert_weights,
     initial_weights,
 )
+from pydcrf.refinement.solve import check_output
 
-__all__ = ["CrfRnn"]
+__all__ = ["CrfRnn", "refine", "refine_masks"]
 
 
 def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
@@ -98,30 +99,28 @@ def _over_batch(
     (kind,), threads = given, arguments.pop("threads", None)
     scores = arguments.pop(kind)
     _require_tensors(images=images, **{kind: scores})
+    check_output(arguments.get("output", "labels"))
+    for name in {"channel_axis", "class_axis"} & arguments.keys():
+        raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
     pixels, values = (real_array(x.cpu(), name) for x, name in ((images, "images"), (scores, kind)))
     is_batch = pixels.ndim > 3 or (pixels.ndim == 3 and values.ndim == 3 + (kind != "labels"))
     pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels
     if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:
         raise ValueError(f"images has the shape {tuple(images.shape)}, but needs (B, C, H, W)")
-    if len(values) != len(pixels) or values.ndim < pixels.ndim - 1:
+    if values.ndim < pixels.ndim - 1 or len(values) != len(pixels):
         raise ValueError(
             f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}; "
             "give one prediction for each image"
         )
-    rank, each = pixels.ndim - 2, {}
-    for name, ndim in ("mask", rank), ("extent", 2):
-        value = arguments.pop(name, None)
-        array = (
-            None if value is None else real_array(getattr(value, "cpu", lambda v=value: v)(), name)
-        )
-        if array is not None and array.ndim > ndim and len(array) != len(pixels):
-            raise ValueError(f"{name} is for {len(array)} images, but there are {len(pixels)}")
-        each[name] = array if array is not None and array.ndim > ndim else [array] * len(pixels)
+    each = {
+        name: _for_each_image(arguments.pop(name, None), name, ndim, len(pixels))
+        for name, ndim in (("mask", pixels.ndim - 2), ("extent", 2))
+    }
     wants_probs = arguments.get("output") == "probs"
     known = {"channel_axis": 0, "spacing": 1, **arguments}
     if kind != "labels" and values.ndim == pixels.ndim:
-        known.setdefault("class_axis", 0)
+        known["class_axis"] = 0
     if kind == "labels" and wants_probs and known.get("num_labels") is None:
         raise ValueError("for probabilities from labels, pass num_labels, so that images agree")
 
@@ -140,6 +139,18 @@ def _over_batch(
     # NumPy joins them, since PyTorch's threads would spin while the next batch needs the cores.
     result = torch.from_numpy(np.stack(results))
     return (result if is_batch else result[0]).to(scores.device)
+
+
+def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:
+    """An argument that has `ndim` axes if the images share it, and one more if not."""
+    if value is None:
+        return [None] * count
+    array = real_array(value.cpu() if isinstance(value, torch.Tensor) else value, name)
+    if array.ndim <= ndim:
+        return [array] * count
+    if len(array) != count:
+        raise ValueError(f"{name} is for {len(array)} images, but there are {count}")
+    return array[:, 0] if array.ndim == ndim + 2 and array.shape[1] == 1 else array
 
 
 def _require_tensors(**values: Any) -> None:

@@ -148,6 +148,16 @@ def test_predicts_any_size_and_keeps_nothing(jit_compile):
     assert set(tickets._recordings) <= waiting
 
 
+def test_assigning_num_iterations_reaches_a_compiled_predict():
+    case = random_case()
+    layer, inputs = prepare(case)
+    model, expected = model_of(layer), case.numpy_layer()
+    for steps in 3, 1:
+        layer.num_iterations = expected.num_iterations = steps
+        output = model.predict(inputs, verbose=0)
+        assert_near(np.moveaxis(output, -1, 1), expected(case.image, case.logits))
+
+
 def test_forward_passes_that_are_never_differentiated_do_not_pile_up():
     layer, inputs = prepare(random_case())
     for _ in range(6):

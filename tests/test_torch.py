@@ -117,6 +117,15 @@ def test_autocast_leaves_the_layer_in_float32(device, dtype):
         assert_near(getattr(layer, name).grad.numpy(force=True), expected[name], 1e-3)
 
 
+def test_a_device_without_autocast(monkeypatch):
+    """MPS is one before PyTorch 2.5, where even a disabled autocast raises."""
+    monkeypatch.setattr(torch_host, "crf_rnn", torch_device.crf_rnn)
+    monkeypatch.setattr(torch.amp, "is_autocast_available", lambda device: False)
+    monkeypatch.delattr(torch, "autocast")
+    case = random_case()
+    assert_same_results(results(case), case.numpy_results())
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
 def test_a_converted_module_keeps_its_dtype(device, dtype):
     layer, image, logits = prepare(random_case(), device)
