@@ -110,6 +110,16 @@ def compare_scribbles(data: dict[str, list[sets.Sample]]) -> None:
         sets.print_row(name, *(cell(score(samples, method), "") for samples in strokes.values()))
 
 
+def compare_masks(step: int) -> None:
+    masks = sets.sam_masks(step)
+    sets.print_row(f"SAM, {len(masks)} masks", "mean IoU", heading=True)
+    for name, method in {"no CRF": unrefined, "**default**": refined}.items():
+        pairs = ((method(sample) > 0, sample["truth"]) for sample in masks)
+        sets.print_row(
+            name, f"{100 * np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs]):.1f}"
+        )
+
+
 def main() -> None:
     step = sets.image_step(__doc__)
     cv2.setNumThreads(THREADS)
@@ -127,6 +137,8 @@ def main() -> None:
     compare_inputs(data)
     print()
     compare_scribbles(data)
+    print()
+    compare_masks(step)
 
 
 if __name__ == "__main__":

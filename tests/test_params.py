@@ -24,6 +24,16 @@ VERSION_1 = """{
 }
 """
 LEARNED = Params(7, (1, 2.5), 3, 40, 0.1, 2, np.array([-1, -0.5]), [[-1, 0.25], [0.75, -2]])
+LATER_FIELDS = {
+    "bilateral_contrast": 0.5,
+    "normalization": "after",
+    "channels": "balanced",
+    "cell_size": 2,
+    "smoothing": 1.5,
+    "flood": True,
+    "temperature": 2.0,
+    "bias": [0.25, -0.25],
+}
 
 
 def test_presets_hold_the_published_numbers():
@@ -67,6 +77,11 @@ def test_repr_is_code_unless_a_matrix_is_large():
         *[("iterations", value) for value in (-1, 2.5, "5", None)],
         *[("gaussian_sxy", value) for value in (0, -1, np.nan, np.inf, "3", [], [1, 0])],
         *[("bilateral_weight", value) for value in (np.nan, np.inf, [1, 2], None)],
+        *[("bilateral_contrast", value) for value in (np.nan, "1", [1, 2])],
+        *[("cell_size", value) for value in (0, 1.5, 10**6)],
+        *[("temperature", value) for value in (0, -1, np.inf)],
+        *[("bias", value) for value in (1, [[1, 2], [3, 4]], [np.nan, 0])],
+        *[("smoothing", -1), ("flood", "yes"), ("channels", "lab"), ("normalization", "before")],
         *[("gaussian_compatibility", value) for value in (1, [], [[1, 2]], [np.nan], [[1], []])],
     ],
 )
@@ -82,9 +97,18 @@ def test_compatibilities_must_agree_on_the_labels():
 
 def test_the_file_format_is_stable(tmp_path):
     path = tmp_path / "new folder" / "é.json"
-    LEARNED.save(path)
-    assert path.read_text() == VERSION_1
-    assert Params.load(path) == LEARNED
+    params = dataclasses.replace(LEARNED, **LATER_FIELDS)
+    params.save(path)
+    assert json.loads(path.read_text()) == {**json.loads(VERSION_1), "version": 2, **LATER_FIELDS}
+    assert Params.load(path) == params
+
+
+def test_version_1_has_every_later_field_switched_off(tmp_path):
+    (tmp_path / "p.json").write_text(VERSION_1)
+    params = Params.load(tmp_path / "p.json")
+    assert params == LEARNED
+    assert (params.terms, params.normalizes_after) == (("gaussian", "bilateral"), False)
+    assert (params.channels, params.cell_size, params.smoothing) == ("given", 1, 0)
 
 
 def test_floats_survive_exactly(tmp_path):
@@ -112,13 +136,12 @@ def test_every_truncation_is_refused(tmp_path):
         ("[1, 2]", "lacks .format"),
         (json.dumps({"iterations": 5}), "lacks .format"),
         ("[" * 100_000, "not JSON"),
-        (VERSION_1.replace('"version": 1', '"version": 2'), "version is 2.*upgrade"),
+        (VERSION_1.replace('"version": 1', '"version": 3'), "version is 3.*upgrade"),
         (VERSION_1.replace("iterations", "iters"), "'iterations'.*not 'iters'"),
         (VERSION_1.replace('"iterations": 7,', ""), "lacks iterations"),
         (VERSION_1.replace(": 7,", ': 7, "iterations": 8,'), "'iterations' twice"),
         (VERSION_1.replace('"version": 1', '"version": true'), "version is True"),
         (VERSION_1.replace(": 7,", ': 7, "adaptive": "no",'), "true or false"),
-        (VERSION_1.replace(": 7,", ': 7, "adaptive": true,'), "has no compatibility"),
         (VERSION_1.replace("40.0", "1e308"), "bilateral_sxy must be from"),
         (VERSION_1.replace("-2.0", "-1e308"), "bilateral_compatibility holds.*limit"),
         (VERSION_1.replace("40.0", "NaN"), "bilateral_sxy"),

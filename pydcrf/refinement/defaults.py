@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from pydcrf.params import Params
 from pydcrf.refinement.labels import USUAL_CONFIDENCE
@@ -16,36 +17,57 @@ _LEAST_SCALE, _GREATEST_SCALE = 0.5, 4.0
 _SCRIBBLE_SHARE = 0.5
 
 
+class _Strength(NamedTuple):
+    gaussian_weight: float
+    reach: float  # bilateral_sxy at the usual scale
+    colour_width: float
+    bilateral_weight: float
+    smoothing: float = 1.0
+
+
 def default_for(summary: Summary) -> Params:
     """Parameters that suit the input that `summary` describes."""
     length = _scale(summary) * _point_size(summary)
-    strides = summary.strides
     are_scribbles = summary.unknown_share > _SCRIBBLE_SHARE
-    reach, gaussian_weight, bilateral_weight, smoothing = 16.0, 2.0, 5.0, 1.0
-    fits_cells = summary.is_large and (summary.is_coarse or not summary.has_thin_parts)
-    cell_size = min(max(round(strides[0] / 12), 2), 4) if fits_cells else 1
     if summary.kind == "labels":
-        # Hard labels are as sure at an edge as anywhere, so the weights go by that one margin.
-        rivals = max(summary.num_labels - 1, 1)
-        margin = math.log(rivals * USUAL_CONFIDENCE / (1 - USUAL_CONFIDENCE))
-        rough = 1 if are_scribbles else summary.roughness
-        reach, smoothing = 8 + 10 * rough, 0.6 + 0.4 * rough
-        gaussian_weight, bilateral_weight = (0.4 + 0.6 * rough) * margin, (1.5 + rough) * margin
-    elif strides[-1] < _USUAL_STRIDE / 2:
-        reach = 14.0
+        strength = _for_labels(summary.num_labels, 1 if are_scribbles else summary.roughness)
+    else:
+        strength = _for_scores(_typical(summary.strides))
+    fits_cells = summary.is_large and (summary.is_coarse or not summary.has_thin_parts)
     return Params(
         iterations=5,
         gaussian_sxy=_rounded(2 * length),
-        gaussian_weight=_rounded(gaussian_weight),
-        bilateral_sxy=_rounded(reach * length),
-        bilateral_srgb=8.0 if summary.kind == "labels" else 7.0,
-        bilateral_weight=_rounded(bilateral_weight),
+        gaussian_weight=_rounded(strength.gaussian_weight),
+        bilateral_sxy=_rounded(strength.reach * length),
+        bilateral_srgb=strength.colour_width,
+        bilateral_weight=_rounded(strength.bilateral_weight),
         bilateral_contrast=1.0,
         normalization="after",
         channels="balanced",
-        cell_size=cell_size,
-        smoothing=smoothing,
+        cell_size=min(max(round(summary.strides[0] / 12), 2), 4) if fits_cells else 1,
+        smoothing=strength.smoothing,
         flood=are_scribbles,
+    )
+
+
+def _for_scores(stride: float) -> _Strength:
+    """The coarser the scores, the less they know about an edge, and the more the image counts."""
+    if stride < 3.5:
+        return _Strength(2.2, 14, 7, 5)
+    if stride < 18:
+        return _Strength(2.2, 14 if stride < _USUAL_STRIDE / 2 else 16, 7, 7)
+    return _Strength(2.2, 16, 9.5, 8.5)
+
+
+def _for_labels(num_labels: int, roughness: float) -> _Strength:
+    """Hard labels are as sure at an edge as anywhere, so the weights go by that one margin."""
+    margin = math.log(max(num_labels - 1, 1) * USUAL_CONFIDENCE / (1 - USUAL_CONFIDENCE))
+    return _Strength(
+        gaussian_weight=(0.4 + 0.6 * roughness) * margin,
+        reach=8 + 10 * roughness,
+        colour_width=8,
+        bilateral_weight=(1.5 + roughness) * margin,
+        smoothing=0.6 + 0.4 * roughness,
     )
 
 

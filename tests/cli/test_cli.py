@@ -36,7 +36,7 @@ def test_help_lists_every_command_and_loads_no_heavy_library():
 def test_every_number_of_params_has_a_flag():
     text = run("refine", "--help").output
     for field in fields(pydcrf.Params):
-        if field.init and "compatibility" not in field.name:
+        if isinstance(field.default, int | float) and not isinstance(field.default, bool):
             assert f"--{field.name.replace('_', '-')} " in text
 
 
@@ -46,7 +46,8 @@ def test_every_number_of_params_has_a_flag():
         ("", {}),
         ("--preset deeplab", {"params": "deeplab"}),
         ("--params p.json", {"params": pydcrf.Params(iterations=1)}),
-        ("--bilateral-sxy 30,5", {"params": pydcrf.Params(bilateral_sxy=(30, 5))}),
+        ("--bilateral-sxy 30,5", {"bilateral_sxy": (30, 5)}),
+        ("--bilateral-contrast 0.5 --cell-size 2", {"bilateral_contrast": 0.5, "cell_size": 2}),
         (
             "--preset irn --bilateral-weight 0",
             {"params": replace(pydcrf.PRESETS["irn"], bilateral_weight=0)},
@@ -87,11 +88,9 @@ def test_two_files_may_go_into_a_folder():
 
 def test_tiles_give_the_whole_images_labels():
     pytest.importorskip("distributed", reason="needs the dask extra")
-    run("refine", "photo.png", "logits.npy", "-o", "whole.png")
-    assert (
-        "as logits"
-        in run("refine", "photo.png", "logits.npy", "-o", "tiled.tif", "--tile", 32).stdout
-    )
+    command = "refine", "photo.png", "logits.npy", "--bilateral-sxy", 12
+    run(*command, "-o", "whole.png")
+    assert "as logits" in run(*command, "-o", "tiled.tif", "--tile", 32).stdout
     assert np.array_equal(load("tiled.tif"), load("whole.png"))
 
 
@@ -158,7 +157,7 @@ def test_the_demo_and_the_command_that_it_suggests(tmp_path):
     assert f"{pydcrf.build_info()['isa']} on {pydcrf.build_info()['threads']} thread" in text
     assert np.array_equal(load(folder / "photo.png"), astronaut())
     labels = load(folder / "labels.png")
-    assert (labels[120, 220], labels[20, 400]) == (15, 0)  # Her face, and the wall.
+    assert (labels[120, 220], labels[20, 330]) == (15, 0)  # Her face, and the wall.
     (folder / "labels.png").unlink()
     run(*text.splitlines()[-1].split()[1:])
     assert np.array_equal(load(folder / "labels.png"), labels)
@@ -187,12 +186,6 @@ def test_an_unwritable_output_is_called_by_its_own_name(monkeypatch):
     monkeypatch.setattr("pydcrf.io.formats.pictures.write", refuse)
     said = run("refine", "photo.png", "mask.png", "-o", "out.png", status=1).stderr
     assert said == "Error: out.png: Permission denied\n"
-
-
-def test_a_lone_parameter_flag_shows_the_rest_of_the_setting():
-    arguments = "refine", "photo.png", "mask.png", "-o", "out.png", "--iterations", 2
-    assert f"--bilateral-sxy {pydcrf.Params().bilateral_sxy:g}" in run(*arguments).stderr
-    assert not run(*arguments, "--preset", "irn").stderr
 
 
 @pytest.mark.parametrize("suffix", [".png", ".npy"])

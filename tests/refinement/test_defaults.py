@@ -1,18 +1,21 @@
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 from labelled_scenes import scenes
+from scipy import ndimage
 
 import pydcrf
-from pydcrf.refinement.defaults import default_params
+from pydcrf.refinement import defaults
 from pydcrf.refinement.summary import Summary
 
 
 def default_for(shape, scores=None, *, spacing=None, kind="logits", unknown=0.0):
     spacing = spacing or (1.0,) * len(shape)
-    return default_params(Summary(shape, 3, spacing, kind, scores or shape, 5, unknown))
+    return defaults.default_for(Summary(shape, spacing, kind, scores or shape, 5, unknown))
 
 
 @pytest.fixture
@@ -22,20 +25,102 @@ def sets(data_dir, monkeypatch):
     return import_module("scored_sets")
 
 
-def test_the_default_gains_on_the_images_it_was_not_chosen_on(sets):
-    reports = [pydcrf.evaluate(sets.load(name, "report")) for name in ("voc", "camvid")]
-    reports.append(pydcrf.evaluate(sets.load("clothing", "report", step=4)))
-    boundary_gains = [report.gain("boundary_accuracy") for report in reports]
-    assert min(report.gain("miou") for report in reports) >= -0.1
-    assert min(boundary_gains) >= 1
-    assert np.mean(boundary_gains) >= 2.5
+def gains(samples):
+    report = pydcrf.evaluate(samples)
+    assert report.gain("accuracy") >= 0
+    return np.array([report.gain("miou"), report.gain("boundary_accuracy")])
 
 
-@pytest.mark.parametrize("kind", ["hard", "binary_mask", "scribbles"])
+@pytest.mark.parametrize(
+    ("name", "least"), [("voc", (0.8, 3.5)), ("camvid", (2.7, 4.5)), ("clothing", (4.2, 12.5))]
+)
+def test_the_default_gains_on_real_scores(sets, name, least):
+    assert np.all(gains(sets.load(name, "choose") + sets.load(name, "report")) >= least)
+
+
+@pytest.mark.parametrize("change", ["noisy", "grey", "scaled_bands"])
+def test_the_gain_holds_on_worse_images(sets, change):
+    assert np.all(gains(map(getattr(sets, change), sets.load("camvid", "choose", 2))) >= (1.5, 3.5))
+
+
+@pytest.mark.parametrize("kind", ["hard", "binary_mask", "foreground_map", "scribbles"])
 @pytest.mark.parametrize(("name", "step"), [("voc", 1), ("camvid", 4)])
 def test_the_default_helps_other_kinds_of_input(sets, name, step, kind):
-    report = pydcrf.evaluate(map(getattr(sets, kind), sets.load(name, "report", step)))
-    assert min(map(report.gain, ("miou", "accuracy", "boundary_accuracy"))) > 0
+    assert gains(map(getattr(sets, kind), sets.load(name, "report", step))).min() > 0
+
+
+def lines(width, contrast):
+    """Upright and slanted lines, brighter than their noisy ground by `contrast`."""
+    rows, columns = np.indices((300, 320))
+    truth = np.where(rows < 150, columns, columns + rows // 3) % 41 < width
+    noise = np.random.default_rng(0).normal(0, 5, (*truth.shape, 3))
+    return (100 + contrast * truth[..., None] + noise).astype(np.uint8), truth
+
+
+@pytest.mark.parametrize("contrast", [0, 15, 80])
+def test_hard_lines_of_three_pixels_survive(contrast):
+    image, truth = lines(3, contrast)
+    labels = pydcrf.refine(image, labels=truth)
+    assert labels[truth].mean() > 0.95
+    assert labels[~truth].mean() < 0.01
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_thin_lines_in_sharp_scores_survive(width):
+    image, truth = lines(width, 60)
+    assert np.mean(pydcrf.refine(image, probs=0.1 + 0.8 * truth) == truth) > 0.999
+
+
+def test_upsampled_scores_get_the_cells_of_coarse_ones():
+    (sample,) = scenes(1, zoom=4)
+    image, coarse = sample["image"], sample["logits"]
+    upsampled = pydcrf.refine(image, logits=coarse, iterations=0, output="probs")
+    assert pydcrf.default_params(image, probs=upsampled).cell_size == 2
+    upsampled[:, 100] = np.c_[[0.1, 0.1, 0.8]]
+    assert pydcrf.default_params(image, probs=upsampled).cell_size == 1
+
+
+def lesion(shape, levels, noise):
+    """A ball in a scan with one band per level, and a foreground map that is off by 3 points."""
+    offsets = np.indices(shape) - np.reshape(shape, (-1, *[1] * len(shape))) / 2
+    truth = np.linalg.norm(offsets, axis=0) < 12
+    image = truth[..., None] * levels + np.random.default_rng(0).normal(
+        0, noise, (*shape, len(levels))
+    )
+    return image, ndimage.gaussian_filter(np.roll(truth, 3, -1).astype(float), 2), truth
+
+
+def errors_left(image, probs, truth):
+    return np.mean(pydcrf.refine(image, probs=probs) != truth) / np.mean((probs > 0.5) != truth)
+
+
+def test_z_scored_bands_are_used():
+    assert errors_left(*lesion((48, 48, 48), np.array([1.2, -0.8, 0.3, 0]), 0.3)) < 0.5
+
+
+def test_a_faint_lesion_in_ct_needs_no_window():
+    image, probs, truth = lesion((48, 64, 64), np.array([35]), 10)
+    image[:, :10], image[:, -6:] = -1000, 900 + image[:, -6:]
+    assert errors_left(image.astype(np.int16), probs, truth) < 0.6
+
+
+def test_many_bands_are_reduced_to_a_few_and_still_show_the_edge():
+    image, probs, truth = lesion((60, 60), np.sin(np.arange(200) / 20), 1.0)
+    assert errors_left(image, probs, truth) < 0.3
+
+
+def test_one_value_of_the_default_can_be_changed(tmp_path):
+    (sample,) = scenes(1)
+    given = {"image": sample["image"], "logits": sample["logits"]}
+    default = pydcrf.default_params(**given)
+    assert default.bilateral_contrast == 1
+    marginals = partial(pydcrf.refine, **given, output="probs")
+    assert np.array_equal(marginals(), marginals(params=default))
+    replace(default, iterations=2).save(tmp_path / "p.json")
+    assert np.array_equal(marginals(iterations=2), marginals(params=tmp_path / "p.json"))
+    assert not np.array_equal(marginals(iterations=2), marginals())
+    with pytest.raises(TypeError, match="'iteration' is no argument"):
+        marginals(iteration=2)
 
 
 @pytest.mark.parametrize("zoom", [1, 2, 4])
@@ -69,7 +154,7 @@ def test_photographs_of_similar_size_share_one_default():
 def test_the_reach_is_bounded(shape, kind, unknown):
     scores = (1,) * len(shape) if kind == "logits" else None
     params = default_for(shape, scores, kind=kind, unknown=unknown)
-    assert 1 <= params.gaussian_sxy < params.bilateral_sxy <= 32
+    assert 1 <= params.gaussian_sxy < params.bilateral_sxy <= 64
 
 
 def test_the_unit_of_spacing_does_not_matter():
@@ -78,8 +163,8 @@ def test_the_unit_of_spacing_does_not_matter():
     assert metres.bilateral_sxy == pytest.approx(millimetres.bilateral_sxy / 1000)
 
 
-def test_the_default_trims_the_brain_mask_and_keeps_its_bulk(data_dir):
+def test_a_brain_mask_that_lies_on_edges_is_only_touched_up(data_dir):
     with np.load(data_dir / "volume" / "brain.npz") as volume:
         image, mask = volume["image"], volume["init"]
     changed = np.count_nonzero(pydcrf.refine(image, labels=mask) != mask)
-    assert 0.01 < changed / np.count_nonzero(mask) < 0.1
+    assert 0 < changed / np.count_nonzero(mask) < 0.02

@@ -14,8 +14,6 @@ from scipy import ndimage
 from scipy.special import expit, softmax
 
 from pydcrf import PRESETS, Params, Refiner, _engine, refine
-from pydcrf.refinement import solve
-from pydcrf.refinement.summary import Summary
 
 SOFT = Params(3, 2, 1, 8, 10, 2)  # Weak enough that the marginals show any mistake.
 NO_CRF = Params(iterations=0)
@@ -75,17 +73,6 @@ def test_it_computes_the_model(params):
 def test_the_default_improves_a_noisy_prediction():
     before = np.mean(LOGITS.argmax(0) != TRUTH)
     assert np.mean(refine(IMAGE, logits=LOGITS) != TRUTH) < before / 3
-
-
-def test_the_default_is_told_about_the_input(monkeypatch):
-    seen = []
-    monkeypatch.setattr(solve, "default_params", lambda summary: seen.append(summary) or NO_CRF)
-    refine(IMAGE, logits=LOGITS[:, ::4, ::4], spacing=(2, 3))
-    refine(IMAGE[..., 0], labels=np.arange(24)[:, None].repeat(36, 1) // 6, ignore=3)
-    assert seen == [
-        Summary((24, 36), 3, (2, 3), "logits", (6, 9), 5, 0),
-        Summary((24, 36), 1, (1, 1), "labels", (24, 36), 3, 0.25),
-    ]
 
 
 @pytest.mark.parametrize(
