@@ -157,7 +157,8 @@ def output_path(
     family, own = family_of(prediction), os.fspath(prediction)[-len(suffix) :]
     is_mask = reading.soft_mask and (family == "tiff" or not reading.options.kind)
     keeps_format = reading.kind == "labels" or is_mask
-    if output == "probs" or (reading.options.kind == "masks" and family != "picture"):
+    is_stack = reading.options.kind == "masks" and family != "picture"
+    if output == "probs" or (is_stack and family_of(image) != "nifti"):
         suffix = ".npy" if family == "picture" else own
     elif suffix not in formats.JPEG and (family in ("nifti", "picture") or keeps_format):
         suffix = own

@@ -45,6 +45,19 @@ def decide(content: Content, options: Options, has_classes: bool, total: int | N
     return _whole_plane(content, options)
 
 
+def refuse_ids_as_mask(content: Content) -> None:
+    """Refuse numbered objects in a file that is said to hold one mask."""
+    if content.census.levels is None or len(content.levels) < 3:
+        return
+    reading = _unless_soft(content, Options())
+    if reading and not reading.could_be_soft:
+        raise InputError(
+            f"it holds {len(content.levels):,} ids in one plane, and not a stack of masks",
+            Fix("kind", "instances", "if each is an object"),
+            _AS_LABELS,
+        )
+
+
 def _labels(content: Content, options: Options) -> Reading:
     if content.raster.lossy:
         raise InputError(

@@ -17,7 +17,7 @@ from pydcrf.io.formats import FilePath, read_raster, write_raster
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import open_image, upright
-from pydcrf.io.meaning import decide
+from pydcrf.io.meaning import decide, refuse_ids_as_mask
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import result_raster
@@ -69,7 +69,7 @@ class Pair:
         self._lazy = lazy
         stored = image if isinstance(image, Raster) else open_image(image, lazy)
         self.image = stored if given.exif == "ignore" else upright(stored)
-        self._stored, self._exif = stored, given.exif
+        self._stored, self._exif, self._kind = stored, given.exif, given.kind
         if not isinstance(prediction, Raster):
             prediction = read_raster(prediction, "prediction", given.key, lazy)
         raster = prediction
@@ -107,6 +107,8 @@ class Pair:
         try:
             overlay = self._overlay(raster, options)
             layout, axis = overlay.layout, overlay.layout.class_axis
+            if self._kind == "masks" and axis is None and not options.scale:
+                refuse_ids_as_mask(overlay.content)
             reading = decide(overlay.content, options, axis is not None, overlay.total)
             _check_labels(overlay, reading, self.image)
         except Doubt as doubt:

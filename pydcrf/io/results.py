@@ -33,11 +33,11 @@ def result_raster(pair: "Pair", result: Any, missing: Any, path: FilePath) -> Ra
                 f"cannot write a stack of masks to {path}; write .npy, .tif or .nii.gz"
             )
         is_labels = False
-    elif pair.reading.soft_mask and not is_probs:
+    if pair.reading.soft_mask and not is_probs:
         raster = replace(raster, pixels=np.where(raster.pixels == 1, np.uint8(255), raster.pixels))
     elif is_labels and not is_probs:
         raster = _in_own_colours(pair.content, raster)
-    elif raster.pixels.dtype == np.uint8 and len(shape) == 2:
+    elif raster.pixels.dtype == np.uint8 and result.ndim == 2:
         raster = replace(raster, palette=class_palette())
     return _with_header(pair, raster, family_of(path), is_labels and not is_probs)
 
