@@ -42,7 +42,7 @@ def sam_masks(step: int = 1) -> list[Sample]:
     for path in sorted((folder / "sam").iterdir())[::step]:
         image = np.asarray(Image.open(next(folder.glob(f"images/{path.stem}.*"))).convert("RGB"))
         truth = np.asarray(Image.open(folder / "labels" / f"{path.stem}.png"))
-        given = {"image": image, "extent": (max(truth.shape),) * 2}
+        given = {"image": image, "extent": ((0, max(truth.shape)),) * 2}
         with np.load(path) as masks:
             pairs = zip(masks["logits"], masks["ids"], strict=True)
             samples += [{**given, "logits": logits, "truth": truth == id_} for logits, id_ in pairs]

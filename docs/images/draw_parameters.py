@@ -17,20 +17,30 @@ VALUES = {
     "bilateral_sxy": (3, 10, 30, 100),
     "bilateral_srgb": (1, 4, 15, 60),
     "bilateral_weight": (0, 2, 8, 30),
+    "bilateral_contrast": (0, 0.5, 0.8, 1),
     "gaussian_sxy": (1, 3, 10, 30),
     "gaussian_weight": (0, 1, 5, 30),
     "iterations": (0, 1, 5, 20),
 }
 
 
-def panel(photo: np.ndarray, labels: np.ndarray, caption: str) -> Image.Image:
+def panel(photo: np.ndarray, labels: np.ndarray, caption: str, side: int = SIDE) -> Image.Image:
     """The photograph, dimmed outside the objects and with their outline."""
     shaded = photo / 255 * np.where(labels > 0, 1, 0.35)[..., None]
     outlined = mark_boundaries(shaded, labels, (0, 1, 0.4), mode="thick")
-    picture = Image.new("RGB", (SIDE, SIDE + CAPTION), "white")
-    picture.paste(Image.fromarray(np.uint8(255 * outlined)).resize((SIDE, SIDE)), (0, CAPTION))
+    picture = Image.new("RGB", (side, side + CAPTION), "white")
+    picture.paste(Image.fromarray(np.uint8(255 * outlined)).resize((side, side)), (0, CAPTION))
     ImageDraw.Draw(picture).text((2, 2), caption, "black", ImageFont.load_default(14))
     return picture
+
+
+def strip(panels: list[Image.Image], name: str) -> None:
+    """Save the panels side by side."""
+    width, height = panels[0].size
+    picture = Image.new("RGB", (len(panels) * (width + 4) - 4, height), "white")
+    for place, part in enumerate(panels):
+        picture.paste(part, (place * (width + 4), 0))
+    picture.save(Path(__file__).with_name(f"{name}.jpg"), quality=75, optimize=True)
 
 
 def main() -> None:
@@ -40,11 +50,10 @@ def main() -> None:
     for name, values in VALUES.items():
         # Only a strong Gaussian term shows its reach.
         base = replace(BASE, gaussian_weight=10) if name == "gaussian_sxy" else BASE
-        strip = Image.new("RGB", (len(values) * (SIDE + 4) - 4, SIDE + CAPTION), "white")
-        for place, value in enumerate(values):
-            labels = refiner.run(scores, replace(base, **{name: value}))
-            strip.paste(panel(photo, labels, f"{name} = {value}"), (place * (SIDE + 4), 0))
-        strip.save(Path(__file__).with_name(f"{name}.jpg"), quality=75, optimize=True)
+        results = {value: refiner.run(scores, replace(base, **{name: value})) for value in values}
+        strip(
+            [panel(photo, labels, f"{name} = {value}") for value, labels in results.items()], name
+        )
 
 
 if __name__ == "__main__":

@@ -199,7 +199,7 @@ def _with_one_channel_axis(
     def is_deep_stack_of_bands(layout: Layout) -> bool:
         return layout.channel_axis == 0 and image[0] > _MOST_COLOURS and len(image) == 3
 
-    layouts = _preferring(layouts, is_sensible)
+    closest, layouts = _best_fitting(layouts), _preferring(layouts, is_sensible)
     if len(image) == 4:
         layouts = _preferring(layouts, lambda each: each.channel_axis == known.named_channel_axis)
     best = _best_fitting(layouts)
@@ -215,6 +215,8 @@ def _with_one_channel_axis(
         best = best if clues.roughest_axis(values, [0, 1, 2]) is not None else layouts
     axes = list(dict.fromkeys(layout.channel_axis for layout in best))
     if len(axes) > 1:
+        # A hyperspectral image may have more bands than rows.
+        axes = list(dict.fromkeys([*axes, *(layout.channel_axis for layout in closest)]))
         raise Doubt(
             f"the shapes of the image, {image}, and of its prediction, {values.shape}, do not "
             "show which axis holds channels",

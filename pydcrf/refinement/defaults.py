@@ -52,10 +52,8 @@ def default_for(summary: Summary) -> Params:
 
 def _for_scores(stride: float) -> _Strength:
     """The coarser the scores, the less they know about an edge, and the more the image counts."""
-    if stride < 3.5:
-        return _Strength(2.2, 14, 7, 5)
     if stride < 18:
-        return _Strength(2.2, 14 if stride < _USUAL_STRIDE / 2 else 16, 7, 7)
+        return _Strength(2.2, 14 if stride < _USUAL_STRIDE / 2 else 16, 7, 5)
     return _Strength(2.2, 16, 9.5, 8.5)
 
 

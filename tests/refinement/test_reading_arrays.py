@@ -120,3 +120,11 @@ def test_bands_of_unlike_scale_each_get_their_own_range(gains, offsets):
     assert np.mean(refine(image, logits=NOISY, params=SOFT) == wanted) > 0.99
     shared = refine(image, logits=NOISY, params=SOFT, value_range=(own.min(), own.max()))
     assert np.mean(shared == wanted) < 0.99
+
+
+def test_more_bands_than_rows_are_offered_as_a_reading():
+    rng = np.random.default_rng(0)
+    image, logits = rng.normal(size=(45, 45, 200)), rng.normal(size=(16, 9, 9))
+    with pytest.raises(ValueError, match="channel_axis=-1"):
+        pydcrf.refine(image, logits=logits)
+    assert pydcrf.refine(image, logits=logits, channel_axis=-1).shape == (45, 45)
