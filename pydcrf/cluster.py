@@ -37,10 +37,20 @@ def connect(address: str) -> Iterator[Executor]:
     included, are computed on the cluster too. The workers need pydcrf, and must see the files
     under the same paths.
 
+    Parameters
+    ----------
+    address : str
+        As `dask scheduler` prints it.
+
     Raises
     ------
     ConnectionError
         If no scheduler answers within 5 seconds, or it has no worker for 30, at first or later.
+
+    Examples
+    --------
+    >>> with pydcrf.cluster.connect("tcp://head:8786") as executor:  # doctest: +SKIP
+    ...     results = list(pydcrf.refine_many(inputs, executor=executor))
     """
     require_dask()
     from distributed import Client

@@ -38,10 +38,15 @@ def unary_from_softmax(
     ----------
     sm : (L, ...)
         Probabilities, with the class axis first. Values beyond -0.25..1.25 draw a warning.
-    scale
+    scale : float, optional
         How far to trust them, in (0, 1]: they become `scale * sm + (1 - scale) / L`.
-    clip
+    clip : float or None, default 1e-5
         They are then clipped to [clip, 1]. With None, a probability of 0 makes a label impossible.
+
+    Examples
+    --------
+    >>> pydcrf.utils.unary_from_softmax(np.full((2, 3, 4), 0.5)).shape
+    (2, 12)
     """
     probs = real_array(sm, "sm")
     if not (probs.ndim and probs.size):
@@ -91,12 +96,17 @@ def unary_from_labels(
     ----------
     labels : any shape
         Whole numbers: 0..L with `zero_unsure`, and else 0..L-1.
-    n_labels
+    n_labels : int
         The number of labels, L, which does not count "unsure".
-    gt_prob
+    gt_prob : float
         The probability of the given label, in (0, 1). The other labels share the rest.
-    zero_unsure
+    zero_unsure : bool, default True
         Whether 0 means that all labels are equally likely. Then id i is row i - 1.
+
+    Examples
+    --------
+    >>> pydcrf.utils.unary_from_labels([2, 1, 2], 2, 0.7).argmin(axis=0).tolist()
+    [1, 0, 1]
     """
     count = whole_number(n_labels, "n_labels", 1)
     confidence = fraction(gt_prob, "gt_prob")
@@ -135,6 +145,11 @@ def create_pairwise_gaussian(sdims: ArrayLike, shape: Sequence[int]) -> Floats:
         The width along each axis, in array order.
     shape : (d,)
         The array's shape, without any channel axis.
+
+    Examples
+    --------
+    >>> pydcrf.utils.create_pairwise_gaussian((1, 2), (1, 3)).tolist()
+    [[0.0, 0.0, 0.0], [0.0, 0.5, 1.0]]
     """
     sizes = [whole_number(size, "each size in shape", 1) for size in np.ravel(shape)]
     if not sizes or (np.ndim(sdims) and np.size(sdims) != len(sizes)):
@@ -153,14 +168,19 @@ def create_pairwise_bilateral(
         The width along each spatial axis, in array order.
     schan : number or (C,)
         The width of each channel, in the image's own values.
-    img
+    img : array
         The image, with d spatial axes and any real dtype.
-    chdim
+    chdim : int, default -1
         The channel axis. **-1 means that there is none**; for (h, w, 3) it is 2.
 
     Notes
     -----
     As in pydensecrf, a sequence that is too short leaves the other axes or channels unscaled.
+
+    Examples
+    --------
+    >>> pydcrf.utils.create_pairwise_bilateral(80, 13, np.zeros((4, 6, 3)), chdim=2).shape
+    (5, 24)
     """
     image = real_array(in_colour(img), "img")
     if chdim is None or chdim == -1:
@@ -177,12 +197,40 @@ def create_pairwise_bilateral(
 
 
 def compute_unary(labels: ArrayLike, M: int, GT_PROB: float = 0.5) -> Floats:
-    """`unary_from_labels` under its older name."""
+    """`unary_from_labels` under its older name.
+
+    Parameters
+    ----------
+    labels : array
+        Whole numbers from 0, which is "unsure", to M.
+    M : int
+        The number of labels.
+    GT_PROB : float, default 0.5
+        The probability of the given label.
+
+    Examples
+    --------
+    >>> pydcrf.utils.compute_unary([0, 1, 3], 3).shape
+    (3, 3)
+    """
     return unary_from_labels(labels, M, GT_PROB)
 
 
 def softmax_to_unary(sm: ArrayLike, GT_PROB: float | None = 1) -> Floats:
-    """`unary_from_softmax` under its older name, with `GT_PROB` as the scale and no clip."""
+    """`unary_from_softmax` under its older name, without the clip.
+
+    Parameters
+    ----------
+    sm : array of shape (L, ...)
+        Probabilities, with the class axis first.
+    GT_PROB : float, default 1
+        The scale.
+
+    Examples
+    --------
+    >>> pydcrf.utils.softmax_to_unary(np.full((2, 5), 0.5)).shape
+    (2, 5)
+    """
     return unary_from_softmax(sm, GT_PROB, None)
 
 

@@ -1,7 +1,7 @@
 """Train a small network and a CRF-RNN layer end to end, on noisy pictures of discs.
 
 The network sees the picture at a quarter of its size, so only the layer can sharpen the outlines.
-Run it with `python examples/training/shapes.py`; it needs `pip install 'pydcrf[torch]'`.
+Run it with `python examples/training/shapes.py`; it needs `pip install torch`.
 """
 
 import torch

@@ -14,5 +14,16 @@ class BuildInfo(TypedDict):
 
 
 def build_info() -> BuildInfo:
-    """The package's version, the instruction set in use and the default thread count."""
+    """The package's version, the instruction set in use and the default thread count.
+
+    Returns
+    -------
+    dict
+        With the keys "version", "isa" ("baseline", "avx2" or "avx512") and "threads".
+
+    Examples
+    --------
+    >>> sorted(pydcrf.build_info())
+    ['isa', 'threads', 'version']
+    """
     return {"version": __version__, "isa": native.ISA, "threads": thread_count()}

@@ -16,7 +16,15 @@ from pydcrf._engine.native import core
 
 
 class NormalizationType(IntEnum):
-    """Where a term divides by each point's total kernel weight, n = K1."""
+    """Where a term divides by each point's total kernel weight, n = K1.
+
+    It can do so before the filter K, after it, by the square root on both sides, or not at all.
+
+    Examples
+    --------
+    >>> pydcrf.NormalizationType(3).name
+    'NORMALIZE_SYMMETRIC'
+    """
 
     NO_NORMALIZATION = 0
     NORMALIZE_BEFORE = 1

@@ -29,16 +29,16 @@ class CrfRnn:
 
     Parameters
     ----------
-    num_labels
+    num_labels : int
         The number of classes, L.
-    num_iterations
+    num_iterations : int, default 5
         The number of mean-field steps.
-    theta_alpha, theta_beta
+    theta_alpha, theta_beta : float, default 160 and 3
         The bilateral kernel's widths, in pixels and in the image's own units. The image is not
         rescaled: the default suits values that span 0..255.
-    theta_gamma
+    theta_gamma : float, default 3
         The spatial kernel's width, in pixels.
-    threads
+    threads : int, optional
         By default, the cores that this process may use.
 
     Attributes
@@ -47,9 +47,13 @@ class CrfRnn:
         Float32 (L, L), indexed [output, input]. They start as 3I, 5I and I, and have the
         `"torch"` convention. These and the parameters may be changed between calls.
 
+    References
+    ----------
+    Zheng et al., "Conditional Random Fields as Recurrent Neural Networks", ICCV 2015.
+
     Examples
     --------
-    >>> layer = CrfRnn(num_labels=2)
+    >>> layer = pydcrf.crfrnn.CrfRnn(num_labels=2)
     >>> out, backward = layer.vjp(np.zeros((3, 4, 5)), np.zeros((2, 4, 5)))
     >>> backward(np.ones_like(out))["compatibility_matrix"].shape
     (2, 2)
@@ -153,18 +157,31 @@ def high_dim_filter(
 
     Parameters
     ----------
-    values, image
+    values, image : array
         (B, R, H, W) and (B, C, H, W), or another of `CrfRnn`'s layouts.
-    bilateral
+    bilateral : bool
         Whether to filter over position and colour, with `theta_alpha` and `theta_beta`, or over
         position alone, with `theta_gamma`.
-    transpose
+    theta_alpha, theta_beta, theta_gamma, threads
+        As for `CrfRnn`.
+    transpose : bool, default False
         Apply K's transpose, which carries a gradient back. K is not quite symmetric.
 
     Returns
     -------
     ndarray
         Float32, shaped like `values`. For a weighted mean, divide it by the result for ones.
+
+    References
+    ----------
+    Adams, Baek and Davis, "Fast High-Dimensional Filtering Using the Permutohedral Lattice",
+    Eurographics 2010.
+
+    Examples
+    --------
+    >>> values, image = np.ones((1, 2, 4, 5)), np.zeros((1, 3, 4, 5))
+    >>> pydcrf.crfrnn.high_dim_filter(values, image, bilateral=True).shape
+    (1, 2, 4, 5)
     """
     settings = Settings(1, 0, theta_alpha, theta_beta, theta_gamma, threads).checked()
     image, values = _channels_first(image), real_array(values, "values")

@@ -54,13 +54,13 @@ def convert_weights(
 
     Parameters
     ----------
-    weights
+    weights : mapping or sequence
         A mapping with keys that end in the three saved names, such as a whole network's
         `state_dict()`; or the three matrices in order, as from Keras's `get_weights()`. Each is
         (L, L), or a Caffe blob's (1, 1, L, L).
-    source, target
+    source, target : str
         `"torch"` (which the NumPy layer shares), `"keras"` or `"caffe"`.
-    num_labels
+    num_labels : int, optional
         If given, the L that the matrices must have.
 
     Returns
@@ -68,6 +68,12 @@ def convert_weights(
     dict
         New float32 (L, L) arrays under `spatial_ker_weights`, `bilateral_ker_weights` and
         `compatibility_matrix`, in that order.
+
+    Examples
+    --------
+    >>> weights = pydcrf.crfrnn.convert_weights([[[3]], [[5]], [[1]]], "torch", "keras")
+    >>> weights["compatibility_matrix"].tolist()
+    [[-1.0]]
     """
     sign = _SIGNS[one_of(source, _SIGNS, "source")] * _SIGNS[one_of(target, _SIGNS, "target")]
     matrices = checked_matrices(_in_order(weights), num_labels)
@@ -104,11 +110,24 @@ def read_par_files(
 ) -> dict[str, Floats]:
     """Read Caffe's `spatial.par` and `bilateral.par`: L numbers each, between white space.
 
+    Parameters
+    ----------
+    spatial, bilateral : str or path
+        The two files.
+
     Returns
     -------
     dict
         The three (L, L) matrices by name, in the `"caffe"` convention: the files' numbers as
         diagonals, and -I as the compatibility.
+
+    Examples
+    --------
+    >>> np.savetxt("spatial.par", [3, 3])
+    >>> np.savetxt("bilateral.par", [5, 4])
+    >>> weights = pydcrf.crfrnn.read_par_files("spatial.par", "bilateral.par")
+    >>> weights["bilateral_ker_weights"].tolist()
+    [[5.0, 0.0], [0.0, 4.0]]
     """
     diagonals = [_read_par(Path(spatial)), _read_par(Path(bilateral))]
     if len(diagonals[0]) != len(diagonals[1]):

@@ -52,18 +52,23 @@ class DenseCRF:
 
     Parameters
     ----------
-    nvar, nlabels
+    nvar, nlabels : int
         The number of points, N, and of labels, L.
-    threads
+    threads : int, optional
         By default, the cores that this process may use.
+
+    References
+    ----------
+    Krähenbühl and Koltun, "Efficient Inference in Fully Connected CRFs with Gaussian Edge
+    Potentials", NIPS 2011.
 
     Examples
     --------
-    >>> crf = DenseCRF(4, 2)
+    >>> crf = pydcrf.DenseCRF(4, 2)
     >>> crf.setUnaryEnergy([[0, 1, 0, 0], [2, 0, 2, 2]])
     >>> crf.addPairwiseEnergy([[0.0, 0.1, 0.2, 0.3]], compat=5)
-    >>> crf.map(5)
-    array([0, 0, 0, 0])
+    >>> crf.map(5).tolist()
+    [0, 0, 0, 0]
     """
 
     def __init__(self, nvar: int, nlabels: int, *, threads: int | None = None) -> None:
@@ -120,9 +125,9 @@ class DenseCRF:
         compat : number, (L,) or (L, L)
             A positive number draws linked points to the same label. A vector or a matrix holds
             costs, which have the opposite sign: the number w equals a vector of -w.
-        kernel : KernelType
+        kernel : KernelType, default DIAG_KERNEL
             What `fit_model` may learn about the features. It does not change inference.
-        normalization : NormalizationType
+        normalization : NormalizationType, default NORMALIZE_SYMMETRIC
             Where to divide by each point's total kernel weight.
         """
         array, points = real_array(features, "features"), self._grid.size
@@ -290,10 +295,24 @@ class DenseCRF2D(DenseCRF):
 
     Parameters
     ----------
-    w, h, nlabels
+    w, h, nlabels : int
         The image's width and height, in that order, and the number of labels.
-    threads
+    threads : int, optional
         By default, the cores that this process may use.
+
+    References
+    ----------
+    Krähenbühl and Koltun, "Efficient Inference in Fully Connected CRFs with Gaussian Edge
+    Potentials", NIPS 2011.
+
+    Examples
+    --------
+    >>> crf = pydcrf.DenseCRF2D(4, 1, 2)
+    >>> crf.setUnaryEnergy([[0, 1, 2, 2], [2, 0.9, 0, 0]])
+    >>> image = np.uint8([[[0, 0, 0], [0, 0, 0], [255, 255, 255], [255, 255, 255]]])
+    >>> crf.addPairwiseBilateral(sxy=3, srgb=13, rgbim=image, compat=5)
+    >>> crf.map(5).tolist()
+    [0, 0, 1, 1]
     """
 
     def __init__(self, w: int, h: int, nlabels: int, *, threads: int | None = None) -> None:
@@ -308,8 +327,12 @@ class DenseCRF2D(DenseCRF):
     ) -> None:
         """Add a term that links nearby pixels.
 
-        `sxy` is the width in pixels, as one number or (x, y). For the other arguments, see
-        `addPairwiseEnergy`.
+        Parameters
+        ----------
+        sxy : float or (x, y)
+            The width in pixels.
+        compat, kernel, normalization
+            As for `addPairwiseEnergy`.
         """
         pairwise = self._describe(compat, kernel, normalization, "sxy")
         self._add(pairwise._replace(axis_widths=widths(sxy, 2, "sxy")[::-1]))

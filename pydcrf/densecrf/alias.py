@@ -14,6 +14,13 @@ def install_as_pydensecrf() -> None:
     Call it before importing the code that needs it: a module that has already imported the real
     pydensecrf keeps that. It reaches the worker processes that `multiprocessing`, joblib and
     PyTorch's loaders start from then on. Nothing is written to disk.
+
+    Examples
+    --------
+    >>> pydcrf.install_as_pydensecrf()
+    >>> import pydensecrf.densecrf
+    >>> pydensecrf.densecrf.DenseCRF2D is pydcrf.DenseCRF2D
+    True
     """
     # A spawned worker inherits the import path, but not the modules.
     stand_in = str(Path(__file__).with_name("stand_in"))

@@ -11,7 +11,15 @@ from pydcrf._engine import Floats, Grid, Kernel, NormalizationType, Term, check_
 
 
 class KernelType(IntEnum):
-    """What `fit_model` may learn about a term's features. Inference is the same for all three."""
+    """What `fit_model` may learn about a term's features. Inference is the same for all three.
+
+    `CONST_KERNEL` learns nothing, `DIAG_KERNEL` a scale per feature and `FULL_KERNEL` a matrix.
+
+    Examples
+    --------
+    >>> pydcrf.KernelType.DIAG_KERNEL is pydcrf.DIAG_KERNEL
+    True
+    """
 
     CONST_KERNEL = 0  # nothing
     DIAG_KERNEL = 1  # a scale per feature
@@ -27,7 +35,18 @@ def private_copy(array: NDArray[Any], dtype: type = np.float32) -> NDArray[Any]:
 
 
 class Unary:
-    """The base of the unary classes. One object may serve any number of models."""
+    """The base of the unary classes. One object may serve any number of models.
+
+    Examples
+    --------
+    >>> class Indifferent(pydcrf.Unary):
+    ...     def energy(self):
+    ...         return np.zeros((2, 1))
+    >>> crf = pydcrf.DenseCRF(1, 2)
+    >>> crf.setUnary(Indifferent())
+    >>> crf.inference(0).tolist()
+    [[0.5], [0.5]]
+    """
 
     def energy(self) -> NDArray[Any]:
         """The energy of each label at each point, as (L, N)."""
@@ -35,7 +54,18 @@ class Unary:
 
 
 class ConstUnary(Unary):
-    """The fixed energy `u`, of shape (L, N)."""
+    """A fixed energy, for `DenseCRF.setUnary`.
+
+    Parameters
+    ----------
+    u : array of shape (L, N)
+        The energy of each label at each point. It is copied.
+
+    Examples
+    --------
+    >>> pydcrf.ConstUnary([[0, 1], [2, 0]]).energy().shape
+    (2, 2)
+    """
 
     def __init__(self, u: ArrayLike) -> None:
         self._energy = private_copy(real_array(u, "u"))
@@ -45,9 +75,24 @@ class ConstUnary(Unary):
 
 
 class LogisticUnary(Unary):
-    """The energy `L @ f`, for weights `L` (labels, F) and features `f` (F, N).
+    """The energy `L @ f`, whose weights `fit_model` can learn.
 
-    `fit_model` can learn the weights.
+    Parameters
+    ----------
+    L : array of shape (labels, F)
+        The weights.
+    f : array of shape (F, N)
+        The features of the points.
+
+    References
+    ----------
+    Krähenbühl and Koltun, "Parameter Learning and Convergent Inference for Dense Random
+    Fields", ICML 2013.
+
+    Examples
+    --------
+    >>> pydcrf.LogisticUnary([[1], [-1]], [[2, 3]]).energy().tolist()
+    [[2.0, 3.0], [-2.0, -3.0]]
     """
 
     def __init__(self, L: ArrayLike, f: ArrayLike) -> None:

@@ -126,5 +126,5 @@ def test_more_bands_than_rows_are_offered_as_a_reading():
     rng = np.random.default_rng(0)
     image, logits = rng.normal(size=(45, 45, 200)), rng.normal(size=(16, 9, 9))
     with pytest.raises(ValueError, match="channel_axis=-1"):
-        pydcrf.refine(image, logits=logits)
-    assert pydcrf.refine(image, logits=logits, channel_axis=-1).shape == (45, 45)
+        refine(image, logits=logits)
+    assert refine(image, logits=logits, channel_axis=-1).shape == (45, 45)
