@@ -103,17 +103,13 @@ def evaluate(
     from tqdm import tqdm
 
     from pydcrf.tuning import evaluation
-    from pydcrf.tuning.files import read_class_names
 
-    listed = read_class_names(classes) if classes else []
-
-    def name_of(label: int) -> str:
-        return (0 <= label < len(listed) and listed[label]) or samples.class_name(label)
-
-    show = None if preview is None else samples.previewer(preview, name_of)
+    if classes is not None:
+        samples.name_classes(classes)
+    show = None if preview is None else samples.previewer(preview)
     with tqdm(samples, "Scoring", unit="image", leave=False, disable=None) as counted:
         report = evaluation.evaluate(counted, params, threads=threads, show=show)
-    names = {label: name_of(label) for label in report.before.per_class}
+    names = {label: samples.class_name(label) for label in report.before.per_class}
     say(json.dumps(report.to_dict(names), indent=2) if as_json else report.table(names))
 
 
@@ -137,8 +133,7 @@ def evaluate(
 def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
     """Search for the widths, weights and iterations that score best on labelled images.
 
-    It starts from the default. The report compares the result with that and with no CRF, on
-    images that the search never saw.
+    It starts from the default, and returns that if nothing is better on the held-out images.
     """
     from pydcrf import tuning
 
@@ -153,7 +148,7 @@ def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
     "--compat",
     type=click.Choice(["potts", "diagonal", "matrix"]),
     help="What to learn for each term: one weight, one per label, or one per pair of labels.  "
-    "[default: one weight, or a matrix if that is clearly better]",
+    "[default: as much as the images support]",
 )
 @click.option(
     "--loss",
@@ -179,7 +174,7 @@ def tune(samples: "Samples", out: Path, **arguments: Any) -> None:
     "--passes",
     type=click.IntRange(1),
     metavar="N",
-    help="The most times to go over all the images.  [default: as in pydcrf.fit]",
+    help="The most times to go over the images in each stage.  [default: as in pydcrf.fit]",
 )
 @_time_budget_option
 @_held_out_option

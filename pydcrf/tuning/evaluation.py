@@ -16,7 +16,6 @@ from pydcrf.tuning.tables import aligned, percent
 
 NO_CRF = Params(iterations=0)
 
-
 _RESAMPLINGS = 1000
 _NAMED_IMAGES = 3
 _COLUMNS = {
@@ -71,11 +70,11 @@ class Evaluation:
         else:
             verdict = f"The CRF raises {self._changes(better)}." if better else "No figure changes."
         unsure = [METRIC_TITLES[m] for m, (low, high) in self.intervals.items() if low < 0 < high]
-        return verdict + f" The change in {' and '.join(unsure)} could be chance." * bool(unsure)
+        return f"{verdict} The change in {_listed(unsure)} could be chance." if unsure else verdict
 
     def _changes(self, metrics: list[str]) -> str:
-        *others, last = (f"{METRIC_TITLES[name]} by {abs(self.gain(name)):.3g}" for name in metrics)
-        return f"{', '.join(others)} and {last} points" if others else f"{last} points"
+        changes = [f"{METRIC_TITLES[name]} by {abs(self.gain(name)):.3g}" for name in metrics]
+        return f"{_listed(changes)} points"
 
     def to_dict(self, class_names: ClassNames = None) -> dict[str, Any]:
         """Everything as plain values for `json.dump`; an undefined figure is None."""
@@ -109,10 +108,11 @@ class Evaluation:
 
     def _names(self, class_names: ClassNames) -> dict[int, str]:
         """A name for each class. Classes that share one are told apart by their ids."""
-        given = (
-            class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names or ()))
-        )
-        names = {label: given.get(label) or str(label) for label in self.before.per_class}
+        if isinstance(class_names, str):
+            raise TypeError(f"class_names must be a list or a dict of names, not {class_names!r}")
+        given = {} if class_names is None else class_names
+        by_id = given if isinstance(given, Mapping) else dict(enumerate(given))
+        names = {label: str(by_id.get(label) or label) for label in self.before.per_class}
         uses = Counter(names.values())
         return {
             label: f"{name} ({label})" if uses[name] > 1 else name for label, name in names.items()
@@ -120,6 +120,11 @@ class Evaluation:
 
     def __str__(self) -> str:
         return self.table()
+
+
+def _listed(words: list[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _without_nan(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -139,6 +144,7 @@ def _cells(before: object, after: object, iou_name: str) -> list[str]:
 
 def _intervals(before: list[Counts], after: list[Counts]) -> dict[str, tuple[float, float]]:
     """Bootstrap intervals of the gains: images are drawn again, with replacement."""
+    before, after = ([counts for counts in side if counts.points] for side in (before, after))
     if len(before) < 2:
         return {}
     labels = sorted(set().union(*(counts.points for counts in before)))
@@ -203,14 +209,12 @@ def evaluate(
     before, after, images = [], [], []
     for index, given in numbered(samples):
         sample = Sample(given, index, void, threads, setting)
-        truth, results = (
-            Truth(sample.truth, sample.valid),
-            list(map(sample.refined, (NO_CRF, setting))),
-        )
+        truth = Truth(sample.truth, sample.valid)
+        results = sample.refined(NO_CRF), sample.refined(setting)
         old, new = (truth.count(labels, rims=True) for labels in results)
         before.append(old)
         after.append(new)
-        if old.points:
+        if old.points:  # Or all of it is void.
             images.append((str(sample.name), 100 * (new.metrics().miou - old.metrics().miou)))
         if show is not None:
             show(sample, *results)

@@ -87,6 +87,7 @@ class Samples(Sequence[dict[str, Any]]):
 
     def __init__(self, matches: list[Match], reading: Reading) -> None:
         self._matches, self._reading = matches, reading
+        self._names: list[str] = []
         truths = [look for m in matches if (look := _look(m.paths[2], None, True))]
         labels = matches if reading.kind == "labels" else []
         given = [look for m in labels if (look := _look(m.paths[1], reading.options.key, False))]
@@ -140,10 +141,28 @@ class Samples(Sequence[dict[str, Any]]):
         return sample | {"truth": np.where(void, _VOID_ID, ids.astype(np.int64)), "void": _VOID_ID}
 
     def class_name(self, class_id: int) -> str:
-        """An id as users know it: for colour labels, `#rrggbb`."""
+        """A class as users know it: by its name, its id or, for colour labels, `#rrggbb`."""
+        if 0 <= class_id < len(self._names):
+            return self._names[class_id]
         return f"#{class_id & 0xFFFFFF:06x}" if self._by_colour else str(class_id)
 
-    def previewer(self, folder: Path, name_of: Callable[[int], str]) -> Callable[..., None]:
+    def name_classes(self, path: Path) -> None:
+        """Take the names from a text file that has one on each line, from id 0 on."""
+        if self._by_colour:
+            raise ValueError(
+                f"{path} names classes by id, but these labels are matched by colour; leave it out"
+            )
+        names = _read_names(path)
+        if self._reading.kind != "labels":  # A title line would shift every name.
+            count = Sample(self[0], 0, None, None).prediction.num_labels
+            if len(names) != count:
+                raise ValueError(
+                    f"{path} has {len(names)} names, but the scores have {count} classes; give "
+                    "one line for each, and no other"
+                )
+        self._names = names
+
+    def previewer(self, folder: Path) -> Callable[..., None]:
         """What `evaluate` takes as `show`, to draw each sample into `folder`."""
         from pydcrf.preview import UNKNOWN, Class, draw_preview, save_picture
 
@@ -154,7 +173,7 @@ class Samples(Sequence[dict[str, Any]]):
 
         def describe(label: int) -> Class:
             colour = list((label & 0xFFFFFF).to_bytes(3)) if self._by_colour else None
-            return UNKNOWN if label == _VOID_ID else Class(name_of(label), colour)
+            return UNKNOWN if label == _VOID_ID else Class(self.class_name(label), colour)
 
         def show(sample: Sample, before: NDArray[Any], after: NDArray[Any]) -> None:
             picture = draw_preview(sample.given, before, after, describe, sample.truth)
@@ -163,17 +182,16 @@ class Samples(Sequence[dict[str, Any]]):
         return show
 
 
-def read_class_names(path: Path) -> list[str]:
-    """The lines of a text file, one name for each id."""
+def _read_names(path: Path) -> list[str]:
     try:
-        lines = path.read_text("utf-8-sig").strip().splitlines()
+        lines = path.read_text("utf-8-sig").rstrip().splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"cannot read {path}: save it as UTF-8 text") from None
-    names = [line.strip() for line in lines]
-    if "" in names:
-        raise ValueError(
-            f"line {names.index('') + 1} of {path} is empty; give one name for each id"
-        )
+    names = [" ".join(line.split()) for line in lines or [""]]
+    for number, name in enumerate(names, 1):
+        if not name or min(name) < " ":
+            problem = f"holds a control character, in {name!r}" if name else "is empty"
+            raise ValueError(f"line {number} of {path} {problem}; give one name on each line")
     return names
 
 

@@ -68,7 +68,7 @@ class Counts:
     boundary_points: Counter[int] = field(default_factory=Counter)
     boundary_missed: Counter[int] = field(default_factory=Counter)
     rim_shared: Counter[int] = field(default_factory=Counter)
-    rim_found: Counter[int] = field(default_factory=Counter)
+    rim_either: Counter[int] = field(default_factory=Counter)
     void: Counter[int] = field(default_factory=Counter)
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -98,20 +98,15 @@ class Counts:
         )
 
     def _of_class(self, label: int) -> ClassMetrics:
-        points, rim, shared = (
-            self.points[label],
-            self.boundary_points[label],
-            self.rim_shared[label],
-        )
+        points, rims = self.points[label], self.rim_either[label]
         iou = (points - self.missed[label]) / (points + self.invented[label])
-        rims = rim + self.rim_found[label] - shared
         return ClassMetrics(
             iou,
             _share_right(self.missed[label], points),
-            _share_right(self.boundary_missed[label], rim),
+            _share_right(self.boundary_missed[label], self.boundary_points[label]),
             points,
             2 * iou / (1 + iou),
-            shared / rims if rims and self.rim_found else math.nan,
+            self.rim_shared[label] / rims if rims else math.nan,
         )
 
 
@@ -150,8 +145,8 @@ class Truth:
                 | near_boundaries(self._valid.reshape(labels.shape)).ravel()
             )
             edge &= self._valid
-            counts.rim_found = _tally(flat[edge])
             counts.rim_shared = _tally(flat[edge & self._boundary & (flat == self._ids)])
+            counts.rim_either = self._boundary_points + _tally(flat[edge]) - counts.rim_shared
         return counts
 
 

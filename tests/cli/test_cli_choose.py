@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,10 @@ def samples(tmp_path, monkeypatch):
     return samples
 
 
+def named(samples):
+    return [{**sample, "name": name} for name, sample in zip("abc", samples, strict=False)]
+
+
 def run(command, *flags, status=0):
     result = CliRunner().invoke(main, [command, *FOLDERS, *flags], catch_exceptions=False)
     assert result.exit_code == status, result.output
@@ -36,9 +41,63 @@ def run(command, *flags, status=0):
 
 
 def test_evaluate_prints_the_librarys_figures(samples):
-    assert run("evaluate").stdout.rstrip() == str(pydcrf.evaluate(samples))
+    assert run("evaluate").stdout.rstrip() == str(pydcrf.evaluate(named(samples)))
     document = json.loads(run("evaluate", "--json", "--preset", "irn").stdout)
-    assert document == pydcrf.evaluate(samples, "irn").to_dict()
+    assert document == pydcrf.evaluate(named(samples), "irn").to_dict()
+
+
+@pytest.mark.parametrize(
+    "text", ["wall\nred disc\nred disc", "\ufeffwall \r\nred\xa0disc\r\n\tred disc\r\n\r\n"]
+)
+def test_classes_get_the_names_in_a_file(samples, text):
+    Path("classes.txt").write_bytes(text.encode())
+    assert list(_figures("--classes", "classes.txt")["per_class"]) == [
+        "wall",
+        "red disc (1)",
+        "red disc (2)",
+    ]
+    assert "\nred disc (2) " in run("evaluate", "--classes", "classes.txt").stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "line 1 of classes.txt is empty"),
+        (b"a\n\nb", "line 2 of classes.txt is empty"),
+        (b"a\nb\nc\0", "line 3 of classes.txt holds a control character"),
+        ("a\nb\nc".encode("utf-16"), "save it as UTF-8"),
+        (b"name\na\nb\nc", "has 4 names, but the scores have 3 classes"),
+    ],
+)
+def test_a_bad_file_of_names_is_refused(samples, content, message):
+    Path("classes.txt").write_bytes(content)
+    assert message in run("evaluate", "--classes", "classes.txt", status=1).stderr
+
+
+def test_hard_labels_without_a_name_keep_their_id(samples):
+    _save_labels("predictions", lambda ids: ids)
+    Path("classes.txt").write_text("wall\nred")
+    assert list(_figures("--classes", "classes.txt")["per_class"]) == ["wall", "red", "2"]
+
+
+def test_previews_show_the_truth(samples):
+    def previews(folder):
+        run("evaluate", "--preview", folder)
+        assert sorted(path.name for path in Path(folder).iterdir()) == ["a.png", "b.png", "c.png"]
+        return [np.asarray(Image.open(f"{folder}/{name}.png")) for name in "ab"]
+
+    first = previews("new/first")
+    Image.fromarray(samples[1]["truth"][::-1]).save("truth/b.png")
+    second = previews("second")
+    assert np.array_equal(first[0], second[0])
+    # Of the five panels, the fourth is the truth.
+    changed = np.flatnonzero((first[1] != second[1]).any(axis=(0, 2)))
+    assert set(changed * 5 // first[1].shape[1]) == {3}
+
+
+def test_previews_never_replace_an_input(samples):
+    assert "a.png" in run("evaluate", "--preview", "truth", status=1).stderr
+    assert np.array_equal(Image.open("truth/a.png"), samples[0]["truth"])
 
 
 def test_evaluate_names_colour_classes_by_their_colour(samples, tmp_path):
@@ -49,6 +108,10 @@ def test_evaluate_names_colour_classes_by_their_colour(samples, tmp_path):
         Image.fromarray(colours).save(f"truth/{name}.png")
     document = json.loads(run("evaluate", "--json").stdout)
     assert set(document["after"]["per_class"]) == {"#285a3c", "#c83c32", "#4650d2"}
+    run("evaluate", "--preview", "previews")
+    assert np.all(np.asarray(Image.open("previews/a.png")) == COLOURS[1], axis=-1).any()
+    Path("classes.txt").write_text("a\nb\nc")
+    assert "matched by colour" in run("evaluate", "--classes", "classes.txt", status=1).stderr
 
 
 def test_evaluate_scores_the_foreground_of_0_255_masks(samples):
@@ -124,7 +187,7 @@ def test_no_data_is_not_scored(samples, where):
 
 def test_a_missing_partner_fails_after_the_rest_is_scored(samples, tmp_path):
     (tmp_path / "truth" / "c.png").unlink()
-    assert run("evaluate", status=1).stdout.rstrip() == str(pydcrf.evaluate(samples[:2]))
+    assert run("evaluate", status=1).stdout.rstrip() == str(pydcrf.evaluate(named(samples[:2])))
 
 
 def test_a_faulty_sample_is_called_by_its_name(samples):
@@ -134,15 +197,24 @@ def test_a_faulty_sample_is_called_by_its_name(samples):
 
 def test_tune_writes_the_librarys_result(samples):
     result = run("tune", "-o", "new/tuned.json", "--trials", "10", "--seed", "3")
-    assert "never saw" in result.stdout
+    assert "bias alone" in result.stdout
     assert pydcrf.Params.load("new/tuned.json") == pydcrf.tune(samples, trials=10, seed=3)
 
 
 def test_fit_writes_the_librarys_result(samples):
-    run("fit", "-o", "fitted.json", "--compat", "diagonal", "--passes", "3", "--iterations", "2")
-    expected = pydcrf.fit(samples, "diagonal", params=pydcrf.Params(iterations=2), passes=3)
+    flags = "--compat", "diagonal", "--passes", "3", "--preset", "irn", "--iterations", "2"
+    assert "bias alone" in run("fit", "-o", "fitted.json", *flags).stdout
+    start = replace(pydcrf.PRESETS["irn"], iterations=2)
+    expected = pydcrf.fit(samples, "diagonal", params=start, passes=3)
     assert pydcrf.Params.load("fitted.json") == expected
     assert "mIoU" in run("evaluate", "--params", "fitted.json").stdout
+
+
+def test_fit_keeps_a_width_or_iterations_that_a_flag_gives(samples):
+    run("fit", "-o", "fitted.json", "--passes", "3", "--iterations", "2", "--bilateral-sxy", "5")
+    fitted = pydcrf.Params.load("fitted.json")
+    assert (fitted.iterations, fitted.bilateral_sxy) == (2, 5)
+    assert fitted.bias is not None
 
 
 def test_fit_takes_a_balance(samples):

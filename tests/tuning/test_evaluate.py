@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -70,7 +71,33 @@ def test_per_class_figures_of_a_known_scene():
     labels = np.repeat([[4] * 22 + [9] * 18], 3, axis=0)
     report = pydcrf.evaluate([{"image": np.zeros((3, 40)), "labels": labels, "truth": truth}])
     found = {label: tuple(vars(row).values()) for label, row in report.before.per_class.items()}
-    assert found == {4: (20 / 22, 1, 1, 60), 9: (18 / 20, 18 / 20, 3 / 5, 60)}
+    # The bands are 5 wide on each side of an edge, and the two edges are 2 apart.
+    assert found[4] == pytest.approx((20 / 22, 1, 1, 60, 40 / 42, 3 / 7))
+    assert found[9] == pytest.approx((18 / 20, 18 / 20, 3 / 5, 60, 36 / 38, 3 / 7))
+    assert report.before.dice == pytest.approx((40 / 42 + 36 / 38) / 2)
+
+
+@pytest.mark.parametrize("shape", [(60, 75), (30, 45, 30)])
+def test_boundary_iou_matches_its_definition(shape):
+    rng = np.random.default_rng(0)
+    truth = ndimage.zoom(rng.choice([0, 1, 2, 255], [n // 15 for n in shape]), 15, order=0)
+    labels = np.roll(np.where(truth == 255, 1, truth), 3, axis=1)
+
+    def band(ids, label):
+        inside = (ids == label) & (truth != 255)
+        return inside & ~ndimage.minimum_filter(inside, 11)
+
+    found = Truth(truth, truth != 255).count(labels, rims=True).metrics()
+    bands = [(band(truth, label), band(labels, label)) for label in range(3)]
+    expected = [np.sum(true & given) / np.sum(true | given) for true, given in bands]
+    assert [row.boundary_iou for row in found.per_class.values()] == pytest.approx(expected)
+    assert found.boundary_iou == pytest.approx(np.mean(expected))
+
+
+def test_a_result_without_boundaries_has_a_boundary_iou_of_zero():
+    sample = scene(0)
+    sample["logits"][0] = 99
+    assert pydcrf.evaluate([sample]).after.boundary_iou == 0
 
 
 def test_the_verdict_is_plain():
@@ -79,8 +106,94 @@ def test_the_verdict_is_plain():
     assert "raises mIoU" in str(helpful)
     harmful = pydcrf.evaluate(scenes(2), pydcrf.Params(10, 60, 100, bilateral_weight=0))
     assert harmful.worse == ["miou", "accuracy", "boundary_accuracy"]
-    assert "WORSE: it lowers mIoU" in str(harmful)
+    assert harmful.verdict.startswith("The CRF lowers mIoU")
     assert pydcrf.evaluate(scenes(1), pydcrf.Params(iterations=0)).verdict == "No figure changes."
+
+
+def test_a_trade_off_is_called_one():
+    truth = np.repeat([[0] * 90 + [1] * 10], 4, axis=0)
+    logits = np.repeat([[-9] * 82 + [-1] * 15 + [9] * 3], 4, axis=0).astype(float)
+    sample = {"image": np.zeros((4, 100)), "logits": logits, "truth": truth}
+    report = pydcrf.evaluate([sample], pydcrf.Params(0, bias=(0, 2)))
+    assert report.worse == ["accuracy"]
+    # The IoUs go from 90 / 97 and 3 / 10 to 82 / 90 and 10 / 18.
+    assert report.verdict.startswith("It is a trade-off: the CRF raises mIoU by 11.9 points")
+    assert report.verdict.endswith("and lowers accuracy by 1 points.")
+
+
+def test_a_keyword_changes_one_value():
+    sample = scene(0)
+    default = pydcrf.default_params(sample["image"], logits=sample["logits"])
+    changed = pydcrf.evaluate([sample], bilateral_weight=1)
+    assert changed == pydcrf.evaluate([sample], replace(default, bilateral_weight=1))
+    assert changed != pydcrf.evaluate([sample])
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    """Three scenes that the CRF helps, and one whose truth is its prediction."""
+    samples = scenes(4)
+    last = samples[3]
+    truth = pydcrf.refine(last["image"], logits=last["logits"], iterations=0)
+    return [*samples[:3], {**last, "truth": truth, "name": "odd one"}]
+
+
+def test_the_interval_is_that_of_drawing_images_again(mixed):
+    pair = mixed[2:]
+    report = pydcrf.evaluate(pair)
+    # A quarter of the draws hold only one of the two images, so their gains are the ends.
+    for metric, ends in report.intervals.items():
+        alone = sorted(pydcrf.evaluate([sample]).gain(metric) for sample in pair)
+        assert ends == pytest.approx(alone)
+    assert "The change in mIoU, accuracy and boundary accuracy could be chance" in report.verdict
+    assert "95% intervals" in str(report)
+    void = {**pair[0], "truth": np.full((72, 96), 255)}
+    assert pydcrf.evaluate([*pair, void]).intervals == report.intervals
+    assert pydcrf.evaluate(pair[:1]).intervals == {}
+
+
+def test_more_images_narrow_the_interval(mixed):
+    few, many = (pydcrf.evaluate(mixed * n) for n in (1, 9))
+    assert np.ptp(many.intervals["miou"]) < np.ptp(few.intervals["miou"]) / 2
+    assert many.intervals["miou"][0] < many.gain("miou") < many.intervals["miou"][1]
+    assert "chance" not in pydcrf.evaluate(mixed[:3]).verdict
+
+
+def test_the_images_that_gained_and_lost_most_are_named(mixed):
+    report = pydcrf.evaluate(mixed)
+    names = ["sample 0", "sample 1", "sample 2", "odd one"]
+    gains = [pydcrf.evaluate([sample]).gain("miou") for sample in mixed]
+    assert list(report.images) == sorted(zip(names, gains, strict=True), key=lambda x: -x[1])
+    gained, lost = str(report).splitlines()[-2:]
+    assert gained.startswith(f"Gained most mIoU: {report.images[0][0]} (+")
+    assert lost == f"Lost most mIoU: odd one ({gains[3]:+.1f})."
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        (["wall", "disc", "disc"], ["wall", "disc (1)", "disc (2)"]),
+        (np.array(["wall", "red"]), ["wall", "red", "2"]),
+        ({2: "blue"}, ["0", "1", "blue"]),
+    ],
+)
+def test_class_names(given, shown):
+    report = pydcrf.evaluate(scenes(1))
+    assert list(report.to_dict(given)["after"]["per_class"]) == shown
+    assert [line.split("  ")[0] for line in report.table(given).splitlines()[2:5]] == shown
+    with pytest.raises(TypeError, match="list or a dict"):
+        report.table("classes.txt")
+
+
+def test_show_gets_each_samples_labels():
+    sample, seen = scene(0), []
+    pydcrf.evaluate([sample], show=lambda *arguments: seen.append(arguments))
+    ((opened, before, after),) = seen
+    assert opened.given is sample
+    assert np.array_equal(opened.truth, sample["truth"])
+    for labels, iterations in (before, {"iterations": 0}), (after, {}):
+        expected = pydcrf.refine(sample["image"], logits=sample["logits"], **iterations)
+        assert np.array_equal(labels, expected)
 
 
 def test_an_undefined_figure_is_null_in_json():
