@@ -1,23 +1,22 @@
 """Learn the parameters of `refine` from labelled images, the most useful ones first."""
 
-import math
 import time
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydcrf._base.checks import one_of, whole_number
+from pydcrf._base.checks import one_of
 from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import choose_loss
 from pydcrf.learning.sample_problem import COMPATS, SampleProblem
-from pydcrf.params import Params, ParamsLike, as_setting
-from pydcrf.tuning.evaluation import NO_CRF
-from pydcrf.tuning.searching import climb
+from pydcrf.params import Params, ParamsLike, Setting, as_setting
+from pydcrf.tuning.searching import Direction, climb, width_directions
 from pydcrf.tuning.study import Study
 
-_SEARCH_TRIALS = 24
+_SEARCH_TRIALS = 16
+_LEAST_IMAGES_FOR_DIAGONAL = 4
 # A matrix has many values and slows `refine`, so it needs data, and must earn its place.
-_LEAST_IMAGES_FOR_MATRIX, _MOST_LABELS_FOR_MATRIX, _LEAST_MATRIX_GAIN = 10, 32, 0.3
+_LEAST_IMAGES_FOR_MATRIX, _MOST_LABELS_FOR_MATRIX, _LEAST_MATRIX_GAIN = 30, 32, 0.3
 
 
 def fit(
@@ -27,8 +26,8 @@ def fit(
     params: ParamsLike = None,
     loss: str = "both",
     balance: float = 0.5,
-    regularization: float = 3e-4,
-    passes: int = 12,
+    regularization: float = 2e-3,
+    passes: int = 10,
     time_budget: float | None = None,
     held_out: float = 0.25,
     seed: int = 0,
@@ -47,7 +46,7 @@ def fit(
     compat : {"potts", "diagonal", "matrix"}, optional
         What to learn for each term: one weight, one per label, or one per pair of labels. "potts"
         learns no bias either, so its result suits any classes. By default it learns one weight,
-        and a matrix only if that is clearly better on the held-out samples.
+        and goes on to the richer kinds as far as the samples support them.
     params : Params, str or path, optional
         Where to start; by default, from the default. The widths and iterations of a setting that
         you give are kept, and a term of weight 0 stays out.
@@ -56,11 +55,11 @@ def fit(
     balance : float, default 0.5
         The last two losses weigh a point by its class's size to the power of minus this: at 0
         all points count equally, which suits accuracy, and at 1 all classes do.
-    regularization : float, default 3e-4
+    regularization : float, default 2e-3
         How strongly to stay near the start.
-    passes : int, default 12
-        The most times to work out the loss and its gradient over the samples. The attempt at a
-        matrix takes half as many again.
+    passes : int, default 10
+        The most times to work out the loss and its gradient over the samples, for each kind of
+        `compat` that is tried.
     time_budget : float, optional
         Seconds after which to stop early. The report is always scored in full.
     held_out : float, default 0.25
@@ -111,51 +110,49 @@ def fit(
         )
     has_bias = compat != "potts" and study.num_labels is not None
 
-    def descend(origin: Params, kind: str, count: int) -> list[Params]:
-        """The result, and the points on the way to it that a held-out check may prefer."""
+    def descend(origin: Params, kind: str) -> list[Params]:
+        """The result, and the point halfway to it, which the held-out samples may prefer."""
+        if not study.has_time:
+            return []
         problem = SampleProblem(study, origin, kind, has_bias, chosen)
-        seconds = max(study.deadline - time.monotonic(), 0)
-        descent = Descent(regularization, count, seconds if seconds < math.inf else None, progress)
-        found = descent.minimise(
+        seconds = None if time_budget is None else max(study.deadline - time.monotonic(), 0)
+        found = Descent(regularization, passes, seconds, progress).minimise(
             problem.objective, problem.unknowns, rough=loss == "iou", quiet=True
         )
         starts = [unknown.start for unknown in problem.unknowns]
         halfway = [(first + last) / 2 for first, last in zip(starts, found, strict=True)]
         return [problem.params(found), problem.params(halfway)]
 
-    def on_learning(each: Params) -> float:
-        return study.gain(each, study.learning, "both")
+    def latest() -> Params:
+        return max(candidates, key=lambda p: study.gain(p, study.learning, "both"), default=start)
 
-    candidates = descend(start, compat or "potts", whole_number(passes, "passes", 1))
-    best = max(candidates, key=on_learning)
-    if not isinstance(setting, Params):
-        candidates += climb(study, best, "both", _SEARCH_TRIALS, progress)
-    best = _checked(study, candidates) or start
-    has_data = len(study.learning) >= _LEAST_IMAGES_FOR_MATRIX and study.checking
-    if compat is None and has_data and (study.num_labels or math.inf) <= _MOST_LABELS_FOR_MATRIX:
-        richer = _checked(study, descend(best, "matrix", max(passes // 2, 1))[:1])
-        if (
-            richer
-            and study.gain(richer, study.checking, "both")
-            > study.gain(best, study.checking, "both") + _LEAST_MATRIX_GAIN
-        ):
-            best = richer
+    candidates = descend(start, compat or "potts")
+    if directions := _open_widths(setting, study):
+        candidates += climb(study, latest(), directions, "both", _SEARCH_TRIALS, progress)[:1]
+    images = len(study.learning) if compat is None and has_bias and study.checking else 0
+    if images >= _LEAST_IMAGES_FOR_DIAGONAL:
+        candidates += descend(latest(), "diagonal")
+    best = study.best_of(candidates, "both")
+    if images >= _LEAST_IMAGES_FOR_MATRIX and (study.num_labels or 0) <= _MOST_LABELS_FOR_MATRIX:
+        bar = _LEAST_MATRIX_GAIN + (study.gain(best, study.checking, "both") if best else 0)
+        richer = descend(best or start, "matrix")
+        earned = [params for params in richer if study.gain(params, study.checking, "both") > bar]
+        best = study.best_of(earned, "both") or best
+    report = study.report(best, "both")
     if progress:
-        print(study.report(best, "both"))
-    elif best == start:
-        warnings.warn("nothing better than the start was found, so it is returned", stacklevel=2)
-    return best
+        print(report)
+    elif best is None:
+        warnings.warn(
+            "nothing was better than the start on the held-out samples, so it is returned; if "
+            "time_budget or passes cut the search short, raise it",
+            stacklevel=2,
+        )
+    return report.params
 
 
-def _checked(study: Study, candidates: list[Params]) -> Params | None:
-    """The best of those that are no worse than the start on the held-out samples."""
-    checking = study.checking or study.learning
-
-    def holds(params: Params) -> bool:
-        is_better = min(study.gain(params, checking, goal) for goal in ("both", "miou")) > 0
-        found, start, plain = study.metrics([params, study.start, NO_CRF], checking)
-        return is_better and found.accuracy >= min(start.accuracy, plain.accuracy)
-
-    every = study.learning + study.checking
-    passed = filter(holds, dict.fromkeys(candidates))
-    return max(passed, key=lambda params: study.gain(params, every, "both"), default=None)
+def _open_widths(setting: Setting, study: Study) -> list[Direction]:
+    """The ways to change the widths that the caller did not give."""
+    if isinstance(setting, Params):
+        return []
+    given = dict(setting.changes if setting else ())
+    return [(name, step) for name, step in width_directions(study) if name not in given]

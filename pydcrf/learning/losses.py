@@ -15,7 +15,13 @@ Reals = NDArray[np.float64]
 
 # Added to a likelihood, so that a true label that the unary rules out costs a finite amount.
 _LEAST_LIKELIHOOD = 1e-10
-_EDGE_WEIGHT = 1.0
+_EDGE_WEIGHT = 0.7
+# "both" scores Q to this power, which is nearer to the labels that users get. On Q itself, a soft
+# figure rises by mere confidence, and learning spends the weights on that.
+_SQUARINGS = 2
+_DECISIVE_POWER = 2**_SQUARINGS
+# Smaller marginals are raised to this first, or their powers would be denormal and slow.
+_LEAST_MARGINAL = 1e-5
 
 
 class Target(NamedTuple):
@@ -39,9 +45,17 @@ class Share(NamedTuple):
 
 
 class Guess:
-    """One image's marginals Q (L, N) beside its truth. It takes `marginals` over as scratch."""
+    """One image's marginals Q (L, N) beside its truth. It takes `marginals` over as scratch.
 
-    def __init__(self, marginals: Floats, target: Target) -> None:
+    Given `rivals` (C,), Q is sharpened, and shared out among those classes alone.
+    """
+
+    def __init__(
+        self, marginals: Floats, target: Target, rivals: NDArray[np.bool_] | None = None
+    ) -> None:
+        self._power = 1 if rivals is None else _DECISIVE_POWER
+        if rivals is not None:
+            _sharpen(marginals, rivals[target.classes])
         labelled = target.rows >= 0
         points = np.flatnonzero(labelled)
         marginals *= labelled.astype(np.float32)
@@ -66,14 +80,26 @@ class Guess:
         gradient = self._marginals
         slopes = np.zeros(len(gradient), np.float32)
         if share.class_slopes is not None:
-            slopes[:] = share.class_slopes[self._row_classes]
-        true_part = (share.true_slopes * self.true_marginals).astype(np.float32)
+            slopes[:] = self._power * share.class_slopes[self._row_classes]
+        true_part = (self._power * share.true_slopes * self.true_marginals).astype(np.float32)
         expected = np.einsum("l,ln->n", slopes, gradient)
         expected[self._places[1]] += true_part
         for row, slope in zip(gradient, slopes, strict=True):
             row *= slope - expected
         gradient[self._places] += true_part
         return gradient
+
+
+def _sharpen(marginals: Floats, kept_rows: NDArray[np.bool_]) -> None:
+    """In place, make Q the softmax of `_DECISIVE_POWER` times its logits, over `kept_rows`."""
+    marginals[~kept_rows] = 0
+    total = np.zeros(marginals.shape[1], np.float32)
+    for index in np.flatnonzero(kept_rows):
+        row = np.maximum(marginals[index], _LEAST_MARGINAL, out=marginals[index])
+        for _ in range(_SQUARINGS):
+            row *= row
+        total += row
+    marginals /= np.where(total > 0, total, 1)
 
 
 Loss = Callable[[Guess], Share]
@@ -143,13 +169,25 @@ LOSSES: dict[str, Callable[[NDArray[np.intp], float, Iterable[Guess]], Loss]] = 
     "likelihood": likelihood,
     "hamming": hamming,
 }
-LossMaker = Callable[[NDArray[np.intp], Iterable[Guess]], Loss]
+
+
+class LossMaker(NamedTuple):
+    """Calling it with the points per class (C,) and all the guesses gives the loss."""
+
+    name: str
+    balance: float
+
+    def __call__(self, counts: NDArray[np.intp], guesses: Iterable[Guess]) -> Loss:
+        return LOSSES[self.name](counts, self.balance, guesses)
+
+    def guess(self, marginals: Floats, target: Target, counts: NDArray[np.intp]) -> Guess:
+        # A class that these images lack is always wrong in them, but not in the next ones. Were it
+        # a rival, learning would favour all other classes until it is never predicted.
+        return Guess(marginals, target, counts > 0 if self.name == "both" else None)
 
 
 def choose_loss(name: str, balance: float) -> LossMaker:
     """The loss that `fit`'s arguments name."""
-    make, power = (
-        LOSSES[one_of(name, LOSSES, "loss")],
-        fraction(balance, "balance", zero=True, one=True),
+    return LossMaker(
+        one_of(name, LOSSES, "loss"), fraction(balance, "balance", zero=True, one=True)
     )
-    return lambda counts, guesses: make(counts, power, guesses)

@@ -56,6 +56,7 @@ class Objective:
         self._threads = threads
         num_classes = 1 + max(int(example.target.classes.max()) for example in examples)
         self.tallies = np.array([example.target.tally(num_classes) for example in examples])
+        self._counts = self.tallies.sum(axis=0)
         if not self.tallies.any():
             raise ValueError(
                 "every point of the truth is void, masked or of a class that is never predicted; "
@@ -71,7 +72,7 @@ class Objective:
 
     def __call__(self, values: Values) -> tuple[float, Values]:
         guesses = (self._guess(example, values) for example in self._examples)
-        loss = self._loss(self.tallies.sum(axis=0), guesses)
+        loss = self._loss(self._counts, guesses)
         total, gradients = 0.0, [np.zeros_like(value) for value in values]
         for example in self._examples:
             share, parts = self._share(example, values, loss)
@@ -82,13 +83,13 @@ class Objective:
 
     def _guess(self, example: Example, values: Values) -> Guess:
         result = infer(*example.crf(values), self.iterations, exact=True, threads=self._threads)
-        return Guess(result.values, example.target)
+        return self._loss.guess(result.values, example.target, self._counts)
 
     def _share(self, example: Example, values: Values, loss: Loss) -> tuple[float, Values]:
         scores, terms = example.crf(values)
         result = infer(scores, terms, self.iterations, history=True, threads=self._threads)
         assert result.history is not None
-        guess = Guess(result.values, example.target)
+        guess = self._loss.guess(result.values, example.target, self._counts)
         share = loss(guess)
         gradients = backward(
             scores.grid,

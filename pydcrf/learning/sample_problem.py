@@ -13,13 +13,13 @@ from pydcrf.learning.losses import LossMaker, Reals, Target
 from pydcrf.learning.objective import Objective, Values, compat_gradient
 from pydcrf.learning.unknowns import Unknown, bias_unknown, compat_unknown
 from pydcrf.params import Params
-from pydcrf.refinement.prediction import at_cells
 from pydcrf.tuning.metrics import near_boundaries
 from pydcrf.tuning.study import Study
 
 COMPATS = ("potts", "diagonal", "matrix")
-# A pass takes time by cells times labels. Past this many, learning takes larger cells.
-_MOST_VALUES, _LARGEST_CELL = 15_000_000, 5
+# A pass takes time by cells times labels. Past this many, learning takes larger cells, though
+# at most so many times as wide as those of the setting.
+_MOST_VALUES, _MOST_COARSENING, _LARGEST_CELL = 4_000_000, 3, 12
 # Changes that cost as much to the regulariser as a change of 1 to a weight.
 _TEMPERATURE_STEP, _CONTRAST_STEP = 0.25, 0.15
 
@@ -39,7 +39,7 @@ class SampleProblem:
         labels = study.num_labels if has_bias or compat != "potts" else start.num_labels
         self._cell_size = start.cell_size
         while (
-            self._cell_size < _LARGEST_CELL
+            self._cell_size < min(_MOST_COARSENING * start.cell_size, _LARGEST_CELL)
             and study.points * (study.num_labels or 2) > _MOST_VALUES * self._cell_size**2
         ):
             self._cell_size += 1
@@ -116,8 +116,14 @@ def _truth_at_cells(
     counted = sample.valid & np.isin(sample.truth, class_ids)
     if sample.refiner.mask is not None:
         counted &= sample.refiner.mask
+    # A cell's scores are those at its centre, but its hard label is that of its first point.
+    is_centred = sample.prediction.form.kind != "labels"
+    along = zip(sample.truth.shape, steps, strict=True)
+    places = np.ix_(
+        *(np.minimum(np.arange(0, n, step) + step // 2 * is_centred, n - 1) for n, step in along)
+    )
     truth, counted, edges = (
-        at_cells(each, steps) for each in (sample.truth, counted, near_boundaries(sample.truth))
+        each[places] for each in (sample.truth, counted, near_boundaries(sample.truth))
     )
     rows = np.where(counted, np.searchsorted(class_ids, truth), -1).ravel()
     return rows.astype(np.min_scalar_type(-len(class_ids))), edges.ravel(), class_ids

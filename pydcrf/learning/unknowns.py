@@ -12,7 +12,8 @@ from pydcrf.tuning.study import rarity
 # Changes that cost the same to the regulariser, chosen by cross-validation on training images.
 _SHARED_STEP = 0.5  # of the Potts weight
 _TREND_STEP = 0.3  # of every label, per unit of its log frequency
-_BIAS_STEP = 0.7  # of one label against all
+_BIAS_STEP = 1.0  # of one label's bias
+_CROSS_STEP = 0.7  # of one label's row and column
 _ENTRY_STEP = 1.5  # of one pair of labels
 # A class that is in this many images takes half steps of its own; one that is in none takes none.
 _HALF_TRUST_IMAGES = 5
@@ -59,7 +60,7 @@ def compat_unknown(start: Reals, tallies: NDArray[np.intp]) -> Unknown:
     directions = [
         _SHARED_STEP * on_diagonal @ ones,
         on_cross @ trend,
-        _BIAS_STEP * on_cross @ trust,
+        _CROSS_STEP * on_cross @ trust,
         _ENTRY_STEP * sparse.kron(trust, trust),
     ]
     return Unknown(start, sparse.hstack(directions))

@@ -1,9 +1,9 @@
 """Search for the widths, weights and iterations that suit labelled images."""
 
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -14,43 +14,70 @@ from pydcrf.params import Params
 from pydcrf.tuning.study import GOALS, Study, Tuning
 
 # What a step of the search multiplies each value by. It goes at most three steps from the start.
-_STEPS = {
-    "bilateral_sxy": 1.4,
-    "bilateral_srgb": 1.5,
-    "gaussian_sxy": 1.5,
+_WIDTH_STEPS = {"bilateral_sxy": 1.4, "bilateral_srgb": 1.5, "gaussian_sxy": 1.5}
+_WEIGHT_STEPS = {
     "bilateral_weight": 1.4,
     "gaussian_weight": 1.6,
     "bilateral_contrast": 1.15,
     "temperature": 1.3,
 }
+# Scenes have an up and a down, so the best reach often differs between x and y.
+_ASPECT_STEP = (1.3, 1 / 1.3)
+# Networks and smoothing both favour common classes, which one number can correct.
+_RARITY_STEP = 0.12
+# A direction multiplies one value by its step, which for a width may differ by axis. To the bias
+# it adds its step.
+Direction = tuple[str, float | tuple[float, ...]]
 _MOST_STEPS = 3
+_MOST_CHECKS = 20
+# A setting must gain this many points for each squared step, divided by the number of images. Few
+# images reward far settings by chance.
+_STEP_COST = 1.0
 
 
 class _Spent(Exception):
     """No trial or no time is left."""
 
 
-def climb(study: Study, start: Params, goal: str, trials: int, progress: bool) -> list[Params]:
-    """The best of up to `trials` settings around `start`, and that with more iterations."""
+def width_directions(study: Study) -> list[Direction]:
+    return [*_WIDTH_STEPS.items(), *[("bilateral_sxy", _ASPECT_STEP)] * study.is_planar]
+
+
+def climb(
+    study: Study,
+    start: Params,
+    directions: Sequence[Direction],
+    goal: str,
+    trials: int,
+    progress: bool,
+) -> list[Params]:
+    """Up to `trials` settings around `start`, the best on the learning samples first."""
     from scipy.optimize import minimize
     from tqdm.auto import tqdm
 
     gains: dict[Params, float] = {}
+    step_cost, origin = _STEP_COST / len(study.learning), np.zeros(len(directions))
 
-    def loss(params: Params) -> float:
+    def loss(x: NDArray[np.float64]) -> float:
+        params = moved(x)
         if params not in gains:
-            if len(gains) >= trials or time.monotonic() >= study.deadline:
+            if len(gains) >= trials or not study.has_time:
                 raise _Spent
-            gains[params] = study.gain(params, study.learning, goal)
+            gains[params] = study.gain(params, study.learning, goal) - step_cost * float(x @ x)
             study.trials += 1
             bar.update()
         return -gains[params]
 
     def moved(x: NDArray[np.float64]) -> Params:
         changes: dict[str, Any] = {}
-        for (name, step), distance in zip(_STEPS.items(), x, strict=True):
-            values = np.ravel(getattr(start, name)) * step**distance
-            changes[name] = [float(f"{value:.3g}") for value in values] if distance else values
+        for (name, step), distance in zip(directions, x, strict=True):
+            if distance and name == "bias":
+                changes[name] = np.multiply(step, distance).round(3)
+            elif distance:
+                values = np.ravel(changes.get(name, getattr(start, name))) * np.power(
+                    step, distance
+                )
+                changes[name] = [float(f"{value:.3g}") for value in values]
         return replace(start, **changes)
 
     hide = None if progress else True  # None: unless on a terminal.
@@ -58,18 +85,16 @@ def climb(study: Study, start: Params, goal: str, trials: int, progress: bool) -
         tqdm(total=trials, desc="Searching", unit="setting", leave=False, disable=hide) as bar,
         suppress(_Spent),
     ):
-        loss(start)
+        loss(origin)
         # COBYQA (Ragonneau and Zhang 2023) fits a quadratic to its trials, and needs no gradient.
         minimize(
-            lambda x: loss(moved(x)),
-            np.zeros(len(_STEPS)),
+            loss,
+            origin,
             method="COBYQA",
-            bounds=[(-_MOST_STEPS, _MOST_STEPS)] * len(_STEPS),
+            bounds=[(-_MOST_STEPS, _MOST_STEPS)] * len(directions),
             options={"initial_tr_radius": 1, "final_tr_radius": 0.1, "maxfev": 10 * trials + 99},
         )
-    best = max(gains, key=gains.__getitem__, default=start)
-    has_time = time.monotonic() < study.deadline
-    return [best, *[replace(best, iterations=2 * best.iterations)] * has_time]
+    return sorted(gains, key=lambda params: -gains[params])
 
 
 def search(
@@ -86,6 +111,8 @@ def search(
 ) -> Tuning:
     """Search, from the default, for the widths, weights and iterations that score best.
 
+    For scores it also tries a bias towards rare classes, which ties the result to those classes.
+
     Parameters
     ----------
     samples : iterable of dict
@@ -98,7 +125,7 @@ def search(
     time_budget : float, optional
         Seconds after which to stop early. The report is always scored in full.
     held_out : float, default 0.25
-        The share of the samples that is kept from the search, for the report.
+        The share of the samples that is kept from the search, to check its result.
     seed : int, default 0
         Decides the split. Without a `time_budget`, a seed gives one result.
     void : int or None, default 255
@@ -111,8 +138,8 @@ def search(
     Returns
     -------
     Tuning
-        The report, whose `params` are never worse in `metric` than the default's values, over
-        `samples`. If the default differs among the samples, those are the commonest values.
+        The report, whose `params` are never worse in `metric` than the default on the held-out
+        samples.
 
     Examples
     --------
@@ -130,9 +157,17 @@ def search(
         void=void,
         threads=threads,
     )
-    candidates = [study.start, *climb(study, study.start, metric, trials, progress)]
-    every = study.learning + study.checking
-    return study.report(max(candidates, key=lambda each: study.gain(each, every, metric)), metric)
+    directions = [*width_directions(study), *_WEIGHT_STEPS.items()]
+    if study.rarity is not None:
+        directions.append(("bias", tuple(_RARITY_STEP * study.rarity)))
+    ranked = climb(study, study.start, directions, metric, trials, progress)
+    # If the best fails on the held-out samples, one that is nearly as good may not.
+    tried = takewhile(lambda _: study.has_time, ranked[1:_MOST_CHECKS])
+    passed = (params for params in chain(ranked[:1], tried) if study.is_no_worse(params, metric))
+    candidates = list(islice(passed, 1))
+    if candidates and study.has_time:
+        candidates.append(replace(candidates[0], iterations=2 * study.start.iterations))
+    return study.report(study.best_of(candidates, metric), metric)
 
 
 def tune(samples: Iterable[Mapping[str, Any]], *, progress: bool = True, **options: Any) -> Params:

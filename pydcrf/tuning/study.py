@@ -5,14 +5,14 @@ import numbers
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import whole_number
-from pydcrf.params import Params, Setting, settle
+from pydcrf.params import _DEFAULT_MARK, Params, Setting, settle
 from pydcrf.refinement.defaults import default_for
 from pydcrf.tuning.evaluation import NO_CRF
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
@@ -24,7 +24,7 @@ GOALS = {"both": "mIoU and boundary accuracy", **METRIC_TITLES}
 _EDGE_GAIN, _EDGE_LOSS = 0.25, 2.0
 # Classes with less than this share of the points count as equally rare.
 _RARE_SHARE = 1e-3
-_BIAS_STRENGTHS = (0, 0.125, 0.25, 0.375, 0.5)
+_BIAS_STRENGTHS = (0.125, 0.25, 0.375, 0.5)
 # Samples are kept in memory up to this many points, and the others are read again each time.
 _KEPT_POINTS = 2**24
 # Hard labels with ids above this get no values of their own: they are colours or instances.
@@ -55,7 +55,8 @@ class Tuning:
     Attributes
     ----------
     params : Params
-        The result, which is the starting point if nothing was better.
+        The result, which is the starting point if nothing was better. If that is the default and
+        differs among the samples, it shows the commonest values, but is used as the default.
     is_default : bool
         Whether that happened.
     metric : str
@@ -90,7 +91,7 @@ class Tuning:
         ]
         tuned, title = self.figures["tuned"], GOALS[self.metric]
         if self.is_default:
-            lines.append(f"Nothing had better {title} than the starting point, so that is kept.")
+            lines.append(f"Nothing had better {title} than the start, so that is kept.")
         if gain(tuned, self.figures["default"], self.metric) < 0:
             lines.append(f"On these images the default has better {title}.")
         if gain(tuned, self.figures["no CRF"], self.metric) < 0:
@@ -109,6 +110,10 @@ class Study:
         `params` as they are for most of the samples.
     num_labels
         The number of classes, if a row of the scores is the same class in every sample.
+    rarity
+        That of each class in the learning samples, if they have scores for the same classes.
+    is_planar
+        Whether every sample has two spatial axes.
     """
 
     def __init__(
@@ -135,22 +140,31 @@ class Study:
 
         started, defaults, self.points = time.monotonic(), Counter[Params](), 0
         self._ids: list[NDArray[Any]] = []
+        self._are_labels, self.is_planar = False, True
         for index in range(len(samples)):
             sample = self.open(index, params)
             defaults[default_for(sample.prediction.planner.summary)] += 1
             self._ids.append(sample.prediction.class_ids)
-            self._are_labels = sample.prediction.form.kind == "labels"
+            self._are_labels |= sample.prediction.form.kind == "labels"
+            self.is_planar &= sample.truth.ndim == 2
             self.points += sample.truth.size * (index in self.learning)
         self.num_labels = self._shared_classes()
         self.start = settle(params, lambda: defaults.most_common(1)[0][0])
-        self._baseline = params
+        self._baseline, self._start_varies = params, params is None and len(defaults) > 1
         plain, _ = self._total([NO_CRF, params], range(len(samples)))
         plain.check_void()
-        if not self._total([NO_CRF], self.checking)[0].points:
+        if not all(
+            self._total([NO_CRF], part)[0].points for part in (self.learning, self.checking)
+        ):
             self.learning, self.checking = sorted(self.learning + self.checking), []
+        self.rarity = self._rarity()
         self.biased = self._best_bias()
         # About as long again is kept back for the report.
         self.deadline = started + float(budget) - (time.monotonic() - started) / 2
+
+    @property
+    def has_time(self) -> bool:
+        return time.monotonic() < self.deadline
 
     def open(self, index: int, params: Setting) -> Sample:
         given = self._kept[index][0] if index in self._kept else self._samples[index]
@@ -159,11 +173,8 @@ class Study:
     def _shared_classes(self) -> int | None:
         count = 1 + max(int(ids[-1]) for ids in self._ids)
         if self._are_labels:
-            return (
-                count
-                if min(ids[0] for ids in self._ids) >= 0 and count <= _MOST_SHARED_IDS
-                else None
-            )
+            are_small = min(ids[0] for ids in self._ids) >= 0 and count <= _MOST_SHARED_IDS
+            return count if are_small else None
         return count if all(len(ids) == count for ids in self._ids) else None
 
     def _total(self, settings: Sequence[Setting], indices: Iterable[int]) -> list[Counts]:
@@ -199,27 +210,49 @@ class Study:
         found, base = self.metrics([params, self._baseline], indices)
         return gain(found, base, goal)
 
+    def _rarity(self) -> NDArray[np.float64] | None:
+        if self.num_labels is None or self._are_labels:  # A bias alone moves no hard label.
+            return None
+        points = self._total([NO_CRF], self.learning)[0].points
+        return rarity(np.array([points[label] for label in range(self.num_labels)]))
+
     def _best_bias(self) -> Params:
         """No CRF, but the bias towards rare classes that gives the best mIoU."""
-        if self.num_labels is None or self._are_labels:  # A bias alone moves no hard label.
+        if self.rarity is None:
             return NO_CRF
-        points = self._total([NO_CRF], self.learning)[0].points
-        trend = rarity(np.array([points[label] for label in range(self.num_labels)]))
-        settings = [Params(0, bias=tuple(k * trend)) if k else NO_CRF for k in _BIAS_STRENGTHS]
+        settings = [NO_CRF, *(Params(0, bias=tuple(k * self.rarity)) for k in _BIAS_STRENGTHS)]
         return settings[int(np.argmax([m.miou for m in self.metrics(settings, self.learning)]))]
 
-    def report(self, params: Params, goal: str) -> Tuning:
-        names = ("no CRF", "bias alone", "default", "tuned")
-        shown = self.metrics([NO_CRF, self.biased, None, params], self.checking or self.learning)
-        split = tuple(self.learning), tuple(self.checking)
-        return Tuning(
-            params,
-            params == self.start,
-            goal,
-            self.trials,
-            *split,
-            dict(zip(names, shown, strict=True)),
+    def is_no_worse(self, params: Params, goal: str) -> bool:
+        """Whether `params` are as good as the start on the held-out samples, or else on all."""
+        indices = self.checking or self.learning
+        found, start, plain = self.metrics([params, self._baseline, NO_CRF], indices)
+        keeps_up = found.miou >= start.miou and found.accuracy >= min(
+            start.accuracy, plain.accuracy
         )
+        return gain(found, start, goal) >= 0 and (keeps_up or goal != "both")
+
+    def best_of(self, candidates: Iterable[Params], goal: str) -> Params | None:
+        """The best of those that pass `is_no_worse`, if it is better than the start."""
+        parts = [part for part in (self.learning, self.checking) if part]
+        # The held-out samples are fewer, but nothing was fitted to them, so both count equally.
+        gains: dict[Params | None, float] = {None: 0}
+        for params in candidates:
+            if self.is_no_worse(params, goal):
+                gains[params] = sum(self.gain(params, part, goal) for part in parts)
+        return max(gains, key=gains.__getitem__)
+
+    def report(self, found: Params | None, goal: str) -> Tuning:
+        """The report on what was `found`, or on the start if that is None."""
+        rows = {"no CRF": NO_CRF, "bias alone": self.biased, "default": None}
+        settings = {**rows, "tuned": found or self._baseline}
+        shown = self.metrics(list(settings.values()), self.checking or self.learning)
+        params = found or replace(self.start)
+        if found is None and self._start_varies:  # No one setting is as good as the default.
+            vars(params)[_DEFAULT_MARK] = True
+        split = tuple(self.learning), tuple(self.checking)
+        figures = dict(zip(settings, shown, strict=True))
+        return Tuning(params, found is None, goal, self.trials, *split, figures)
 
 
 def _split(count: int, held_out: float, seed: int) -> tuple[list[int], list[int]]:

@@ -1,20 +1,28 @@
+import itertools
 import pickle
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from labelled_scenes import scenes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pydcrf
 from pydcrf import CONST_KERNEL, DIAG_KERNEL, FULL_KERNEL, Params, evaluate, fit, fit_model
-from pydcrf.learning.compatibility import COMPATS, sample_problem, with_compats
-from pydcrf.learning.descent import Regularized
+from pydcrf.learning import descent, fitting, sample_problem
+from pydcrf.learning.descent import Descent, Regularized
 from pydcrf.learning.losses import LOSSES, choose_loss
 from pydcrf.learning.models import model_problem
+from pydcrf.learning.sample_problem import COMPATS, SampleProblem
+from pydcrf.tuning import search
+from pydcrf.tuning.metrics import near_boundaries
+from pydcrf.tuning.study import Study
 
 L = 4
 START = Params(3, 1.5, 0.5, 6, 30, 0.5)
+CONTRAST = replace(START, bilateral_weight=1.5, bilateral_contrast=0.6, temperature=1.3)
 
 
 def scene(seed, size=24):
@@ -44,43 +52,84 @@ def assert_gradient(function, x, direction, step, rel):
     assert function(x)[1] @ direction == pytest.approx(slope, rel=rel)
 
 
+def assert_each_gradient(objective, unknowns, spread, step, rel):
+    """Check each learned array alone, since a large gradient would hide a wrong small one."""
+    function = Regularized(objective, unknowns, 0)
+    rng = np.random.default_rng(2)
+    x = rng.normal(0, spread, function.size)
+    owners = np.repeat(np.arange(len(unknowns)), [unknown.basis.shape[1] for unknown in unknowns])
+    for index, unknown in enumerate(unknowns):
+        if unknown.basis.count_nonzero():
+            direction = rng.normal(0, 1, function.size) * (owners == index)
+            assert_gradient(function, x, direction, step, rel)
+
+
+def problem_of(samples, start, compat, loss):
+    study = Study(samples, start, held_out=0, seed=0, time_budget=None, void=255, threads=None)
+    return SampleProblem(study, start, compat, True, choose_loss(loss, 0.5))
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_losses_are_those_of_the_refined_marginals(loss):
-    objective, unknowns, start = sample_problem(
-        TRAINING, "matrix", START, choose_loss(loss, 0.5), 255, None
-    )
-    function = Regularized(objective, unknowns, 0)
+    problem = problem_of(TRAINING, CONTRAST, "matrix", loss)
+    function = Regularized(problem.objective, problem.unknowns, 0)
     x = np.random.default_rng(0).normal(0, 0.2, function.size)
-    params = with_compats(start, function.values(x))
+    params = problem.params(function.values(x))
     probs = [
         pydcrf.refine(s["image"], logits=s["logits"], params=params, output="probs")
         for s in TRAINING
     ]
     truth = np.concatenate([sample["truth"].ravel() for sample in TRAINING])
+    edges = np.concatenate([near_boundaries(sample["truth"]).ravel() for sample in TRAINING])
     q = np.hstack([p.reshape(L, -1) for p in probs])[:3, truth != 255]
+    if loss == "both":
+        q = q**4 / np.sum(q**4, axis=0)
     one_hot = np.eye(3)[:, truth[truth != 255]]
-    weights = one_hot.sum(1) ** -0.5 @ one_hot
+    weights, right = one_hot.sum(1) ** -0.5 @ one_hot, (q * one_hot).sum(0)
+    iou = np.mean((q * one_hot).sum(1) / (q + one_hot - q * one_hot).sum(1))
     expected = {
-        "likelihood": np.average(-np.log((q * one_hot).sum(0)), weights=weights),
-        "hamming": np.average(1 - (q * one_hot).sum(0), weights=weights),
-        "iou": 1 - np.mean((q * one_hot).sum(1) / (q + one_hot - q * one_hot).sum(1)),
+        "likelihood": np.average(-np.log(right), weights=weights),
+        "hamming": np.average(1 - right, weights=weights),
+        "iou": 1 - iou,
+        "both": 1 - iou + 0.7 * np.mean(1 - right[edges[truth != 255]]),
     }
     assert function(x)[0] == pytest.approx(expected[loss], rel=1e-4)
 
 
 @pytest.mark.parametrize("compat", COMPATS)
 @pytest.mark.parametrize("loss", LOSSES)
-def test_compat_gradients(loss, compat):
+def test_the_gradients_of_temperature_bias_contrast_and_compats(loss, compat):
     masked = {**TRAINING[1], "mask": TRAINING[1]["image"][..., 0] < 100}
     samples = [TRAINING[0], masked, hard(HELD_OUT[0], [0, 2, 2, 3])]
-    objective, unknowns, _ = sample_problem(
-        samples, compat, START, choose_loss(loss, 0.5), 255, None
-    )
-    function = Regularized(objective, unknowns, 0.01)
-    rng = np.random.default_rng(1)
-    x = rng.normal(0, 0.2, function.size)
-    for direction in rng.normal(0, 1, (3, function.size)):
-        assert_gradient(function, x, direction, 3e-3, rel=5e-3)
+    problem = problem_of(samples, CONTRAST, compat, loss)
+    assert [bool(unknown.basis.count_nonzero()) for unknown in problem.unknowns] == [True] * 5
+    assert_each_gradient(problem.objective, problem.unknowns, 0.2, 1e-2, rel=5e-3)
+
+
+@pytest.mark.parametrize("kind", ["logits", "probs", "foreground"])
+@pytest.mark.parametrize("cell_size", [1, 3])
+def test_the_gradients_with_coarse_scores_on_cells(kind, cell_size, monkeypatch):
+    """Unlike the others, these scenes have points that are far from any boundary."""
+    monkeypatch.setattr(sample_problem, "_MOST_VALUES", 1 if cell_size > 1 else 10**9)
+    samples = scenes(2, noise=12)
+    for sample in samples:
+        logits = sample.pop("logits")
+        if kind == "probs":
+            sample["probs"] = np.exp(logits) / np.exp(logits).sum(axis=0)
+        elif kind == "foreground":
+            sample.update(logits=logits[1] - logits[0], truth=sample["truth"] == 1)
+        else:
+            sample["logits"] = logits
+    problem = problem_of(samples, replace(CONTRAST, channels="balanced"), "potts", "both")
+    assert problem.objective.tallies.sum() == 2 * 72 * 96 / cell_size**2
+    assert_each_gradient(problem.objective, problem.unknowns, 0.2, 1e-2, rel=5e-3)
+
+
+def test_the_gradient_of_the_regulariser():
+    problem = problem_of(TRAINING, CONTRAST, "diagonal", "both")
+    function = Regularized(problem.objective, problem.unknowns, 0.5)
+    x, direction = np.random.default_rng(1).normal(0, 0.3, (2, function.size))
+    assert_gradient(function, x, direction, 1e-2, rel=5e-3)
 
 
 def point_model(seed, compat=2.0, kernel=CONST_KERNEL, points=600, **options):
@@ -96,16 +145,8 @@ def point_model(seed, compat=2.0, kernel=CONST_KERNEL, points=600, **options):
 
 
 def assert_model_gradients(models, truths, loss, spread=0.1):
-    """Check each learned array alone, since a large gradient would hide a wrong small one."""
-    objective, unknowns = model_problem(models, truths, 2, choose_loss(loss, 0.5), 255)
-    function = Regularized(objective, unknowns, 0)
-    rng = np.random.default_rng(2)
-    x = rng.normal(0, spread, function.size)
-    owners = np.repeat(np.arange(len(unknowns)), [unknown.basis.shape[1] for unknown in unknowns])
-    for index, unknown in enumerate(unknowns):
-        if unknown.basis.count_nonzero():
-            direction = rng.normal(0, 1, function.size) * (owners == index)
-            assert_gradient(function, x, direction, 2e-3, rel=2e-2)
+    problem = model_problem(models, truths, 2, choose_loss(loss, 0.5), 255)
+    assert_each_gradient(*problem, spread, 2e-3, rel=2e-2)
 
 
 @pytest.mark.parametrize("normalization", pydcrf.NormalizationType)
@@ -146,18 +187,103 @@ def test_fit_helps_on_other_images(loss, compat, rank, tmp_path):
     learned = np.array(params.bilateral_compatibility)
     assert learned.ndim == rank
     assert_array_equal(learned, learned.T)
+    assert (params.bias is None) == (compat == "potts")
+    assert (params.iterations, params.bilateral_sxy, params.bilateral_srgb) == (3, 6, 30)
     params.save(tmp_path / "params.json")
     assert Params.load(tmp_path / "params.json") == params
 
 
 def test_defaults_learn_a_bias_that_potts_cannot():
-    matrix, potts = (evaluate(HELD_OUT, fit(TRAINING, *kind)).after for kind in ([], ["potts"]))
-    assert matrix.per_class[2].iou > potts.per_class[2].iou + 0.05
+    params, potts = (
+        fit(TRAINING, kind, params=START, regularization=0.05) for kind in (None, "potts")
+    )
+    assert params.bias[2] > max(params.bias[:2])
+    biased, plain = (evaluate(HELD_OUT, setting).after for setting in (params, potts))
+    assert biased.per_class[2].iou > plain.per_class[2].iou + 0.05
+
+
+def test_timid_scores_get_a_low_temperature():
+    samples = [{**sample, "logits": sample["logits"] / 5} for sample in TRAINING]
+    assert fit(samples, params=START, loss="likelihood").temperature < 0.7
+
+
+def test_fit_learns_the_widths_and_the_contrast_and_keeps_the_edges():
+    samples = scenes(5, noise=70)
+    params = fit(samples[:3], passes=4)
+    default = pydcrf.default_params(samples[0]["image"], logits=samples[0]["logits"])
+    assert params.bilateral_sxy != default.bilateral_sxy
+    assert params.bilateral_contrast != default.bilateral_contrast
+    fitted, usual = evaluate(samples[3:], params), evaluate(samples[3:])
+    assert all(fitted.gain(name) > usual.gain(name) for name in ("miou", "boundary_accuracy"))
+
+
+def test_richer_compatibilities_need_more_images(monkeypatch):
+    samples = [scene(seed) for seed in range(6)]
+    assert fit(samples[:5], params=START).bilateral_compatibility is None
+    assert np.ndim(fit(samples, params=START, passes=4).bilateral_compatibility) == 1
+    monkeypatch.setattr(fitting, "_LEAST_IMAGES_FOR_MATRIX", 4)
+    assert np.ndim(fit(samples, params=START, passes=2).bilateral_compatibility) == 2
+    monkeypatch.setattr(fitting, "_LEAST_MATRIX_GAIN", 100)
+    assert np.ndim(fit(samples, params=START, passes=2).bilateral_compatibility) == 1
+
+
+def test_a_class_that_the_images_lack_is_not_learned_away():
+    """Class 3 is predicted here and there, and always wrongly."""
+    lifted = [{**s, "logits": s["logits"] + np.reshape([0, 0, 0, 2], (L, 1, 1))} for s in TRAINING]
+    start = replace(START, gaussian_weight=0.01, bilateral_weight=0.01)
+    problems = [problem_of(samples, start, "potts", "both") for samples in (TRAINING, lifted)]
+    values = [unknown.start for unknown in problems[0].unknowns]
+    (loss, gradients), (lifted_loss, _) = (problem.objective(values) for problem in problems)
+    assert lifted_loss == pytest.approx(loss, abs=1e-3)
+    assert abs(gradients[1][3]) < abs(gradients[1][2]) / 100
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_result_is_never_worse_than_the_default_on_the_held_out_samples(seed, capsys):
+    samples = scenes(4, noise=70)
+    (index,) = search(samples, trials=1, seed=seed).held_out
+    for other in set(range(4)) - {index}:  # What these teach is wrong for the held-out one.
+        samples[other]["logits"][1] -= seed
+    params = fit(samples, passes=3, seed=seed)
+    fitted, default = (evaluate([samples[index]], setting).after for setting in (params, None))
+    assert fitted.miou >= default.miou
+    rows = [line.rsplit(maxsplit=3) for line in capsys.readouterr().out.splitlines()[3:7]]
+    assert [row[0] for row in rows] == ["no CRF", "bias alone", "default", "tuned"]
+    assert [row[1] for row in rows[2:]] == [f"{100 * m.miou:.2f}" for m in (default, fitted)]
+
+
+def test_the_default_is_returned_when_nothing_matches_it():
+    samples = scenes(2, noise=70)
+    (index,) = search(samples, trials=1).held_out
+    inputs = {"image": samples[index]["image"], "logits": samples[index]["logits"]}
+    samples[index]["truth"] = pydcrf.refine(**inputs)
+    with pytest.warns(UserWarning, match="nothing was better"):
+        assert fit(samples, passes=3, progress=False) == pydcrf.default_params(**inputs)
+
+
+def test_volumes():
+    def stacked(sample):
+        return {
+            "image": np.stack([sample["image"]] * 5),
+            "logits": np.stack([sample["logits"]] * 5, axis=1),
+            "truth": np.stack([sample["truth"]] * 5),
+        }
+
+    unseen = list(map(stacked, HELD_OUT))
+    params = fit(map(stacked, TRAINING), passes=4)
+    assert evaluate(unseen, params).after.miou > evaluate(unseen).after.miou + 0.03
+
+
+def test_samples_with_different_classes_get_no_bias():
+    fewer = {**scene(1), "logits": scene(1)["logits"][:3]}
+    params = fit([scene(0), fewer], params=START, passes=4)
+    assert params.num_labels is None
+    assert params.bilateral_weight > START.bilateral_weight
 
 
 def test_the_result_does_not_depend_on_the_threads():
     samples = [scene(0, 120)]
-    assert fit(samples, passes=4, threads=1) == fit(samples, passes=4, threads=2)
+    assert fit(samples, passes=3, threads=1) == fit(samples, passes=3, threads=2)
 
 
 def test_the_regulariser_holds_the_weights_back():
@@ -166,11 +292,22 @@ def test_the_regulariser_holds_the_weights_back():
     assert free.bilateral_weight > 1
 
 
-def test_the_start_is_kept_where_nothing_is_learned():
-    start = replace(START, gaussian_weight=0, bilateral_compatibility=[-1, -2, -3, -4])
+def test_the_start_is_kept_where_there_is_no_time():
     with pytest.warns(UserWarning, match="time_budget"):
-        params = fit(TRAINING, params=start, time_budget=0)
-    assert params == replace(start, bilateral_compatibility=np.diag([-1, -2, -3, -4]))
+        assert fit(TRAINING, params=START, time_budget=0, progress=False) == START
+
+
+def test_the_time_budget_ends_the_descent(monkeypatch):
+    problem, clock = problem_of(TRAINING, START, "matrix", "both"), itertools.count()
+    monkeypatch.setattr(descent, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    Descent(0, 1000, 10, False).minimise(problem.objective, problem.unknowns, rough=False)
+    assert 5 < next(clock) <= 12
+
+
+def test_a_term_of_weight_0_stays_out():
+    params = fit(TRAINING, params=replace(START, gaussian_weight=0), passes=4)
+    assert params.terms == ("bilateral",)
+    assert params.bias is not None
 
 
 def test_hard_labels_keep_their_ids():
@@ -190,12 +327,13 @@ def test_a_true_label_that_is_impossible(loss):
     assert evaluate([sample], params).after.miou > evaluate([sample], START).after.miou
 
 
-def test_memory_holds_one_image_at_a_time():
+def test_memory_holds_one_image_at_a_time(monkeypatch):
+    monkeypatch.setattr("pydcrf.tuning.study._KEPT_POINTS", 0)
     sample = scene(0, 120)
     peaks = []
     for count in (1, 1, 6):  # The first run pays for the imports.
         tracemalloc.start()
-        fit([sample] * count, passes=4)
+        fit([sample] * count, params=START, passes=2, held_out=0)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.15 * peaks[1]
@@ -216,7 +354,12 @@ def test_memory_holds_one_image_at_a_time():
         (TRAINING, {"params": Params(iterations=0)}, "no term to learn"),
         (TRAINING, {"params": Params(bilateral_compatibility=[1, 2])}, "learned for 2 labels"),
         ([{**TRAINING[0], "truth": np.full((24, 24), 255)}], {}, "void"),
-        ([scene(0), {**scene(1), "logits": scene(1)["logits"][:3]}], {}, "sample 1 has 3 labels"),
+        (TRAINING, {"held_out": 1}, "held_out"),
+        (
+            [scene(0), {**scene(1), "logits": scene(1)["logits"][:3]}],
+            {"compat": "matrix"},
+            "the same classes in all samples",
+        ),
     ],
 )
 def test_fit_names_mistakes(samples, options, message):

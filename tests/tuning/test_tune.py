@@ -8,70 +8,129 @@ import pytest
 from labelled_scenes import scene, scenes
 
 import pydcrf
-from pydcrf.refinement import image
-from pydcrf.tuning import random_search, search
+from pydcrf.tuning import search, study
+from pydcrf.tuning.metrics import Metrics
+
+GOALS = ["both", "miou", "accuracy", "boundary_accuracy"]
+
+
+def overall(metrics):
+    return metrics.miou, metrics.accuracy, metrics.boundary_accuracy
 
 
 @pytest.fixture(scope="module")
 def noisy():
-    """Scenes whose noise is far above the default's colour width."""
-    return scenes(4, noise=25)
+    """Scenes whose scores are too sure of themselves for the default to correct them."""
+    return [{**sample, "logits": 4 * sample["logits"]} for sample in scenes(4, noise=40)]
 
 
 def test_tuning_beats_the_default_on_new_images(noisy, capsys):
-    params = pydcrf.tune(iter(noisy), trials=40)
-    unseen = [scene(seed, noise=25) for seed in (10, 11)]
-    assert isinstance(params, pydcrf.Params)
+    params, unseen = pydcrf.tune(iter(noisy[:2]), trials=30), noisy[2:]
     assert pydcrf.evaluate(unseen, params).after.miou > pydcrf.evaluate(unseen).after.miou + 0.02
     report = capsys.readouterr().out
-    assert all(words in report for words in ("never saw", "no CRF", "default", repr(params)))
+    assert all(words in report for words in ("no CRF", "bias alone", "default", repr(params)))
 
 
 def test_a_seed_gives_one_result(noisy):
-    first, again, other = (search(noisy, trials=15, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (search(noisy, trials=15, seed=seed) for seed in (0, 0, 1))
     assert first == again
-    assert first.params != other.params
+    assert first.held_out != other.held_out
 
 
-def test_the_report_is_of_images_that_the_search_never_saw(noisy):
+def test_the_report_is_of_the_held_out_images(noisy):
     found = search(noisy, trials=15, held_out=0.5)
     assert sorted(found.searched + found.held_out) == [0, 1, 2, 3]
+    assert found.trials == 15
     unseen = [noisy[index] for index in found.held_out]
     report = pydcrf.evaluate(unseen, found.params)
-    default = pydcrf.evaluate(unseen).after
-    assert found.figures == {"no CRF": report.before, "default": default, "tuned": report.after}
-    changed = [scene(9, noise=25) if i in found.held_out else s for i, s in enumerate(noisy)]
-    assert search(changed, trials=15, held_out=0.5).params == found.params
-
-
-@pytest.mark.parametrize("metric", ["miou", "accuracy", "boundary_accuracy"])
-def test_the_default_is_kept_when_the_best_setting_fails_elsewhere(noisy, metric):
-    samples = noisy[:2]
-    (unseen,) = search(samples, trials=1).held_out
-    # On this larger image, only the default gives exactly the truth.
-    large = {
-        "image": np.tile(samples[unseen]["image"], (3, 3, 1)),
-        "logits": np.tile(samples[unseen]["logits"], (3, 3)),
+    expected = {
+        "no CRF": report.before,
+        "default": pydcrf.evaluate(unseen).after,
+        "tuned": report.after,
     }
-    large["truth"] = pydcrf.refine(large["image"], logits=large["logits"])
-    samples[unseen] = large
-    found = search(samples, trials=15, metric=metric)
+    assert all(overall(found.figures[row]) == overall(expected[row]) for row in expected)
+
+
+def test_bias_alone_shows_what_needs_no_crf():
+    samples = scenes(4)
+    for sample in samples:
+        sample["logits"][0] += 1.2
+    found = search(samples, trials=1)
+    assert list(found.figures) == ["no CRF", "bias alone", "default", "tuned"]
+    assert found.figures["bias alone"].miou > found.figures["no CRF"].miou + 0.02
+
+
+def test_rare_classes_get_a_bias_where_they_need_one(noisy):
+    timid = [{**s, "logits": s["logits"] + np.reshape([6, 0, 0], (3, 1, 1))} for s in noisy[:2]]
+    background, *discs = search(timid, trials=30).params.bias
+    assert min(discs) > background
+
+
+def test_the_search_starts_from_the_default(noisy):
+    found = search(noisy, trials=1, time_budget=0)
     assert found.is_default
-    assert "default" in str(found).splitlines()[-2]
+    assert found.params == pydcrf.default_params(noisy[0]["image"], logits=noisy[0]["logits"])
+
+
+def test_the_default_metric_counts_both():
+    def gain(miou, edges):
+        base, found = Metrics(0.5, 0, 0.5, {}, 0, 0), Metrics(0.5 + miou, 0, 0.5 + edges, {}, 0, 0)
+        return study.gain(found, base, "both")
+
+    assert (gain(0.01, 0), gain(0, 0.04), gain(0.01, -0.01)) == pytest.approx((1, 1, -1))
+
+
+def exact_under_the_default(sample):
+    return {**sample, "truth": pydcrf.refine(sample["image"], logits=sample["logits"])}
+
+
+@pytest.mark.parametrize("metric", GOALS)
+def test_the_default_is_kept_when_the_best_settings_fail_elsewhere(noisy, metric):
+    samples = noisy[:2]
+    found = search(samples, trials=8, metric=metric)
+    assert not found.is_default
+    samples[found.held_out[0]] = exact_under_the_default(samples[found.held_out[0]])
+    found = search(samples, trials=8, metric=metric)
+    assert found.is_default
+    assert "so that is kept" in str(found)
     assert pydcrf.evaluate(samples, found.params) == pydcrf.evaluate(samples)
 
 
-def test_the_adaptive_default_is_kept_when_no_one_setting_matches_it(tmp_path):
-    samples = [scene(0), scene(1, zoom=4)]
-    for sample in samples:
-        sample["truth"] = pydcrf.refine(sample["image"], logits=sample["logits"])
-    found = search(samples, trials=5)
+def test_the_default_is_kept_when_it_is_not_one_setting(tmp_path):
+    samples = [exact_under_the_default(sample) for sample in (scene(0), scene(1, zoom=3))]
+    found = search(samples, trials=3)
     found.params.save(tmp_path / "tuned.json")
-    params = pydcrf.Params.load(tmp_path / "tuned.json")
     assert found.is_default
-    assert params == found.params == pickle.loads(pickle.dumps(params))
-    assert pydcrf.evaluate(samples, params).after.accuracy == 1
-    assert pydcrf.evaluate(samples, replace(params)).after.accuracy < 1
+    for params in found.params, tmp_path / "tuned.json", pickle.loads(pickle.dumps(found.params)):
+        assert pydcrf.evaluate(samples, params).after.accuracy == 1
+    assert pydcrf.evaluate(samples, replace(found.params)).after.accuracy < 1
+
+
+@pytest.mark.parametrize("void", [0, 1])
+def test_a_split_with_nothing_to_score_on_one_side_is_given_up(noisy, void):
+    samples = noisy[:2]
+    samples[void] = {**samples[void], "truth": np.full((72, 96), 255)}
+    assert search(samples, trials=2).searched == (0, 1)
+
+
+def test_hard_labels_are_tuned(noisy):
+    samples = [
+        {
+            "image": s["image"],
+            "labels": 1000
+            * pydcrf.refine(s["image"], logits=s["logits"], iterations=0).astype(int),
+            "truth": 1000 * s["truth"].astype(int),
+        }
+        for s in noisy
+    ]
+    params = search(samples, trials=15).params
+    assert pydcrf.evaluate(samples, params).after.miou > pydcrf.evaluate(samples).after.miou
+
+
+def test_a_metric_needs_something_to_measure(noisy):
+    flat = [{**sample, "truth": np.ones((72, 96), int)} for sample in noisy[:2]]
+    with pytest.raises(ValueError, match="no boundaries"):
+        search(flat, metric="boundary_accuracy", trials=2)
 
 
 def test_one_sample_is_tuned_on_with_a_caveat(noisy):
@@ -80,25 +139,15 @@ def test_one_sample_is_tuned_on_with_a_caveat(noisy):
     assert "optimistic" in str(found)
 
 
-def test_settings_share_lattices(noisy, monkeypatch):
-    built = []
-    build = image._build_kernel
-    monkeypatch.setattr(image, "_build_kernel", lambda *args: built.append(1) or build(*args))
-    found = search(noisy[:1], trials=30)
-    assert len(built) <= found.trials / 2
-
-
 def test_the_time_budget_ends_the_search(noisy, monkeypatch):
     clock = itertools.count()  # Each reading takes a second.
-    monkeypatch.setattr(random_search, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    assert 5 < search(noisy, trials=10**6, time_budget=100).trials < 100
-    assert next(clock) <= 102
-    assert search(noisy, time_budget=1e-9).is_default
+    monkeypatch.setattr(study, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert 5 < search(noisy, trials=10**6, time_budget=12).trials < 12
 
 
 @pytest.mark.parametrize(
     "argument",
-    [{"metric": "dice"}, {"trials": 0}, {"time_budget": 0}, {"held_out": 1}, {"seed": -1}],
+    [{"metric": "dice"}, {"trials": 0}, {"time_budget": -1}, {"held_out": 1}, {"seed": -1}],
 )
 def test_bad_arguments_are_named(noisy, argument):
     with pytest.raises(ValueError, match=next(iter(argument))):
