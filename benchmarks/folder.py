@@ -97,7 +97,7 @@ def compare(folder: Path, count: int, preset: str) -> None:
     our_times += [seconds(*ours, "--preset", preset) for _ in range(2)]
     median = statistics.median(our_times)
     print_row("`pydcrf refine`", f"{median:.1f} s", f"{count / median:.1f}")
-    print_row("speed-up (target: at least 8x)", f"{theirs / median:.1f}x", "")
+    print_row("speed-up", f"{theirs / median:.1f}x", "")
     print_row("labels that are equal", f"{equal_share(folder):.3%}", "")
 
 

@@ -32,16 +32,20 @@ BUILDS = {
 }
 
 
+def build(compiler: str, program: Path, *flags: str) -> None:
+    eigen = distribution("cmeel-eigen").locate_file("cmeel.prefix/include/eigen3")
+    unit = program.with_suffix(".cpp")  # As one unit, so that Eigen is parsed once.
+    unit.write_text("".join(f'#include "{source}"\n' for source in SOURCES))
+    includes = ["-isystem", str(eigen), "-I", ROOT / "densecrf_core"]
+    command = [*compiler.split(), *FLAGS.split(), *flags, *includes, unit, "-o", program]
+    subprocess.run(command, check=True)
+
+
 def results_of(name: str, scenes: int) -> NDArray[np.float64]:
     compiler, runner = BUILDS[name]
-    eigen = distribution("cmeel-eigen").locate_file("cmeel.prefix/include/eigen3")
     with tempfile.TemporaryDirectory() as folder:
-        # As one unit, so that Eigen is parsed once.
-        unit, program = Path(folder, "all.cpp"), Path(folder, name)
-        unit.write_text("".join(f'#include "{source}"\n' for source in SOURCES))
-        includes = ["-isystem", str(eigen), "-I", ROOT / "densecrf_core"]
-        build = [*compiler.split(), *FLAGS.split(), *includes, unit, "-o", program]
-        subprocess.run(build, check=True)
+        program = Path(folder, name)
+        build(compiler, program)
         output = subprocess.check_output([*runner.split(), program, str(scenes)], text=True)
     return np.loadtxt(output.splitlines(), ndmin=2)
 

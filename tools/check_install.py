@@ -2,9 +2,10 @@
 
     python tools/check_install.py [--python ANOTHER_PYTHON]
 
-Each install goes into a clean environment outside the checkout; the git one takes HEAD. It needs
-x86-64 Linux, Debian's qemu-user, and from PyPI build, auditwheel and patchelf. The files to
-publish are left in dist/.
+Each install goes into a clean environment outside the checkout. The wheel is built from the sdist,
+and the git install takes HEAD. With the oldest dependencies, and on the other Python with the
+newest, the tests of files and commands run too. It needs x86-64 Linux, Debian's qemu-user, and from
+PyPI build, auditwheel and patchelf. The files to publish are left in dist/.
 """
 
 import argparse
@@ -23,6 +24,9 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
+TESTED_EXTRAS = ("nifti", "dask")
+# What depends on the versions of the libraries that read and write files.
+FILE_TESTS = ("io", "tiled", "cli", "refinement", "test_released.py", "test_batch.py")
 
 
 def run(*command: object, cwd: Path | None = None, **environment: str) -> str:
@@ -34,15 +38,16 @@ def run(*command: object, cwd: Path | None = None, **environment: str) -> str:
     return done.stdout
 
 
-def build_distributions(scratch: Path) -> tuple[Path, Path]:
-    """The sdist, and the repaired wheel that was built from it."""
+def build_distributions(scratch: Path) -> Path:
+    """The repaired wheel, which is built from the sdist."""
     shutil.rmtree(DIST, ignore_errors=True)
     run(sys.executable, "-m", "build", "--outdir", scratch, ROOT)
     run(sys.executable, "-m", "auditwheel", "repair", "-w", DIST, *scratch.glob("*.whl"))
     (wheel,) = DIST.glob("*-cp311-abi3-manylinux*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {"pydcrf/py.typed", "pydcrf/_engine/native/_core_baseline.pyi"} <= set(names), names
-    return Path(shutil.copy(*scratch.glob("*.tar.gz"), DIST)), wheel
+    shutil.copy(*scratch.glob("*.tar.gz"), DIST)
+    return wheel
 
 
 def install(folder: Path, python: str, *requirements: object, **environment: str) -> Path:
@@ -64,7 +69,8 @@ def demo(folder: Path, *command: object) -> tuple[str, np.ndarray]:
 def oldest_requirements() -> list[str]:
     """Each dependency at the lowest version that the package declares."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    return [f"{requirement.replace('>=', '==')}.*" for requirement in project["dependencies"]]
+    extras = (line for name in TESTED_EXTRAS for line in project["optional-dependencies"][name])
+    return [f"{line.replace('>=', '==')}.*" for line in (*project["dependencies"], *extras)]
 
 
 def main() -> None:
@@ -73,20 +79,28 @@ def main() -> None:
     newer_python = parser.parse_args().python
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        sdist, wheel = build_distributions(scratch)
+        wheel = build_distributions(scratch)
+        testable = f"{wheel}[test,{','.join(TESTED_EXTRAS)}]"
         no_compiler = {"CC": "false", "CXX": "false"}
         ways = {
             "wheel": (sys.executable, [wheel], no_compiler),
-            "sdist": (sys.executable, [sdist], {}),
             "git": (sys.executable, [f"git+{ROOT.as_uri()}"], {}),
-            "oldest-dependencies": (sys.executable, [wheel, *oldest_requirements()], no_compiler),
+            "oldest-dependencies": (
+                sys.executable,
+                [testable, *oldest_requirements()],
+                no_compiler,
+            ),
         }
         if newer_python:
-            ways["newer-python"] = (newer_python, [wheel], no_compiler)
+            ways["newer-python"] = (newer_python, [testable], no_compiler)
 
         def try_way(name: str) -> np.ndarray:
             python, requirements, environment = ways[name]
-            install(scratch / name, python, *requirements, **environment)
+            interpreter = install(scratch / name, python, *requirements, **environment)
+            if testable in requirements:
+                tests = [ROOT / "tests" / part for part in FILE_TESTS]
+                pytest = [interpreter, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
+                print(f"{name}: {run(*pytest, cwd=scratch / name).splitlines()[-1]}")
             return demo(scratch / name, scratch / name / "bin" / "pydcrf")[1]
 
         with ThreadPoolExecutor(2) as pool:
