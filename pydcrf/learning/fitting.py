@@ -13,7 +13,7 @@ from pydcrf.params import Params, ParamsLike, Setting, as_setting
 from pydcrf.tuning.searching import Direction, climb, width_directions
 from pydcrf.tuning.study import Study
 
-_SEARCH_TRIALS = 16
+_SEARCH_TRIALS = 30
 _LEAST_IMAGES_FOR_DIAGONAL = 4
 # A matrix has many values and slows `refine`, so it needs data, and must earn its place.
 _LEAST_IMAGES_FOR_MATRIX, _MOST_LABELS_FOR_MATRIX, _LEAST_MATRIX_GAIN = 30, 32, 0.3
@@ -155,4 +155,5 @@ def _open_widths(setting: Setting, study: Study) -> list[Direction]:
     if isinstance(setting, Params):
         return []
     given = dict(setting.changes if setting else ())
-    return [(name, step) for name, step in width_directions(study) if name not in given]
+    directions = width_directions(study, by_axis=("bilateral_sxy", "gaussian_sxy"))
+    return [(name, step) for name, step in directions if name not in given]

@@ -32,7 +32,9 @@ class Unknown(NamedTuple):
 def _trend_and_trust(tallies: NDArray[np.intp]) -> tuple[Any, Any]:
     # Networks and smoothing both favour common classes, so rare ones tend to need the same help.
     trend = sparse.csr_array(_TREND_STEP * rarity(tallies.sum(axis=0))[:, None])
-    images = np.count_nonzero(tallies, axis=0)
+    # The effective number of images: those with a small share of a class's points hardly count.
+    shares = tallies / np.maximum(tallies.sum(axis=0), 1)
+    images = shares.sum(axis=0) / np.maximum(np.square(shares).sum(axis=0), 1 / len(tallies))
     return trend, sparse.diags(images / (images + _HALF_TRUST_IMAGES))
 
 

@@ -39,8 +39,9 @@ class _Spent(Exception):
     """No trial or no time is left."""
 
 
-def width_directions(study: Study) -> list[Direction]:
-    return [*_WIDTH_STEPS.items(), *[("bilateral_sxy", _ASPECT_STEP)] * study.is_planar]
+def width_directions(study: Study, by_axis: Sequence[str] = ("bilateral_sxy",)) -> list[Direction]:
+    """The ways to change the widths. In 2-D, those in `by_axis` may differ between x and y."""
+    return [*_WIDTH_STEPS.items(), *((name, _ASPECT_STEP) for name in by_axis if study.is_planar)]
 
 
 def climb(
