@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 import sysconfig
 from importlib.metadata import distribution
 from pathlib import Path
@@ -27,6 +28,8 @@ ISA_FLAGS = {
         "msvc": "/arch:AVX512 /D__FMA__",
     },
 }
+TARGET = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
+IS_UNIVERSAL = "universal2" in TARGET or ("x86_64" in TARGET and "arm64" in TARGET)
 
 
 def eigen_headers() -> str:
@@ -36,9 +39,22 @@ def eigen_headers() -> str:
 
 
 def instruction_sets() -> list[str]:
-    target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
-    only_x86 = ("x86_64" in target or "amd64" in target) and "arm64" not in target
-    return [*(reversed(ISA_FLAGS) if only_x86 else []), "baseline"]
+    has_x86 = "x86_64" in TARGET or "amd64" in TARGET or IS_UNIVERSAL
+    return [*(reversed(ISA_FLAGS) if has_x86 else []), "baseline"]
+
+
+def isa_flags(isa: str, family: str) -> list[str]:
+    flags = ISA_FLAGS.get(isa, {}).get(family, "").split()
+    # A universal module's Arm half is then one more baseline core, which is never chosen.
+    return [word for flag in flags for word in ("-Xarch_x86_64", flag)] if IS_UNIVERSAL else flags
+
+
+def raise_macos_target() -> None:
+    """Aligned allocation needs macOS 10.13, and python.org's Python may ask for 10.9."""
+    name = "MACOSX_DEPLOYMENT_TARGET"
+    asked = os.environ.get(name) or sysconfig.get_config_var(name)
+    if sys.platform == "darwin" and tuple(map(int, str(asked or 0).split("."))) < (10, 13):
+        os.environ[name] = "10.13"
 
 
 def extension(name: str, sources: list[Path]) -> Extension:
@@ -62,7 +78,7 @@ class BuildPerInstructionSet(build_ext):
     def build_extension(self, ext: Extension) -> None:
         family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
         isa = ext.name.rpartition("_")[2]
-        flags = f"{COMMON_FLAGS[family]} {ISA_FLAGS.get(isa, {}).get(family, '')}".split()
+        flags = [*COMMON_FLAGS[family].split(), *isa_flags(isa, family)]
         eigen = [f"/I{eigen_headers()}"] if family == "msvc" else ["-isystem", eigen_headers()]
         ext.extra_compile_args = [*flags, *eigen]
         ext.extra_link_args = ["-pthread"] if family == "unix" else []
@@ -72,6 +88,7 @@ class BuildPerInstructionSet(build_ext):
         build_ext.build_extension(own, ext)
 
 
+raise_macos_target()
 modules = [extension(f"_core_{isa}", sorted(CORE.glob("*.cpp"))) for isa in instruction_sets()]
 setup(
     ext_modules=cythonize(

@@ -14,13 +14,15 @@ from pathlib import Path
 
 from check_core import build
 
-# Zig turns AVX-512's 512-bit registers off unless the CPU is named.
+# Under MinGW, Eigen takes Clang for a GCC before 5 and wraps its vectors, which its own AVX-512 code
+# cannot bear. Microsoft's compiler and today's GCC take the branch that this flag selects.
+AS_NEWER_GCC = "-U__GXX_ABI_VERSION -D__GXX_ABI_VERSION=1018"
 TARGETS = {
     "macos-arm64": "aarch64-macos.11.0",
     "macos-baseline": "x86_64-macos.10.13 -mcpu=x86_64",
     "macos-avx512": "x86_64-macos.10.13 -mcpu=x86_64_v4",
     "windows-avx2": "x86_64-windows-gnu -mcpu=x86_64_v3",
-    "windows-avx512": "x86_64-windows-gnu -mcpu=x86_64_v4",
+    "windows-avx512": f"x86_64-windows-gnu -mcpu=x86_64_v4 {AS_NEWER_GCC}",
 }
 
 

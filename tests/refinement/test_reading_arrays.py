@@ -66,7 +66,7 @@ def test_a_batch_is_no_volume(count, images, prediction):
     image = {"NHWC": image, "NCHW": np.moveaxis(image, -1, 1), "grey": image[..., 0]}[images]
     if image.shape == (2, 48, 64):
         pytest.skip("two grey pictures are as well the two bands of one")
-    with pytest.raises(ValueError, match="batch; use pydcrf.torch.refine") as caught:
+    with pytest.raises(ValueError, match=r"batch; use pydcrf\.torch\.refine") as caught:
         refine(image, **arguments)
     assert "axis" not in str(caught.value)
 
