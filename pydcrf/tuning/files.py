@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -187,7 +188,7 @@ def _read_names(path: Path) -> list[str]:
         lines = path.read_text("utf-8-sig").rstrip().splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"cannot read {path}: save it as UTF-8 text") from None
-    names = [" ".join(line.split()) for line in lines or [""]]
+    names = [normalize("NFC", " ".join(line.split())) for line in lines or [""]]
     for number, name in enumerate(names, 1):
         if not name or min(name) < " ":
             problem = f"holds a control character, in {name!r}" if name else "is empty"

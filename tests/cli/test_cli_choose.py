@@ -76,8 +76,8 @@ def test_a_bad_file_of_names_is_refused(samples, content, message):
 
 def test_hard_labels_without_a_name_keep_their_id(samples):
     _save_labels("predictions", lambda ids: ids)
-    Path("classes.txt").write_text("wall\nred")
-    assert list(_figures("--classes", "classes.txt")["per_class"]) == ["wall", "red", "2"]
+    Path("classes.txt").write_text("wall\nrose\u0301", "utf-8")
+    assert list(_figures("--classes", "classes.txt")["per_class"]) == ["wall", "rosé", "2"]
 
 
 def test_previews_show_the_truth(samples):
