@@ -1,7 +1,8 @@
 """The CRF-RNN layer beside pydensecrf: 500 x 500, 21 labels, 10 iterations, 160 / 3 / 3.
 
 Run `python benchmarks/crfrnn.py`, with pydensecrf2 and PyTorch installed. `--quick` only checks
-that it works. No call reuses another's lattice, and the layer skips no label.
+that it works. `--keras` times the Keras layer instead, on the back end in KERAS_BACKEND. No call
+reuses another's lattice, and the layer skips no label.
 """
 
 import argparse
@@ -82,6 +83,32 @@ def torch_jobs(layer: CrfRnn, image: np.ndarray, logits: np.ndarray) -> tuple[Jo
     return torch.no_grad()(lambda: module(images, scores)), both
 
 
+def measure_keras(
+    layer: CrfRnn, image: np.ndarray, logits: np.ndarray, rounds: int
+) -> dict[str, str]:
+    """The Keras layer in a model, beside the NumPy layer."""
+    import keras
+
+    from pydcrf.keras import CrfRnnLayer
+
+    inputs = [np.moveaxis(array, 0, -1)[None].copy() for array in (logits, image)]
+    crf = CrfRnnLayer(None, LABELS, 160, 3, 3, ITERATIONS, threads=THREADS)
+    crf.import_weights(layer.export_weights("torch"), "torch")
+    symbols = [keras.Input(array.shape[1:]) for array in inputs]
+    model = keras.Model(symbols, crf(symbols))
+    # The loss is that of `train_step`, and the weights stay as they are.
+    model.compile(keras.optimizers.SGD(0.0), lambda _, output: keras.ops.sum(output**2) / 2)
+    jobs = {
+        "NumPy, forward": lambda: layer(image, logits),
+        "predict_on_batch": lambda: model.predict_on_batch(inputs),
+        "NumPy, both passes": lambda: train_step(layer, image, logits),
+        "train_on_batch": lambda: model.train_on_batch(inputs, np.zeros(1)),
+    }
+    times = [[seconds(job) for job in jobs.values()] for _ in range(1 + (rounds + 2) // 4)]
+    medians = np.median(times[1:] or times, axis=0)
+    return {name: f"{taken * 1e3:.0f} ms" for name, taken in zip(jobs, medians, strict=True)}
+
+
 def seconds(job: Job) -> float:
     start = time.perf_counter()
     job()
@@ -104,10 +131,10 @@ def measure(layer: CrfRnn, image: np.ndarray, logits: np.ndarray, rounds: int) -
     theirs = statistics.median(peer_times)
     forward, both, torch_forward, torch_both = np.median(our_times, axis=0)
     return {
-        "speed-up of forward (target: at least 5x)": f"{theirs / forward:.1f}x",
-        "both passes over forward (target: at most 3.5)": f"{both / forward:.2f}",
-        "PyTorch adds to forward (target: under 10%)": f"{torch_forward / forward - 1:+.1%}",
-        "PyTorch adds to both passes (target: under 10%)": f"{torch_both / both - 1:+.1%}",
+        "speed-up of forward": f"{theirs / forward:.1f}x",
+        "both passes over forward": f"{both / forward:.2f}",
+        "PyTorch adds to forward": f"{torch_forward / forward - 1:+.1%}",
+        "PyTorch adds to both passes": f"{torch_both / both - 1:+.1%}",
         "pydensecrf, forward": f"{theirs * 1e3:.0f} ms",
         "forward": f"{forward * 1e3:.0f} ms",
         "forward and backward": f"{both * 1e3:.0f} ms",
@@ -124,15 +151,19 @@ def peak_megabytes() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    size, rounds = (64, 1) if parser.parse_args().quick else (500, 21)
+    parser.add_argument("--keras", action="store_true")
+    given = parser.parse_args()
+    size, rounds = (64, 1) if given.quick else (500, 21)
     image, logits = photograph(size)
     cases = layers()
-    for layer in cases.values():  # First, before the peer and PyTorch add to the peak.
-        train_step(layer, image, logits)
-    peak = peak_megabytes()
-    print(f"Both passes peak at {peak:.0f} MB for the whole process (target: under 1 GB).\n")
+    if given.keras:
+        del cases["initial weights"]
+    else:
+        for layer in cases.values():  # First, before the peer and PyTorch add to the peak.
+            train_step(layer, image, logits)
+        print(f"Both passes peak at {peak_megabytes():.0f} MB for the whole process.\n")
     for index, (name, layer) in enumerate(cases.items()):
-        figures = measure(layer, image, logits, rounds)
+        figures = (measure_keras if given.keras else measure)(layer, image, logits, rounds)
         if index == 0:
             print_row(f"{size} x {size}, {THREADS} threads", *figures, heading=True)
         print_row(name, *figures.values())
