@@ -58,7 +58,7 @@ def refine_many(
     Examples
     --------
     >>> samples = ({"image": np.zeros((2, 2)), "probs": [[p]]} for p in (0.1, 0.9))
-    >>> [int(labels[0, 0]) for labels in refine_many(samples)]
+    >>> [int(labels[0, 0]) for labels in pydcrf.refine_many(samples)]
     [0, 1]
     """
     if isinstance(samples, Mapping):

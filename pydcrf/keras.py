@@ -48,6 +48,16 @@ class CrfRnnLayer(keras.layers.Layer):
     ----------
     spatial_ker_weights, bilateral_ker_weights, compatibility_matrix
         Variables of shape (L, L), indexed [output, input]. They start as I, I and -I.
+
+    References
+    ----------
+    Zheng et al., "Conditional Random Fields as Recurrent Neural Networks", ICCV 2015.
+
+    Examples
+    --------
+    >>> layer = pydcrf.keras.CrfRnnLayer(None, num_classes=2)
+    >>> tuple(layer([np.zeros((1, 4, 5, 2), "f4"), np.zeros((1, 4, 5, 3), "f4")]).shape)
+    (1, 4, 5, 2)
     """
 
     def __init__(

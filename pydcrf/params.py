@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,7 +83,7 @@ class Params:
 
     Examples
     --------
-    >>> Params(iterations=10, bilateral_contrast=1).terms
+    >>> pydcrf.Params(iterations=10, bilateral_contrast=1).terms
     ('gaussian', 'bilateral', 'contrast')
     """
 
@@ -192,9 +192,7 @@ class Params:
             document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
             stored = _stored_fields(document)
             is_default = stored.pop(_DEFAULT_MARK, False)
-            params = cls(**stored)
-            vars(params).update({_DEFAULT_MARK: True} if is_default else {})
-            return params
+            return standing_for_default(cls(**stored)) if is_default else cls(**stored)
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             problem = f"it is cut short, or is not JSON ({error})"
         except (TypeError, ValueError) as error:
@@ -202,9 +200,17 @@ class Params:
         raise ValueError(f"cannot read parameters from {os.fspath(path)}: {problem}")
 
 
+_Params = TypeVar("_Params", bound=Params)
 FIELDS = tuple(member.name for member in fields(Params))
 _REQUIRED = FIELDS[:6]
 _PER_LABEL = ("gaussian_compatibility", "bilateral_compatibility", "bias")
+
+
+def standing_for_default(params: _Params) -> _Params:
+    """A copy that means the default wherever it is used or saved, unless it is changed."""
+    marked = replace(params)
+    vars(marked)[_DEFAULT_MARK] = True
+    return marked
 
 
 def _stands_for_default(params: Params) -> bool:

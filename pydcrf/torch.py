@@ -57,7 +57,7 @@ def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
 
     Examples
     --------
-    >>> import pydcrf.torch
+    >>> import torch
     >>> pydcrf.torch.refine(torch.rand(2, 3, 32, 48), logits=torch.randn(2, 5, 4, 6)).shape
     torch.Size([2, 32, 48])
     """
@@ -82,7 +82,7 @@ def refine_masks(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
 
     Examples
     --------
-    >>> import pydcrf.torch
+    >>> import torch
     >>> pydcrf.torch.refine_masks(torch.rand(3, 32, 48), logits=torch.randn(4, 8, 12)).shape
     torch.Size([4, 32, 48])
     """
@@ -166,17 +166,28 @@ def _require_tensors(**values: Any) -> None:
 class CrfRnn(torch.nn.Module):
     """Mean-field steps as a trainable layer from logits to logits.
 
-    The arguments are those of `pydcrf.crfrnn.CrfRnn`, except that `threads` is by default also
-    capped by `torch.get_num_threads()`. The state dict is that of crfasrnn_pytorch's layer.
+    The state dict is that of crfasrnn_pytorch's layer.
+
+    Parameters
+    ----------
+    num_labels, num_iterations, theta_alpha, theta_beta, theta_gamma
+        As in `pydcrf.crfrnn.CrfRnn`.
+    threads : int, optional
+        By default, the cores that this process may use, up to `torch.get_num_threads()`.
 
     Attributes
     ----------
     spatial_ker_weights, bilateral_ker_weights, compatibility_matrix
         Parameters of shape (L, L), indexed [output, input]. They start as 3I, 5I and I.
 
+    References
+    ----------
+    Zheng et al., "Conditional Random Fields as Recurrent Neural Networks", ICCV 2015.
+
     Examples
     --------
-    >>> layer = CrfRnn(num_labels=2)
+    >>> import torch
+    >>> layer = pydcrf.torch.CrfRnn(num_labels=2)
     >>> layer(torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5)).sum().backward()
     >>> layer.compatibility_matrix.grad.shape
     torch.Size([2, 2])

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from check_core import build
 
-# Under MinGW, Eigen takes Clang for a GCC before 5 and wraps its vectors, which its own AVX-512 code
-# cannot bear. Microsoft's compiler and today's GCC take the branch that this flag selects.
+# Under MinGW, Eigen takes Clang for a GCC before 5 and wraps its vectors, which breaks its AVX-512
+# code. Microsoft's compiler and today's GCC take the branch that this flag selects.
 AS_NEWER_GCC = "-U__GXX_ABI_VERSION -D__GXX_ABI_VERSION=1018"
 TARGETS = {
     "macos-arm64": "aarch64-macos.11.0",

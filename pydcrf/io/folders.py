@@ -41,12 +41,29 @@ def match_files(*folders: FilePath, skip: Sequence[FilePath] = ()) -> tuple[list
     Hidden files, files of other formats and the folders in `skip` are left out. As in nnU-Net,
     `case_0000`, `case_0001` and so on are the bands of the image for `case`.
 
+    Parameters
+    ----------
+    *folders : str or path
+        The folders.
+    skip : sequence of str or path, optional
+        Subfolders to leave out, such as the one for results.
+
     Returns
     -------
     matches
         In order of name.
     problems
         A line for each name that some folder lacks or has twice, and for each closed subfolder.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> for folder in "images", "masks":
+    ...     Path(folder).mkdir(exist_ok=True)
+    ...     np.save(f"{folder}/a.npy", np.eye(8, dtype=np.uint8))
+    >>> matches, problems = pydcrf.io.match_files("images", "masks")
+    >>> len(matches), problems
+    (1, [])
     """
     apart = {os.path.realpath(folder) for folder in (*folders, *skip)}
     matches: list[Match] = []
@@ -118,6 +135,27 @@ def survey(
     Give it to `Pair` or `refine_file` as `options`. Each file is still read as it would be alone;
     this settles only what it leaves open, as a nearly empty soft mask does. With `progress`, a
     terminal gets a bar once the survey has taken a second.
+
+    Parameters
+    ----------
+    matches : sequence of Match
+        From `match_files`.
+    options : Options, optional
+        What is known about the files.
+    executor, jobs
+        As for `pydcrf.refine_many`.
+    progress : bool, default False
+        Whether to show the bar.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> for folder in "images", "masks":
+    ...     Path(folder).mkdir(exist_ok=True)
+    ...     np.save(f"{folder}/a.npy", np.eye(8, dtype=np.uint8))
+    >>> matches, problems = pydcrf.io.match_files("images", "masks")
+    >>> pydcrf.io.survey(matches).kind
+    'labels'
     """
     options = options or Options()
     sure: Counter[Reading] = Counter()
@@ -150,7 +188,29 @@ def _alone(options: Options, match: Match, threads: int) -> Reading | None:
 def output_path(
     folder: FilePath, match: Match, reading: Reading, output: Output | None = None
 ) -> Path:
-    """Where a match's result goes: under the prediction's name, and in its format if that suits."""
+    """Where a match's result goes: under the prediction's name, and in its format if that suits.
+
+    Parameters
+    ----------
+    folder : str or path
+        The folder for results.
+    match : Match
+        From `match_files`.
+    reading : Reading
+        From `survey`.
+    output : {"labels", "probs"}, optional
+        What the result holds.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> for folder in "images", "masks":
+    ...     Path(folder).mkdir(exist_ok=True)
+    ...     np.save(f"{folder}/a.npy", np.eye(8, dtype=np.uint8))
+    >>> matches, problems = pydcrf.io.match_files("images", "masks")
+    >>> pydcrf.io.output_path("refined", matches[0], pydcrf.io.survey(matches)).name
+    'a.npy'
+    """
     image, prediction = match.paths[:2]
     image = image[0] if isinstance(image, tuple) else image
     stem, suffix = split_suffix(Path(prediction).name)

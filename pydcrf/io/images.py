@@ -28,10 +28,21 @@ def read_image(path: FilePath | Sequence[FilePath]) -> NDArray[Any]:
     EXIF rotation is applied, a palette and CMYK become RGB, and transparency is laid over white.
     Grey stays grey, and 16 bits stay 16.
 
+    Parameters
+    ----------
+    path : str, path or a sequence of them
+        The file, or one file for each band.
+
     Returns
     -------
     numpy.ndarray
         (H, W) or (H, W, 3) for a photograph; an array or volume keeps its own axes.
+
+    Examples
+    --------
+    >>> np.save("image.npy", np.zeros((4, 6, 3)))
+    >>> pydcrf.io.read_image("image.npy").shape
+    (4, 6, 3)
     """
     return upright(open_image(path)).pixels
 

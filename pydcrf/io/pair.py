@@ -53,8 +53,10 @@ class Pair:
 
     Examples
     --------
-    >>> pair = Pair("photo.jpg", "mask.png", Options(ignore="black"))  # doctest: +SKIP
-    >>> pair.write("refined.png", pydcrf.refine(**pair.sample))  # doctest: +SKIP
+    >>> np.save("image.npy", np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0))
+    >>> np.save("scores.npy", [[-1.5, 1.5]] * 2)
+    >>> pair = pydcrf.io.Pair("image.npy", "scores.npy")
+    >>> pair.write("refined.png", pydcrf.refine(**pair.sample))
     """
 
     def __init__(
@@ -259,5 +261,20 @@ def _merged(same: NDArray[Any], ids: NDArray[Any]) -> NDArray[Any]:
 def read_sample(
     image: ImageFiles, prediction: FilePath, options: Options | Reading | None = None
 ) -> dict[str, Any]:
-    """The arguments of `pydcrf.refine` for an image file and its prediction file."""
+    """The arguments of `pydcrf.refine` for an image file and its prediction file.
+
+    Parameters
+    ----------
+    image, prediction : str or path
+        The files. The image may be several, one for each band.
+    options : Options or Reading, optional
+        What is known about the files.
+
+    Examples
+    --------
+    >>> np.save("image.npy", np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0))
+    >>> np.save("scores.npy", [[-1.5, 1.5]] * 2)
+    >>> pydcrf.refine(**pydcrf.io.read_sample("image.npy", "scores.npy")).shape
+    (8, 8)
+    """
     return Pair(image, prediction, options).sample

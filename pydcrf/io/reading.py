@@ -47,6 +47,11 @@ class Options:
         The prediction's value for points without data, or None. By default the file's own.
     exif : {"apply", "ignore"}, optional
         Whether the prediction was made on the photograph as displayed, or as stored.
+
+    Examples
+    --------
+    >>> pydcrf.io.Options(kind="probs", scale=100).scale
+    100
     """
 
     kind: FileKind | None = None

@@ -59,6 +59,14 @@ def refine_file(
         `.npz`, and anything else gives labels.
     preview
         A PNG or JPEG file for a picture of the image, before, after and what changed.
+
+    Examples
+    --------
+    >>> np.save("image.npy", np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0))
+    >>> np.save("scores.npy", [[-1.5, 1.5]] * 2)
+    >>> outcome = pydcrf.io.refine_file("image.npy", "scores.npy", "refined.png")
+    >>> pydcrf.io.read_image("refined.png").shape[:2]
+    (8, 8)
     """
     check_writable(out)
     check_outputs(out, output, preview, input_files(image, prediction, options))

@@ -112,6 +112,20 @@ def fit_model(
     -------
     ModelParams
         Its `apply(model)` gives a model with the learned parameters.
+
+    References
+    ----------
+    Krähenbühl and Koltun, "Parameter Learning and Convergent Inference for Dense Random
+    Fields", ICML 2013.
+
+    Examples
+    --------
+    >>> crf = pydcrf.DenseCRF(4, 2)
+    >>> crf.setUnaryEnergy([[0, 1, 0, 0], [2, 0, 2, 2]])
+    >>> crf.addPairwiseEnergy([[0.0, 0.1, 0.2, 0.3]], compat=0.1)
+    >>> learned = pydcrf.fit_model(crf, [0, 0, 0, 0], progress=False)
+    >>> learned.apply(crf).map(5).tolist()
+    [0, 0, 0, 0]
     """
     descent = Descent(regularization, passes, time_budget, progress)
     chosen = choose_loss(loss, balance)

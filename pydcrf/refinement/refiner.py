@@ -1,6 +1,5 @@
 """`refine`, and the `Refiner` that keeps an image's lattices between calls."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -290,13 +289,6 @@ class Refiner:
         layout = find_layout(self._pixels, values, kind, known)
         self._candidates = [layout.channel_axis]
         return layout
-
-    def on_threads(self, threads: int | None) -> Self:
-        """This refiner and its lattices, for calls that take another number of threads."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _image=copy.copy(self._prepared()))
-        other._prepared().threads = threads
-        return other
 
     def run(
         self, prediction: WholePrediction, params: ParamsLike = None, output: Output = "labels"

@@ -66,12 +66,12 @@ def refine_tiled(
     image, probs, logits, labels, mask
         NumPy, memory-mapped, Zarr or Dask arrays, or paths. For files it also takes the fields
         of `pydcrf.io.Options`. Points without data get NaN or a value that is no class.
-    tile
+    tile : int or sequence of int, optional
         A block's side, or one per spatial axis. By default 1024 in 2-D and 128 in 3-D.
-    overlap
+    overlap : int or sequence of int, optional
         The margin read around each block. By default 3 times the widest spatial width, or 6
         times if some labels are unknown.
-    threads
+    threads : int, optional
         For each block. Dask runs several blocks at once, so by default a block takes one thread,
         or its share of the cores if there are fewer blocks than cores.
 
@@ -79,6 +79,15 @@ def refine_tiled(
     -------
     dask.array.Array
         With one chunk per block. Use `.compute()`, `.to_zarr(path)` or `dask.array.store`.
+
+    Examples
+    --------
+    >>> image = np.repeat([[0] * 30 + [255] * 34], 64, axis=0)
+    >>> labels = pydcrf.refine_tiled(image, probs=[[0.2, 0.8]], tile=32)
+    >>> labels.chunks
+    ((32, 32), (32, 32))
+    >>> int(labels.compute()[0].argmax())
+    30
     """
     check_output(output)
     params = as_setting(params, **{key: inputs.pop(key) for key in FIELDS if key in inputs})

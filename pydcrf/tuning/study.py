@@ -5,14 +5,14 @@ import numbers
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import whole_number
-from pydcrf.params import _DEFAULT_MARK, Params, Setting, settle
+from pydcrf.params import Params, Setting, settle, standing_for_default
 from pydcrf.refinement.defaults import default_for
 from pydcrf.tuning.evaluation import NO_CRF
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
@@ -247,9 +247,9 @@ class Study:
         rows = {"no CRF": NO_CRF, "bias alone": self.biased, "default": None}
         settings = {**rows, "tuned": found or self._baseline}
         shown = self.metrics(list(settings.values()), self.checking or self.learning)
-        params = found or replace(self.start)
+        params = found or self.start
         if found is None and self._start_varies:  # No one setting is as good as the default.
-            vars(params)[_DEFAULT_MARK] = True
+            params = standing_for_default(params)
         split = tuple(self.learning), tuple(self.checking)
         figures = dict(zip(settings, shown, strict=True))
         return Tuning(params, found is None, goal, self.trials, *split, figures)
