@@ -101,19 +101,26 @@ def unary_from_labels(
     count = whole_number(n_labels, "n_labels", 1)
     confidence = fraction(gt_prob, "gt_prob")
     first_id = int(bool(zero_unsure))
-    rows = label_array(labels, count - 1 + first_id).ravel() - first_id
-    check_size(rows.size, count)
-    unsure, uniform = rows < 0, np.float32(math.log(count))
+    ids = label_array(labels, count - 1 + first_id).ravel()
+    check_size(ids.size, count)
     given, other = -np.log([confidence, (1 - confidence) / max(count - 1, 1)]).astype(np.float32)
-    unary = np.empty((count, rows.size), np.float32)
-    unary[:] = np.where(unsure, uniform, other)
-    unary[rows, np.arange(rows.size)] = np.where(unsure, uniform, given)
+    unary = np.empty((count, ids.size), np.float32)
+    for start in range(0, ids.size, _BLOCK):
+        block, own = unary[:, start : start + _BLOCK], ids[start : start + _BLOCK]
+        block[:] = other
+        places = np.arange(start, start + len(own))
+        places += (own - first_id) * ids.size
+        unary.ravel()[places] = given  # An unsure point lands in the last row, and is reset next.
+        if first_id:
+            np.copyto(block, np.float32(math.log(count)), where=own == 0)
     return unary
 
 
 def label_array(labels: ArrayLike, highest: int, name: str = "labels") -> NDArray[np.intp]:
     """`labels` as indices, which must be whole numbers from 0 to `highest`."""
     array = real_array(labels, name)
+    if array.dtype.kind != "f" and array.size and array.min() >= 0 and array.max() <= highest:
+        return array.astype(np.intp, copy=False)
     with np.errstate(invalid="ignore"):
         indices = array.astype(np.intp, copy=False)
     bad = (indices < 0) | (indices > highest) | (indices != array)
