@@ -27,7 +27,7 @@ class Backward {
         labels_(request.labels),
         matrix_size_(size_t{1} * labels_ * labels_),
         groups_(group_count(tiles_.size(), matrix_size_)),
-        bank_(lattices_of(terms), labels_, Direction::kTransposed),
+        bank_(lattices_of(terms), labels_, team, Direction::kTransposed),
         planes_(team.size(), 3 * labels_ + 1, tiling.largest_tile()),
         group_sums_(groups_ * terms.size() * matrix_size_) {
     std::fill(group_sums_.begin(), group_sums_.end(), 0.0);
@@ -41,7 +41,7 @@ class Backward {
           team_.checkpoint(worker);
         }
       });
-      if (step > 0) bank_.blur(team_);
+      if (step > 0) bank_.blur();
     }
     const size_t size = terms_.size() * matrix_size_;
     std::fill_n(request_.mu_gradients, size, 0.0);
@@ -79,7 +79,7 @@ class Backward {
       std::fill_n(gradient[l], size, 0.0f);
     }
     for (size_t i = 0; i < terms_.size(); ++i) {
-      bank_.slice_tile(t, i, filtered);
+      bank_.slice(tile, bank_.read(t, i, worker), filtered);
       double* sums = &group_sums_[(t % groups_ * terms_.size() + i) * matrix_size_];
       subtract_outer_product(filtered, q, labels_, size, sums);
       for (int p = 0; p < size; p += kChunk) {

@@ -241,7 +241,7 @@ void read_vertices(const Lattice& lattice, size_t tile, VertexRows vertices, Col
 void blur_patch(const Lattice& lattice, size_t tile, const SplatOf& splat_of, ColumnOf columns,
                 Rows out, Direction direction, Buffer<float>& scratch) {
   const Patch& patch = lattice.patches[tile];
-  const Rows sum{planes_in(scratch, 1, out.floats())[0], out.count, out.columns};
+  const Rows sum = rows_in_scratch(scratch, out.count, out.columns);
   copy_labels(splat_of(tile), columns, sum);
   for (const Patch::Neighbour& neighbour : patch.neighbours) {
     const LabelledRows splat = splat_of(neighbour.tile);

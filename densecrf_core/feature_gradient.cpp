@@ -61,24 +61,26 @@ class WeightGradient {
   void add_slice(ConstPlanes sliced, ConstPlanes splatted, int rows, Direction direction,
                  Normalization side) {
     const float power = lattice_.power(side);
-    FilterBank bank({&lattice_}, rows, direction);
+    FilterBank bank({&lattice_}, rows, team_, direction);
     const WorkerPlanes scratch(team_.size(), 2 * rows + 1, lattice_.tiling.largest_tile());
     team_.run(tiles_.size(), [&](size_t t, int worker) {
       tiles_[t].gather(splatted, rows, scratch[worker]);
       bank.splat(t, scratch[worker]);
     });
-    bank.blur(team_);
+    bank.blur();
     team_.run(tiles_.size(), [&](size_t t, int worker) {
       const Tile& tile = tiles_[t];
       const Planes factors = scratch[worker], filtered = factors.from_row(rows);
+      const Tap blurred = bank.read(t, 0, worker);
       tile.gather(sliced, rows, factors);
       for (int p = 0; p < tile.padded_size; p += kChunk) {
-        bank.differentiate_slice(t, p, factors.from_point(p), chunk_gradient(tile.offset + p));
+        bank.differentiate_slice(tile, blurred, p, factors.from_point(p),
+                                 chunk_gradient(tile.offset + p));
       }
       if (power == 0) return;
       float* total = filtered[rows];
       tile.gather(total_gradient_.data(), total);
-      bank.slice_tile(t, 0, filtered);
+      bank.slice(tile, blurred, filtered);
       for (int p = 0; p < tile.size; ++p) {
         const float scale = lattice_.factor(side, tile.offset + p);
         const float per_total = power == 1 ? scale : scale * scale;

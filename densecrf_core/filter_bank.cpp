@@ -6,22 +6,26 @@
 
 namespace dcrf {
 
-constexpr int kColumnsAtOnce = 2 * kPackWidth;
-
-FilterBank::FilterBank(std::vector<const Lattice*> lattices, int columns, Direction direction)
-    : lattices_(std::move(lattices)), columns_(columns), direction_(direction) {
+FilterBank::FilterBank(std::vector<const Lattice*> lattices, int columns, Team& team,
+                       Direction direction)
+    : lattices_(std::move(lattices)),
+      columns_(columns),
+      team_(team),
+      direction_(direction),
+      same_(first_numbers(columns)),
+      scratch_(team.size()) {
   for (const Lattice* lattice : lattices_) {
-    storage_.emplace_back(lattice->rows() * width_for(columns));
-    spares_.emplace_back(lattice->patches.empty()
-                             ? lattice->vertices * width_for(std::min(columns, kColumnsAtOnce))
-                             : storage_.back().size());
+    splatted_.emplace_back(lattice->rows() * width_for(columns));
+    finished_.emplace_back((lattice->patches.empty() ? lattice->vertices : lattice->rows()) *
+                           width_for(columns));
   }
+  for (std::vector<Buffer<float>>& own : scratch_) own.resize(lattices_.size() + 1);
   require_memory(bytes());
 }
 
 size_t FilterBank::bytes() const {
   size_t floats = 0;
-  for (size_t i = 0; i < lattices_.size(); ++i) floats += storage_[i].size() + spares_[i].size();
+  for (size_t i = 0; i < lattices_.size(); ++i) floats += splatted_[i].size() + finished_[i].size();
   return floats * sizeof(float);
 }
 
@@ -30,15 +34,15 @@ Rows FilterBank::rows_in(const Buffer<float>& storage, size_t i, size_t t) const
   return {&storage[lattice.tile_rows[t] * width_for(columns_)], lattice.rows_of(t), columns_};
 }
 
-Rows FilterBank::rows(size_t lattice, size_t t) const {
-  return rows_in(storage_[lattice], lattice, t);
+VertexRows FilterBank::vertices(size_t i) const {
+  return {finished_[i].data(), lattices_[i]->vertices, columns_};
 }
 
 void FilterBank::splat(size_t t, ConstPlanes values) {
   if (lattices_.empty()) return;
   std::vector<Tap> taps;
   for (size_t i = 0; i < lattices_.size(); ++i) {
-    taps.push_back({lattices_[i], rows(i, t)});
+    taps.push_back({lattices_[i], rows_in(splatted_[i], i, t)});
     taps.back().rows.clear();
   }
   const Tile& tile = lattices_[0]->tiling.tiles()[t];
@@ -47,50 +51,48 @@ void FilterBank::splat(size_t t, ConstPlanes values) {
   }
 }
 
-void FilterBank::blur(Team& team) {
-  const std::vector<int> numbers = first_numbers(kColumnsAtOnce);
-  const int* same = numbers.data();
-  std::vector<Buffer<float>> scratch(team.size());
+void FilterBank::blur() {
   for (size_t i = 0; i < lattices_.size(); ++i) {
-    const Lattice& lattice = *lattices_[i];
-    const size_t tiles = lattice.tiling.tiles().size();
-    for (int first = 0; first < columns_; first += kColumnsAtOnce) {
-      const SplatOf pack_of = [&](size_t t) {
-        return LabelledRows{rows(i, t).pack(first, kColumnsAtOnce), same};
-      };
-      if (lattice.patches.empty()) {
-        const VertexRows vertices{spares_[i].data(), lattice.vertices,
-                                  std::min(kColumnsAtOnce, width_for(columns_) - first)};
-        blur_vertices(lattice, pack_of, same, vertices, direction_, team);
-        team.run(tiles,
-                 [&](size_t t, int) { read_vertices(lattice, t, vertices, same, pack_of(t)); });
-      } else {
-        team.run(tiles, [&](size_t t, int worker) {
-          blur_patch(lattice, t, pack_of, same,
-                     rows_in(spares_[i], i, t).pack(first, kColumnsAtOnce), direction_,
-                     scratch[worker]);
-        });
-      }
+    if (!lattices_[i]->patches.empty()) {
+      std::swap(splatted_[i], finished_[i]);  // Each is blurred when it is read.
+      continue;
     }
-    if (!lattice.patches.empty()) std::swap(storage_[i], spares_[i]);
+    const SplatOf splat_of = [&](size_t t) {
+      return LabelledRows{rows_in(splatted_[i], i, t), same_.data()};
+    };
+    blur_vertices(*lattices_[i], splat_of, same_.data(), vertices(i), direction_, team_);
   }
 }
 
-void FilterBank::slice_tile(size_t t, size_t lattice, Planes out) const {
-  const Tile& tile = lattices_[lattice]->tiling.tiles()[t];
-  const std::vector<Tap> taps = {{lattices_[lattice], rows(lattice, t)}};
-  for (int c = 0; c < columns_; ++c) std::fill_n(out[c], tile.padded_size, 0.0f);
+Tap FilterBank::read(size_t t, size_t i, int worker) {
+  const Lattice& lattice = *lattices_[i];
+  const Rows rows = rows_in_scratch(scratch_[worker][i], lattice.rows_of(t), columns_);
+  if (lattice.patches.empty()) {
+    read_vertices(lattice, t, vertices(i), same_.data(), {rows, same_.data()});
+  } else {
+    const SplatOf splat_of = [&](size_t tile) {
+      return LabelledRows{rows_in(finished_[i], i, tile), same_.data()};
+    };
+    blur_patch(lattice, t, splat_of, same_.data(), rows, direction_, scratch_[worker].back());
+  }
+  return {&lattice, rows};
+}
+
+void FilterBank::slice(const Tile& tile, const Tap& tap, Planes out) const {
+  const std::vector<Tap> taps = {tap};
   for (int p = 0; p < tile.padded_size; p += kChunk) {
-    slice(tile, Batch::chunk(p), taps, out.from_point(p), direction_);
+    for (int c = 0; c < columns_; ++c) std::fill_n(out[c] + p, kChunk, 0.0f);
+    dcrf::slice(tile, Batch::chunk(p), taps, out.from_point(p), direction_);
   }
 }
 
-void FilterBank::differentiate_slice(size_t t, int first, ConstPlanes values, Planes out) const {
-  const Lattice& lattice = *lattices_[0];
-  const size_t point = lattice.tiling.tiles()[t].offset + first;
+void FilterBank::differentiate_slice(const Tile& tile, const Tap& tap, int first,
+                                     ConstPlanes values, Planes out) const {
+  const Lattice& lattice = *tap.lattice;
+  const size_t point = tile.offset + first;
   const auto side = slice_side(direction_);
   for (int column = 0; column < columns_; column += kPackWidth) {
-    const Rows pack = rows(0, t).pack(column);
+    const Rows pack = tap.rows.pack(column);
     for (int p = 0; p < kChunk; ++p) {
       const float factor = lattice.factor(side, point + p) * lattice.blur_correction;
       for (int m = 0; m < lattice.corners; ++m) {
@@ -108,17 +110,18 @@ void filter(const Lattice& lattice, ConstPlanes values, int rows, Direction dire
             Runtime runtime) {
   const std::vector<Tile>& tiles = lattice.tiling.tiles();
   Team team(runtime, lattice.tiling.padded_size());
+  constexpr int kColumnsAtOnce = 2 * kPackWidth;
   const WorkerPlanes scratch(team.size(), kColumnsAtOnce, lattice.tiling.largest_tile());
   for (int first = 0; first < rows; first += kColumnsAtOnce) {
     const int count = std::min(kColumnsAtOnce, rows - first);
-    FilterBank bank({&lattice}, count, direction);
+    FilterBank bank({&lattice}, count, team, direction);
     team.run(tiles.size(), [&](size_t t, int worker) {
       tiles[t].gather(values.from_row(first), count, scratch[worker]);
       bank.splat(t, scratch[worker]);
     });
-    bank.blur(team);
+    bank.blur();
     team.run(tiles.size(), [&](size_t t, int worker) {
-      bank.slice_tile(t, 0, scratch[worker]);
+      bank.slice(tiles[t], bank.read(t, 0, worker), scratch[worker]);
       tiles[t].scatter(scratch[worker], count, out.from_row(first));
     });
   }

@@ -1,7 +1,6 @@
 // Splat, blur and slice with nothing skipped: filters the same columns through several lattices.
 //
-// A tile's rows are its own, so it may slice the old values and then splat new ones over them
-// while other tiles do the same.
+// A tile may slice the old values and then splat new ones while other tiles do the same.
 #pragma once
 
 #include <vector>
@@ -12,33 +11,40 @@ namespace dcrf {
 
 class FilterBank {
  public:
-  FilterBank(std::vector<const Lattice*> lattices, int columns,
+  FilterBank(std::vector<const Lattice*> lattices, int columns, Team& team,
              Direction direction = Direction::kForward);
 
   size_t bytes() const;
-  Rows rows(size_t lattice, size_t tile) const;
 
   // Replaces the tile's share of every lattice with `values`, which are in tile order.
   void splat(size_t tile, ConstPlanes values);
 
-  void blur(Team& team);
+  void blur();
 
-  // Sets `out` to one lattice's result for a whole tile.
-  void slice_tile(size_t tile, size_t lattice, Planes out) const;
+  // A tile's blurred rows in one lattice. They last until this worker reads that lattice again.
+  Tap read(size_t tile, size_t lattice, int worker);
 
-  // For each corner of the tile's chunk at `first`, adds to `out` the derivative of the first
-  // lattice's result, summed over the columns with the factors `values`, by that corner's sliced
-  // weight.
-  void differentiate_slice(size_t tile, int first, ConstPlanes values, Planes out) const;
+  // Sets `out` to what such rows give for the whole tile.
+  void slice(const Tile& tile, const Tap& tap, Planes out) const;
+
+  // For each corner of the tile's chunk at `first`, adds to `out` the derivative of that result,
+  // summed over the columns with the factors `values`, by that corner's sliced weight.
+  void differentiate_slice(const Tile& tile, const Tap& tap, int first, ConstPlanes values,
+                           Planes out) const;
 
  private:
   Rows rows_in(const Buffer<float>& storage, size_t lattice, size_t tile) const;
+  VertexRows vertices(size_t lattice) const;
 
   std::vector<const Lattice*> lattices_;
   int columns_;
+  Team& team_;
   Direction direction_;
-  // Per lattice. The spare holds one pack of all vertices, or else a second set of patches.
-  std::vector<Buffer<float>> storage_, spares_;
+  std::vector<int> same_;  // Column c holds label c.
+  // Per lattice: the rows being splatted, and what is being read: vertices, or else the last
+  // patches.
+  std::vector<Buffer<float>> splatted_, finished_;
+  std::vector<std::vector<Buffer<float>>> scratch_;  // Per worker: one per lattice, and a spare.
 };
 
 // Filters `rows` arrays, in array order.

@@ -9,7 +9,6 @@ namespace {
 
 using Key = std::uint64_t;
 
-constexpr size_t kPartRows = 8192;   // Rows that add to one part of the vertices, roughly.
 constexpr size_t kPartItems = 4096;  // Items in one part of the lines, roughly.
 
 // Compares keys, which have more than one word if `Wide`.
@@ -34,8 +33,10 @@ std::vector<size_t> list_shares(Lattice& lattice, const Buckets& buckets,
   for (const TileVertices& tile : found.tiles) {
     for (const TileVertices::Run& run : tile.runs) rows[run.bucket] += run.rows;
   }
-  for (size_t bucket = 0, held = kPartRows; bucket < buckets.count(); held += rows[bucket++]) {
-    if (held >= kPartRows) firsts.push_back(bucket), held = 0;
+  // Enough parts to share out, each long enough to stream and short enough to stay in the cache.
+  const size_t part_rows = std::clamp<size_t>(lattice.rows() / 16, 8192, 32768);
+  for (size_t bucket = 0, held = part_rows; bucket < buckets.count(); held += rows[bucket++]) {
+    if (held >= part_rows) firsts.push_back(bucket), held = 0;
     part_of[bucket] = firsts.size() - 1;
   }
   lattice.parts.resize(firsts.size());

@@ -32,19 +32,20 @@ void set_row_gains(Lattice& lattice, size_t t, const float* blurred_ones) {
 void normalize(Lattice& lattice, Team& team) {
   const std::vector<Tile>& tiles = lattice.tiling.tiles();
   const Normalization kind = lattice.normalization;
-  FilterBank bank({&lattice}, 1);
+  FilterBank bank({&lattice}, 1, team);
   const std::vector<float> ones(lattice.tiling.largest_tile(), 1.0f);
   team.run(tiles.size(), [&](size_t t, int) { bank.splat(t, {ones.data(), 0}); });
-  bank.blur(team);
+  bank.blur();
 
   const bool one_sided = kind == Normalization::kBefore || kind == Normalization::kAfter;
   Buffer<float> scale(one_sided ? lattice.tiling.padded_size() : 0);
   lattice.row_gains = Buffer<float>(lattice.rows());
   std::vector<float> largest(team.size(), 1.0f);
   team.run(tiles.size(), [&](size_t t, int worker) {
-    set_row_gains(lattice, t, bank.rows(0, t).data);
+    const Tap blurred = bank.read(t, 0, worker);
+    set_row_gains(lattice, t, blurred.rows.data);
     alignas(64) float totals[kTilePoints];  // Eigen rounds an unaligned head differently.
-    bank.slice_tile(t, 0, {totals, 0});
+    bank.slice(tiles[t], blurred, {totals, 0});
     simd::Values n(totals, tiles[t].padded_size);
     if (one_sided) {
       simd::Values(&scale[tiles[t].offset], n.size()) = n.inverse();

@@ -21,7 +21,7 @@ class FullField {
         team_(team),
         labels_(scores.labels()),
         gains_(gains_of(terms, labels_)),
-        bank_(lattices_of(terms), labels_),
+        bank_(lattices_of(terms), labels_, team),
         tile_planes_(team.size(), labels_, scores.tiling().largest_tile()),
         chunk_planes_(team.size(), labels_, kChunk) {}
 
@@ -31,7 +31,7 @@ class FullField {
     for (iteration_ = 0;; ++iteration_) {
       team_.run(tiles_.size(), [this](size_t t, int worker) { update_tile(t, worker); });
       if (is_last()) return;
-      bank_.blur(team_);
+      bank_.blur();
     }
   }
 
@@ -58,7 +58,8 @@ class FullField {
     std::vector<Tap> diagonal;                            // Sliced together.
     std::vector<std::vector<Tap>> matrix(terms_.size());  // Sliced one by one.
     for (size_t i = 0; iteration_ > 0 && i < terms_.size(); ++i) {
-      const Tap tap{terms_[i].lattice, bank_.rows(i, t), gains_[i].data()};
+      Tap tap = bank_.read(t, i, worker);
+      tap.gains = gains_[i].data();
       (terms_[i].is_diagonal(labels_) ? diagonal : matrix[i]).push_back(tap);
     }
     for (int label = 0; label < labels_; ++label) scores_.read(tile, label, q[label]);

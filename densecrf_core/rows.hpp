@@ -54,4 +54,9 @@ using Rows = PackedRows<kPackWidth>;  // A tile's.
 // A whole lattice's. They are read at random, so a pack fills a cache line.
 using VertexRows = PackedRows<2 * kPackWidth>;
 
+// Uninitialised rows in `storage`, which grows to hold them.
+inline Rows rows_in_scratch(Buffer<float>& storage, size_t count, int columns) {
+  return {planes_in(storage, 1, count * width_for(columns))[0], count, columns};
+}
+
 }  // namespace dcrf

@@ -173,7 +173,7 @@ class TileUpdate {
     for (size_t i = 0; i < messages_.size(); ++i) {
       if (!messages_[i].may_have_changed(t_)) continue;
       const Rows heard = rows_of(state_.memory.heard[i], i, rows);
-      const Rows now{planes_in(desk_.rows, 1, heard.floats())[0], heard.count, rows};
+      const Rows now = rows_in_scratch(desk_.rows, heard.count, rows);
       messages_[i].read(t_, state_.live, now, desk_.messages);
       replace_rows(messages_[i].lattice(), t_, heard, now, change);
       for (int row = 0; row < rows; ++row) {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 
-from pydcrf._engine import Grid, Kernel, NormalizationType
+from pydcrf._engine import Grid, Kernel, NormalizationType, forget_shapes
 
 # On both sides of every row width, and of one and two full packs.
 LABEL_COUNTS = [1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 17, 18, 21, 32, 33]
@@ -47,15 +47,22 @@ def test_each_normalization_across_tiles(normalization):
     assert_filters_like_twin(kernel_of(features, normalization), features, normalization)
 
 
-def test_a_tile_with_more_vertices_than_sixteen_bits_can_number():
+def test_a_tile_with_more_vertices_than_an_index_can_number():
     features = np.tile(scattered(18, 3700, spread=4), 2)[:, :4096]
     kernel = kernel_of(features)
     assert kernel.num_vertices > 2**16
     assert_filters_like_twin(kernel, features)
 
 
+@pytest.mark.parametrize(("dimensions", "spread"), [(5, 3), (5, 300), (8, 3000)])
+def test_many_tiles_join_however_many_bits_their_keys_need(dimensions, spread):
+    # Close pairs, in different tiles, of points that are far from all the others.
+    features = np.tile(scattered(dimensions, 4500, spread), 2) + scattered(dimensions, 9000, 0.3, 1)
+    assert_filters_like_twin(kernel_of(features), features)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 70), (70, 1), (67, 131), (9, 20, 37), (5000,)])
-@pytest.mark.parametrize("width", [0.25, 1, 3])
+@pytest.mark.parametrize("width", [0.25, 0.75, 1, 3, 24, 30])
 def test_grid_coordinates_come_last_axis_first(shape, width):
     kernel = Kernel(Grid(shape), axis_widths=[width] * len(shape))
     assert_filters_like_twin(kernel, reference.grid_features(shape, width))
@@ -78,6 +85,36 @@ def test_origin_shifts_the_coordinates():
     kernel = Kernel(Grid((20, 30)), axis_widths=[2, 2], origin=[101, 57])
     features = reference.grid_features((121, 87), 2).reshape(2, 121, 87)[:, 101:, 57:]
     assert_filters_like_twin(kernel, features.reshape(2, -1))
+
+
+@pytest.mark.parametrize("origin", [(-70, -200), (10**6, -(10**6))])
+def test_a_gaussian_over_an_image_equals_one_over_its_coordinates(origin):
+    # The first is a mesh of patches, and the second a general lattice. Far from zero they round.
+    shape, widths = (150, 140), np.float32([1.0, 5.0])
+    mask = np.random.default_rng(0).random(shape) < 0.7
+    coordinates = np.indices(shape).reshape(2, -1) + np.array(origin)[:, None]
+    features = (coordinates.astype("f4") / widths[:, None])[::-1]
+    grid = Grid(shape, mask)
+    mesh = Kernel(grid, axis_widths=widths.tolist(), origin=origin)
+    general = Kernel(grid, channels=features)
+    assert mesh.num_vertices == general.num_vertices
+    values = np.random.default_rng(1).random((5, mask.size))
+    for transpose in False, True:
+        results = (kernel.filter(values, transpose=transpose) for kernel in (mesh, general))
+        np.testing.assert_allclose(*results, rtol=2e-5)
+
+
+def test_grids_of_one_shape_share_their_gaussians_within_bounds():
+    def lattice(shape, width=3, **options):
+        return Kernel(Grid(shape), axis_widths=[width] * 2, **options)._native
+
+    forget_shapes()
+    first = lattice((40, 50))
+    assert lattice((40, 50)) is first
+    assert lattice((40, 50), origin=(0, 1)) is not first
+    assert lattice((40, 50), normalization=NormalizationType.NORMALIZE_AFTER) is not first
+    assert lattice((40, 50)) is not first  # Only two are kept.
+    assert lattice((800, 800), 20) is not lattice((800, 800), 20)
 
 
 def test_masked_points_take_no_part():
@@ -128,8 +165,12 @@ def test_transpose_is_the_adjoint(normalization, rows):
 
 
 @pytest.mark.parametrize("normalization", range(4))
-def test_exported_arrays_give_the_same_filter(normalization):
+@pytest.mark.parametrize("on_a_mesh", [False, True])
+def test_exported_arrays_give_the_same_filter(normalization, on_a_mesh):
     kernel = kernel_of(scattered(3, 5000), normalization)
+    if on_a_mesh:
+        kind = NormalizationType(normalization)
+        kernel = Kernel(Grid((50, 100)), axis_widths=[0.8, 3], normalization=kind)
     vertices, splat_weights, slice_weights, neighbours = kernel.arrays()
     values = np.random.default_rng(0).random(5000)
     size = kernel.num_vertices + 1
