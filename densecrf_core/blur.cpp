@@ -89,8 +89,8 @@ DCRF_FLATTEN void move_strip(Strip from, Strip to, const int* sources, bool adds
   move(Shuffle<From, To>(sources));
 }
 
-// Adds from[link(i).from] to to[link(i).to] for `links` rows, or if not `adds` sets all of `to`.
-// One side is a tile's rows, whose `labels` the other holds in `columns`.
+// Adds from[link(i).from] to to[link(i).to] for `links` rows, or if not `adds` sets consecutive
+// rows. One side is a tile's rows, whose `labels` the other holds in `columns`.
 template <bool FromTile, class From, class To, class Link>
 void move_rows(From from, To to, const int* labels, ColumnOf columns, bool adds, size_t links,
                Link link) {
@@ -127,7 +127,9 @@ void move_rows(From from, To to, const int* labels, ColumnOf columns, bool adds,
     }
   }
   for (int first = 0; !adds && first < to.columns; first += kPackWidth) {
-    if (!is_set[first / kPackWidth]) to.pack(first).clear();
+    if (is_set[first / kPackWidth] || links == 0) continue;
+    const Strip target(to, first);
+    std::fill_n(target.data + link(0).to * target.stride, links * target.stride, 0.0f);
   }
 }
 
@@ -140,7 +142,7 @@ EIGEN_ALWAYS_INLINE void prefetch_row(const float* row) {
 // Adds half of each neighbour, in place: walking along a line, only the previous vertex's old
 // value must be remembered. A link of zero stands in for a branch at the end of a line.
 template <int W>
-void blur_lines(const std::uint32_t* items, size_t count, float* values) {
+DCRF_FLATTEN void blur_lines(const std::uint32_t* items, size_t count, float* values) {
   static constexpr float kLink[] = {0, 0.5f};
   const auto row = [&](size_t i) { return values + size_t{items[i] & ~kLinked} * W; };
   for (size_t i = 0; i < std::min(count, kLookAhead); ++i) simd::prefetch(row(i));
@@ -233,9 +235,14 @@ void blur_vertices(const Lattice& lattice, const SplatOf& splat_of, ColumnOf col
 void read_vertices(const Lattice& lattice, size_t tile, VertexRows vertices, ColumnOf columns,
                    LabelledRows out) {
   const std::uint32_t* vertex = &lattice.row_vertices[lattice.tile_rows[tile]];
-  move_rows<false>(
-      vertices, out.rows, out.labels, columns, false, out.rows.count,
-      [vertex](size_t row) { return Pair{vertex[row], row, vertex[row + kLookAhead]}; });
+  // Two of the tile's packs come from each cache line, which must stay near between them.
+  constexpr size_t kRowsAtOnce = 512;
+  for (size_t first = 0; first < out.rows.count; first += kRowsAtOnce) {
+    move_rows<false>(vertices, out.rows, out.labels, columns, false,
+                     std::min(kRowsAtOnce, out.rows.count - first), [first, vertex](size_t i) {
+                       return Pair{vertex[first + i], first + i, vertex[first + i + kLookAhead]};
+                     });
+  }
 }
 
 void blur_patch(const Lattice& lattice, size_t tile, const SplatOf& splat_of, ColumnOf columns,

@@ -13,7 +13,8 @@ using namespace simd;
 constexpr float kHugeLogit = 256;
 
 // Padding repeats the last point, which can only add to the mean.
-Presence presence_of(const float* q, float factor, const float* floor, const Tile& tile) {
+DCRF_FLATTEN Presence presence_of(const float* q, float factor, const float* floor,
+                                  const Tile& tile) {
   using Span = Row<2 * kLanes>;
   Span peak = Span::zero(), peak_excess = peak, sum = peak, squares = peak;
   const Span ones = Span::all(1);

@@ -49,7 +49,7 @@ Sleep::Sleep(const Tile& tile, float strength, float tolerance)
       most_doubt_(std::min(0.25f, kCalm * std::sqrt(tolerance) / std::max(strength, 4.0f))),
       most_error_(kSleepError * tolerance / std::max(strength, 4.0f)) {}
 
-void Sleep::wake(const Drift& drift, std::vector<Batch>& awake) {
+DCRF_FLATTEN void Sleep::wake(const Drift& drift, std::vector<Batch>& awake) {
   struct Factors {
     float grown, shrunk, boost;
   };
@@ -81,7 +81,7 @@ void Sleep::wake_all(std::vector<Batch>& awake) {
   list_groups(static_cast<int>(groups_.size()), awake, [](int) { return true; });
 }
 
-void Sleep::record(const Batch& batch, const Verdict& verdict) {
+DCRF_FLATTEN void Sleep::record(const Batch& batch, const Verdict& verdict) {
   using Points = Eigen::Map<const Eigen::Array<float, kGroup, 1>>;
   for (int g = 0; g < batch.groups; ++g) {
     const Points winner(verdict.winner + g * kGroup);

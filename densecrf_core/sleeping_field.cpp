@@ -11,7 +11,8 @@ namespace {
 using namespace simd;
 
 // Labels at the floor take its very Q, so that ties with live labels stay ties.
-void read_resting(const Scores& scores, const Tile& tile, int label, const Desk& desk) {
+DCRF_FLATTEN void read_resting(const Scores& scores, const Tile& tile, int label,
+                               const Desk& desk) {
   float* q = desk.spare;
   const float *logits = scores.view(tile, label, q), *least = scores.floor(tile);
   const float *base = scores.base(tile), *floor = desk.floor, *boost = desk.boost;

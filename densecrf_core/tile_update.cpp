@@ -9,7 +9,7 @@ using namespace simd;
 using Group = Row<kGroup>;
 
 // Copies a batch's groups from a tile's plane to a chunk. Starts to fetch the `next` batch.
-void gather(const Batch& batch, const Batch& next, const float* plane, float* chunk) {
+DCRF_FLATTEN void gather(const Batch& batch, const Batch& next, const float* plane, float* chunk) {
   unrolled<Batch::kGroups>([&](int g) {
     simd::prefetch(plane + next.starts[g]);
     Group::load(plane + batch.starts[g]).store(chunk + g * kGroup);
@@ -127,7 +127,7 @@ class TileUpdate {
   bool needs_precision() const { return state_.boost.largest > 8; }
 
   // What the starting Q leaves for the resting labels above their floor.
-  void find_surplus() {
+  DCRF_FLATTEN void find_surplus() {
     Memory& memory = state_.memory;
     const int rows = count_of(state_.live), size = tile_.padded_size;
     // Hard labels and the first of two labels have none.
