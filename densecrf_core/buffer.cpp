@@ -52,7 +52,7 @@ Block allocate(size_t bytes) {
   // Faulting in 4 KiB pages would cost as much as several iterations. A mapping of its own can have
   // huge pages without inflating the heap, and goes back to the system at once.
   constexpr size_t kHugePage = size_t{2} << 20;
-  if (bytes >= kHugePage / 4) {
+  if (bytes >= kHugePage / 2) {
     const size_t mapped = (bytes + kHugePage - 1) / kHugePage * kHugePage;
     // Only aligned stretches can be huge, and older kernels do not align them.
     void* room = mmap(nullptr, mapped + kHugePage, PROT_READ | PROT_WRITE,
@@ -62,7 +62,7 @@ Block allocate(size_t bytes) {
     char* block = static_cast<char*>(room) + lead;
     if (lead > 0) munmap(room, lead);
     munmap(block + mapped, kHugePage - lead);
-    madvise(block, (bytes + kHugePage * 7 / 8) / kHugePage * kHugePage, MADV_HUGEPAGE);
+    madvise(block, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
     return Block(block, ReleaseBlock{mapped});
   }
 #endif

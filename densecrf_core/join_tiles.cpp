@@ -190,10 +190,10 @@ class LineBuilder {
   template <class Checkpoint>
   Lines build(const KeyCode& code, int axis, Checkpoint checkpoint) {
     // The blur is the same both ways, so lines run the way that keys rise.
-    std::vector<Key> step(order_.words()), zero(order_.words(), Key{1} << 63);
+    std::vector<Key> step(order_.words()), middle(order_.words(), Key{1} << 63);
     for (size_t word = 0; word < step.size(); ++word)
       step[word] = code.step(static_cast<int>(word), axis);
-    if (order_.compare(zero.data(), zero.data(), step.data()) < 0) {
+    if (order_.compare(middle.data(), middle.data(), step.data()) < 0) {
       for (Key& word : step) word = 0 - word;
     }
     const size_t links = find_links(step.data());

@@ -143,6 +143,7 @@ class SleepingField {
     }
   }
 
+  // Gathers from all tiles how much each label matters.
   void weigh_labels() {
     Eigen::ArrayXf &peak = field_.importance.peak, &contest = field_.importance.contest;
     peak = contest = Eigen::ArrayXf::Zero(scores_.labels());
