@@ -9,7 +9,6 @@ namespace {
 
 using Key = std::uint64_t;
 
-constexpr size_t kPartRows = 8192;   // Rows that add to one part of the vertices, roughly.
 constexpr size_t kPartItems = 4096;  // Items in one part of the lines, roughly.
 
 // Compares keys, which have more than one word if `Wide`.
@@ -34,8 +33,10 @@ std::vector<size_t> list_shares(Lattice& lattice, const Buckets& buckets,
   for (const TileVertices& tile : found.tiles) {
     for (const TileVertices::Run& run : tile.runs) rows[run.bucket] += run.rows;
   }
-  for (size_t bucket = 0, held = kPartRows; bucket < buckets.count(); held += rows[bucket++]) {
-    if (held >= kPartRows) firsts.push_back(bucket), held = 0;
+  // Enough parts to share out, each long enough to stream and short enough to stay in the cache.
+  const size_t part_rows = std::clamp<size_t>(lattice.rows() / 16, 8192, 32768);
+  for (size_t bucket = 0, held = part_rows; bucket < buckets.count(); held += rows[bucket++]) {
+    if (held >= part_rows) firsts.push_back(bucket), held = 0;
     part_of[bucket] = firsts.size() - 1;
   }
   lattice.parts.resize(firsts.size());
@@ -189,10 +190,10 @@ class LineBuilder {
   template <class Checkpoint>
   Lines build(const KeyCode& code, int axis, Checkpoint checkpoint) {
     // The blur is the same both ways, so lines run the way that keys rise.
-    std::vector<Key> step(order_.words()), zero(order_.words(), Key{1} << 63);
+    std::vector<Key> step(order_.words()), middle(order_.words(), Key{1} << 63);
     for (size_t word = 0; word < step.size(); ++word)
       step[word] = code.step(static_cast<int>(word), axis);
-    if (order_.compare(zero.data(), zero.data(), step.data()) < 0) {
+    if (order_.compare(middle.data(), middle.data(), step.data()) < 0) {
       for (Key& word : step) word = 0 - word;
     }
     const size_t links = find_links(step.data());

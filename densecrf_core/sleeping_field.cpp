@@ -11,7 +11,8 @@ namespace {
 using namespace simd;
 
 // Labels at the floor take its very Q, so that ties with live labels stay ties.
-void read_resting(const Scores& scores, const Tile& tile, int label, const Desk& desk) {
+DCRF_FLATTEN void read_resting(const Scores& scores, const Tile& tile, int label,
+                               const Desk& desk) {
   float* q = desk.spare;
   const float *logits = scores.view(tile, label, q), *least = scores.floor(tile);
   const float *base = scores.base(tile), *floor = desk.floor, *boost = desk.boost;
@@ -142,6 +143,7 @@ class SleepingField {
     }
   }
 
+  // Gathers from all tiles how much each label matters.
   void weigh_labels() {
     Eigen::ArrayXf &peak = field_.importance.peak, &contest = field_.importance.contest;
     peak = contest = Eigen::ArrayXf::Zero(scores_.labels());

@@ -9,7 +9,7 @@ using namespace simd;
 using Group = Row<kGroup>;
 
 // Copies a batch's groups from a tile's plane to a chunk. Starts to fetch the `next` batch.
-void gather(const Batch& batch, const Batch& next, const float* plane, float* chunk) {
+DCRF_FLATTEN void gather(const Batch& batch, const Batch& next, const float* plane, float* chunk) {
   unrolled<Batch::kGroups>([&](int g) {
     simd::prefetch(plane + next.starts[g]);
     Group::load(plane + batch.starts[g]).store(chunk + g * kGroup);
@@ -127,7 +127,7 @@ class TileUpdate {
   bool needs_precision() const { return state_.boost.largest > 8; }
 
   // What the starting Q leaves for the resting labels above their floor.
-  void find_surplus() {
+  DCRF_FLATTEN void find_surplus() {
     Memory& memory = state_.memory;
     const int rows = count_of(state_.live), size = tile_.padded_size;
     // Hard labels and the first of two labels have none.
@@ -173,7 +173,7 @@ class TileUpdate {
     for (size_t i = 0; i < messages_.size(); ++i) {
       if (!messages_[i].may_have_changed(t_)) continue;
       const Rows heard = rows_of(state_.memory.heard[i], i, rows);
-      const Rows now{planes_in(desk_.rows, 1, heard.floats())[0], heard.count, rows};
+      const Rows now = rows_in_scratch(desk_.rows, heard.count, rows);
       messages_[i].read(t_, state_.live, now, desk_.messages);
       replace_rows(messages_[i].lattice(), t_, heard, now, change);
       for (int row = 0; row < rows; ++row) {
