@@ -19,6 +19,8 @@ distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 from pydcrf import Params, cluster, refine, refine_many, refine_tiled  # noqa: E402
 from pydcrf.tiled import refine_files  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 PARAMS = Params(3, 1, 1, 4, 10, 4)
 IMAGE, TRUTH, LOGITS = make_scene((120, 160), blob=8)

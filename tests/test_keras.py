@@ -8,6 +8,7 @@ import pytest
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+@pytest.mark.slow
 def test_keras_layer(backend):
     """Keras fixes its back end at import, so each gets a process."""
     if not (find_spec("keras") and find_spec(backend)):

@@ -85,8 +85,8 @@ def fit(
 
     Examples
     --------
-    >>> len(pydcrf.fit(samples, passes=4, progress=False).bias)
-    2
+    >>> len(pydcrf.fit(samples, passes=4, progress=False).bias)  # One for each class.
+    3
     """
     one_of("potts" if compat is None else compat, COMPATS, "compat")
     chosen, setting = choose_loss(loss, balance), as_setting(params)

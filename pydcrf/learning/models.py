@@ -121,11 +121,11 @@ def fit_model(
     Examples
     --------
     >>> crf = pydcrf.DenseCRF(4, 2)
-    >>> crf.setUnaryEnergy([[0, 1, 0, 0], [2, 0, 2, 2]])
-    >>> crf.addPairwiseEnergy([[0.0, 0.1, 0.2, 0.3]], compat=0.1)
-    >>> learned = pydcrf.fit_model(crf, [0, 0, 0, 0], progress=False)
+    >>> crf.setUnaryEnergy([[0, 1, 0, 2], [2, 0, 2, 0]])
+    >>> crf.addPairwiseEnergy([[0.0, 0.1, 0.2, 9.0]], compat=0.1)
+    >>> learned = pydcrf.fit_model(crf, [0, 0, 0, 1], progress=False)
     >>> learned.apply(crf).map(5).tolist()
-    [0, 0, 0, 0]
+    [0, 0, 0, 1]
     """
     descent = Descent(regularization, passes, time_budget, progress)
     chosen = choose_loss(loss, balance)

@@ -72,7 +72,7 @@ def _differences(image: WholeImage, steps: Shape) -> tuple[NDArray[Any], NDArray
     Flat ground, such as a scan's background, says nothing about the noise and is left out.
     """
     windows = list(sample_windows(image.form.shape))
-    rng, tried = np.random.default_rng(0), 0
+    rng, tried, noisy = np.random.default_rng(0), 0, 0
     far, near = [np.empty((0, image.form.channels))], [np.empty((0, image.form.channels))]
     for window in windows:
         channels, mask, shape = image.read(window)
@@ -100,6 +100,12 @@ def _differences(image: WholeImage, steps: Shape) -> tuple[NDArray[Any], NDArray
             far.append(means[1] - means[0])
             near.append(step[0, is_textured])
             tried += ends.shape[1]
+            # The clean edges of a drawing change the value once, and noise changes it every time.
+            textured = ends[:, is_textured]
+            changes_before = points[textured] != points[textured - strides[axis]]
+            noisy += int(np.count_nonzero(changes_before.any(axis=2).all(axis=0)))
     far_pairs, near_pairs = np.concatenate(far), np.concatenate(near)
-    is_enough = len(far_pairs) >= max(0.02 * tried, 8) and far_pairs.any()
+    is_enough = (
+        len(far_pairs) >= max(0.02 * tried, 8) and noisy > 0.1 * len(far_pairs) and far_pairs.any()
+    )
     return (far_pairs, near_pairs) if is_enough else (far_pairs[:0], near_pairs[:0])

@@ -84,7 +84,7 @@ ODD_FILES = {
 }
 
 
-@pytest.mark.parametrize(("usual", "odd"), itertools.permutations(ODD_FILES, 2))
+@pytest.mark.parametrize(("usual", "odd"), [*itertools.permutations(ODD_FILES, 2)])
 def test_each_file_is_read_as_it_would_be_alone(usual, odd):
     for name, kind in zip("abc", (odd, usual, usual), strict=True):
         add(name + (".png" if ODD_FILES[kind].dtype == np.uint8 else ".npy"), ODD_FILES[kind])

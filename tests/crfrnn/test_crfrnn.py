@@ -298,9 +298,9 @@ def test_high_dim_filter_refuses_values_that_it_cannot_sum(value, message):
 
 
 @pytest.mark.parametrize("framework", ["torch", "keras"])
-def test_a_missing_framework_is_named_with_its_extra(framework):
+def test_a_missing_framework_is_named_with_its_command(framework):
     code = (
         f"import sys; sys.modules['{framework}'] = None; import pydcrf.crfrnn, pydcrf.{framework}"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert f"pip install 'pydcrf[{framework}]'" in result.stderr.splitlines()[-1]
+    assert f"pip install {framework}" in result.stderr.splitlines()[-1]

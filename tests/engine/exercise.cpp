@@ -7,6 +7,7 @@
 #include <limits>
 #include <random>
 
+#include "cells.hpp"
 #include "filter_bank.hpp"
 #include "mean_field.hpp"
 
@@ -37,6 +38,42 @@ Features features_of(int axes, float axis_width, const Floats& channels, size_t 
 }
 
 Work least_work = {1, 1};
+
+// A channel that is pooled into cells, and spread back as if it were marginals.
+Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats& channels, int seed,
+                     Runtime runtime) {
+  CellImage image;
+  size_t points = 1, cells = 1;
+  for (int axis : {0, 1, 2}) {
+    image.shape[axis] = shape[axis];
+    image.steps[axis] = 1 + (seed + axis) % 3;
+    points *= shape[axis];
+    cells *= (shape[axis] + image.steps[axis] - 1) / image.steps[axis];
+  }
+  const Floats matrix = {1, 0.5f}, tolerances = {0.3f, 0.3f};
+  image.channels = channels.data();
+  image.point_stride = image.channel_count = 1;
+  image.mask = mask;
+  image.matrix = matrix.data();
+  image.feature_count = 2;
+  Floats features(2 * cells), spread(2 * points);
+  std::vector<std::uint8_t> occupied(cells);
+  pool_cells(image, features.data(), occupied.data(), runtime);
+
+  SpreadRequest request;
+  request.features = request.marginals = features.data();
+  request.occupied = occupied.data();
+  request.tolerances = tolerances.data();
+  request.widths = {1, 1, 1};
+  request.labels = 2;
+  request.point_marginals = spread.data();
+  spread_cells(image, request, runtime);
+  std::vector<std::uint16_t> labels(points);
+  request.point_marginals = nullptr;
+  request.point_labels = labels.data();
+  spread_cells(image, request, runtime);
+  return spread;
+}
 
 // Every result for one scene. Its choices cycle at different rates, so that they mix.
 std::vector<Floats> run_scene(int seed, Runtime runtime) {
@@ -108,8 +145,15 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   export_lattice(spatial, vertices.data(), {splat.data(), points}, {slice.data(), points},
                  neighbours.data());
   std::printf("%zu %zu", spatial.vertices, bilateral.vertices);
-  return {marginals,  logits,   confidence, scores_gradient, {mu.begin(), mu.end()},
-          transposed, features, slice};
+  return {marginals,
+          logits,
+          confidence,
+          scores_gradient,
+          {mu.begin(), mu.end()},
+          transposed,
+          features,
+          slice,
+          through_cells(shape, seed % 4 == 3 ? mask.data() : nullptr, image, seed, runtime)};
 }
 
 template <class Error, class Call>

@@ -296,7 +296,12 @@ def by_truth(image, logits, width):
 def by_fit(image, logits, width):
     sample = {"image": image, "logits": logits, "truth": np.eye(4, 5)}
     params = pydcrf.fit([sample], params=Params(bilateral_weight=width), passes=2)
-    return params.gaussian_compatibility
+    return [
+        params.gaussian_weight,
+        params.bilateral_weight,
+        params.temperature,
+        *(params.bias or ()),
+    ]
 
 
 every_route = pytest.mark.parametrize(

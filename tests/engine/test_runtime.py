@@ -22,6 +22,7 @@ def python(*arguments, cwd=None, **environment):
 
 
 @pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"])
+@pytest.mark.slow
 def test_the_core_passes_its_tests_on_every_instruction_set(isa):
     if isa not in native.available_isas():
         pytest.skip(f"this CPU lacks {isa}")

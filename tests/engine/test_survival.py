@@ -97,6 +97,7 @@ def test_a_job_larger_than_the_machine_points_to_tiling():
     sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "mallinfo2"),
     reason="needs glibc's mallinfo2",
 )
+@pytest.mark.slow
 def test_ten_thousand_calls_leak_nothing():
     heap_bytes, objects, threads_left = output_of("""
         image, logits = scene(12, 3)

@@ -173,3 +173,13 @@ def test_a_brain_mask_that_lies_on_edges_is_only_touched_up(data_dir):
         image, mask = volume["image"], volume["init"]
     changed = np.count_nonzero(pydcrf.refine(image, labels=mask) != mask)
     assert 0 < changed / np.count_nonzero(mask) < 0.02
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 8])
+def test_the_edges_of_a_drawing_are_not_taken_for_noise(width):
+    truth = np.tile(np.arange(64) // width % 2 == 1, (40, 1))
+    probs = (
+        0.5 + 0.2 * ndimage.gaussian_filter(truth - 0.5, 1) + 0.1 * (np.arange(40) == 20)[:, None]
+    )
+    probs[10:14] = 1 - probs[10:14]
+    assert np.array_equal(pydcrf.refine(200 * truth.astype("u1"), probs=probs), truth)

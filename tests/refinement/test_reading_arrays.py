@@ -22,7 +22,7 @@ def resized(planes, grid):
     return np.stack([cv2.resize(plane, grid[::-1]) for plane in planes])
 
 
-@pytest.mark.parametrize("grid", itertools.product([8, 12, 24, 33, 96], [8, 16, 32, 50]))
+@pytest.mark.parametrize("grid", [*itertools.product([8, 12, 24, 33, 96], [8, 16, 32, 50])])
 @pytest.mark.parametrize("classes", [2, 5, 16, 21])
 @pytest.mark.parametrize("kind", ["logits", "probs"])
 def test_class_last_scores_are_never_taken_for_class_first(grid, classes, kind):
