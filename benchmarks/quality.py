@@ -98,16 +98,15 @@ def compare_inputs(data: dict[str, list[sets.Sample]]) -> None:
 
 
 def compare_scribbles(data: dict[str, list[sets.Sample]]) -> None:
-    # Two sets share their images and truth, and the random walker takes seconds per image.
-    strokes = {
-        name: list(map(sets.scribbles, samples[:: max(len(samples) // 5, 1)]))
-        for name, samples in data.items()
-        if name != "espnet"
-    }
+    # Two sets share their images and truth.
+    strokes = {name: list(map(sets.scribbles, data[name])) for name in data if name != "espnet"}
     sets.print_row("from scribbles, in percent", *strokes, heading=True)
-    methods = {"**default**": refined, "watershed": rivals.watershed}
-    for name, method in {**methods, "random walker": rivals.random_walker}.items():
+    for name, method in {"**default**": refined, "watershed": rivals.watershed}.items():
         sets.print_row(name, *(cell(score(samples, method), "") for samples in strokes.values()))
+    # The random walker takes many seconds per image.
+    few = [samples[:: max(len(samples) // 5, 1)] for samples in strokes.values()]
+    for name, method in {"**default**": refined, "random walker": rivals.random_walker}.items():
+        sets.print_row(f"{name}, up to 5 images", *(cell(score(part, method), "") for part in few))
 
 
 def compare_masks(step: int) -> None:
