@@ -4,6 +4,7 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image
 from scipy.ndimage import gaussian_filter
+from synthetic import one_hot, paint
 
 from pydcrf.cli import main
 
@@ -24,11 +25,11 @@ def rough_classes():
 
 
 def photograph():
-    return np.array([[20, 30, 40], [220, 60, 50], [240, 230, 200]], np.uint8)[true_classes()]
+    return paint(true_classes(), [[20, 30, 40], [220, 60, 50], [240, 230, 200]])
 
 
 def logits():
-    return np.stack([rough_classes() == row for row in range(3)]).astype(np.float32) * 3 - 1.5
+    return one_hot(rough_classes(), 3).astype(np.float32) * 3 - 1.5
 
 
 def probabilities():

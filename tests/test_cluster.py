@@ -10,9 +10,9 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from blobs import make_scene
 from numpy.testing import assert_array_equal
 from PIL import Image
+from synthetic import make_scene
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 

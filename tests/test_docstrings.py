@@ -26,7 +26,7 @@ def problems_of(module_name):
     import doctest
 
     import numpy as np
-    from labelled_scenes import scenes
+    from synthetic import disc_samples
 
     import pydcrf
 
@@ -40,7 +40,7 @@ def problems_of(module_name):
         takes_arguments = not isinstance(item, type(Enum)) and inspect.signature(item).parameters
         if takes_arguments and "Parameters\n---" not in text:
             problems.append(f"{name} does not list its parameters")
-        names = {"np": np, "pydcrf": pydcrf, "samples": scenes(4)}
+        names = {"np": np, "pydcrf": pydcrf, "samples": disc_samples(4)}
         test = doctest.DocTestParser().get_doctest(text, names, name, None, None)
         if not test.examples:
             problems.append(f"{name} has no example")

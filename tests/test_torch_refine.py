@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from blobs import make_scene
 from PIL import Image
+from synthetic import make_scene
 
 import pydcrf
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tifffile
 from click.testing import CliRunner
-from labelled_scenes import COLOURS, scenes
 from PIL import Image
+from synthetic import COLOURS, disc_samples
 
 import pydcrf
 from pydcrf.cli import main
@@ -21,7 +21,7 @@ def samples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in FOLDERS:
         (tmp_path / folder).mkdir()
-    samples = scenes(3, noise=12)
+    samples = disc_samples(3, noise=12)
     samples[0]["truth"][:5] = 255
     for name, sample in zip("abc", samples, strict=True):
         Image.fromarray(sample["image"]).save(f"images/{name}.png")
@@ -101,7 +101,7 @@ def test_previews_never_replace_an_input(samples):
 
 
 def test_evaluate_names_colour_classes_by_their_colour(samples, tmp_path):
-    for name, sample in zip("abc", scenes(3), strict=True):
+    for name, sample in zip("abc", disc_samples(3), strict=True):
         colours = COLOURS[sample["truth"]].astype(np.uint8)
         (tmp_path / "predictions" / f"{name}.npy").unlink()
         Image.fromarray(np.roll(colours, 1, axis=0)).save(f"predictions/{name}.png")
@@ -115,7 +115,7 @@ def test_evaluate_names_colour_classes_by_their_colour(samples, tmp_path):
 
 
 def test_evaluate_scores_the_foreground_of_0_255_masks(samples):
-    for name, sample in zip("abc", scenes(3), strict=True):
+    for name, sample in zip("abc", disc_samples(3), strict=True):
         np.save(f"predictions/{name}.npy", sample["logits"][:2])
         Image.fromarray((sample["truth"] == 1) * np.uint8(255)).save(f"truth/{name}.png")
     assert set(json.loads(run("evaluate", "--json").stdout)["after"]["per_class"]) == {"0", "1"}
@@ -126,7 +126,7 @@ def _figures(*flags):
 
 
 def _save_labels(folder, make, palettes=(None,) * 3):
-    for name, sample, palette in zip("abc", scenes(3), palettes, strict=True):
+    for name, sample, palette in zip("abc", disc_samples(3), palettes, strict=True):
         for old in Path(folder).glob(f"{name}.*"):
             old.unlink()
         picture = Image.fromarray(make(sample["truth"]).astype(np.uint8))
@@ -163,11 +163,11 @@ def test_a_stray_255_in_a_prediction_leaves_the_void_void(samples):
 
 
 def test_one_odd_truth_does_not_void_the_foreground_of_the_others(samples):
-    for name, sample in zip("abc", scenes(3), strict=True):
+    for name, sample in zip("abc", disc_samples(3), strict=True):
         np.save(f"predictions/{name}.npy", sample["logits"][:2])
     _save_labels("truth", lambda ids: 255 * (ids == 1))
     clean = _figures()
-    Image.fromarray((scenes(3)[0]["truth"] == 1).astype(np.uint8)).save("truth/a.png")
+    Image.fromarray((disc_samples(3)[0]["truth"] == 1).astype(np.uint8)).save("truth/a.png")
     assert _figures() == clean
 
 

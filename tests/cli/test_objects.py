@@ -6,10 +6,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import tifffile
-from blobs import make_scene
 from file_scenes import load, logits, photograph, rough_classes, run, save, soft_mask
 from scipy.special import expit
 from skimage.measure import label
+from synthetic import make_scene
 
 import pydcrf
 from pydcrf import preview

@@ -67,7 +67,7 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)
 
 
-def scene(rng, shape, labels, channels=3):
+def whole_numbers(rng, shape, labels, channels=3):
     """An image and logits of small whole numbers, which every dtype holds exactly."""
     logits = rng.integers(-3, 4, (labels, *shape))
     logits.flat[0] = -1  # So that they cannot pass for probabilities.
@@ -109,7 +109,7 @@ def test_densecrf(data, rng, points, labels, dimensions, width):
 @examples(40)
 @given(st.data(), rngs, planes, label_counts, st.integers(1, 5), some_params)
 def test_densecrf2d(data, rng, shape, labels, channels, params):
-    image, logits = scene(rng, shape, labels, channels)
+    image, logits = whole_numbers(rng, shape, labels, channels)
     with forms(data) as form:
         crf = pydcrf.DenseCRF2D(*shape[::-1], labels)
         crf.setUnaryEnergy(form(3 - logits.reshape(labels, -1)))
@@ -124,7 +124,7 @@ def test_densecrf2d(data, rng, shape, labels, channels, params):
 @examples(40)
 @given(st.data(), rngs, shapes, label_counts, widths)
 def test_utils(data, rng, shape, labels, width):
-    image, logits = scene(rng, shape, labels)
+    image, logits = whole_numbers(rng, shape, labels)
     probs, ids = (logits + 4) / 8, rng.integers(0, labels + 1, shape)
     with forms(data) as form:
         expected = -np.log(probs).reshape(labels, -1)
@@ -161,7 +161,7 @@ every_refine = pytest.mark.parametrize(
 @examples(25)
 @given(st.data(), rngs, shapes, label_counts, st.integers(1, 5), some_params)
 def test_refining_scores(refine, data, rng, shape, labels, channels, params):
-    image, logits = scene(rng, shape, labels, channels)
+    image, logits = whole_numbers(rng, shape, labels, channels)
     axis = data.draw(st.integers(-1, len(shape)))
     with forms(data) as form:
         if data.draw(st.booleans()):
@@ -179,7 +179,7 @@ def test_refining_scores(refine, data, rng, shape, labels, channels, params):
 @examples(20)
 @given(st.data(), rngs, shapes, some_params)
 def test_refining_labels(refine, data, rng, shape, params):
-    image, labels = scene(rng, shape, 1)[0], rng.choice([0, 7, 100], shape)
+    image, labels = whole_numbers(rng, shape, 1)[0], rng.choice([0, 7, 100], shape)
     ids = np.unique(labels)
     chosen = np.equal.outer(ids, labels)
     expected = refined(image, np.log(np.where(chosen, 0.7, 0.3 / max(len(ids) - 1, 1))), params)
@@ -193,7 +193,7 @@ def test_refining_labels(refine, data, rng, shape, params):
 @examples(20)
 @given(rngs, st.sampled_from(["f4", "f8"]), st.booleans())
 def test_the_scale_of_an_image_does_not_matter(rng, dtype, given_range):
-    image, logits = scene(rng, (6, 7), 3)
+    image, logits = whole_numbers(rng, (6, 7), 3)
     image = (image - 16).astype(dtype)
 
     def at_scale(scale):
@@ -210,7 +210,7 @@ def test_the_scale_of_an_image_does_not_matter(rng, dtype, given_range):
 @examples(30)
 @given(st.data(), rngs, planes, label_counts, st.integers(1, 4), widths, widths, widths)
 def test_crfrnn(data, rng, shape, labels, channels, alpha, beta, gamma):
-    image, logits = scene(rng, shape, labels, channels)
+    image, logits = whole_numbers(rng, shape, labels, channels)
     spatial, bilateral = grid_features(shape, gamma), grid_features(shape, alpha, image, beta)
     flat, identity = logits.reshape(labels, -1), np.eye(labels)
     terms = [(Filter(spatial, AFTER), -3 * identity), (Filter(bilateral, AFTER), -5 * identity)]
@@ -226,7 +226,7 @@ def test_crfrnn(data, rng, shape, labels, channels, alpha, beta, gamma):
 @examples(15)
 @given(st.data(), rngs, shapes, st.sampled_from([2, 3]))
 def test_choosing_parameters(data, rng, shape, labels):
-    image, logits = scene(rng, shape, labels)
+    image, logits = whole_numbers(rng, shape, labels)
     truth = rng.integers(0, labels, shape)
     truth.flat[0] = 1
     plain = {"image": image, "logits": logits, "truth": truth, "class_axis": 0}
@@ -311,14 +311,14 @@ every_route = pytest.mark.parametrize(
 
 @every_route
 def test_ordinary_values_pass(run):
-    assert np.isfinite(run(*scene(np.random.default_rng(0), (4, 5), 3), 3)).all()
+    assert np.isfinite(run(*whole_numbers(np.random.default_rng(0), (4, 5), 3), 3)).all()
 
 
 @every_route
 @examples(50)
 @given(rngs, st.sampled_from(["image", "logits", "width"]), extremes, st.sampled_from([1, 60]))
 def test_extreme_values_give_finite_results_or_a_clear_error(run, rng, name, value, count):
-    image, logits = scene(rng, (4, 5), 3)
+    image, logits = whole_numbers(rng, (4, 5), 3)
     arguments = {"image": image.astype(float), "logits": logits.astype(float), "width": 3}
     if name == "width":
         arguments[name] = value
@@ -338,7 +338,7 @@ def test_extreme_values_give_finite_results_or_a_clear_error(run, rng, name, val
 
 @pytest.mark.parametrize("run", [by_class, by_utils, by_logits])
 def test_a_palette_image_counts_as_its_colours(run):
-    image, logits = scene(np.random.default_rng(0), (4, 5), 3)
+    image, logits = whole_numbers(np.random.default_rng(0), (4, 5), 3)
     picture = Image.fromarray(image.astype("u1")).quantize(8)
     assert_close(run(picture, logits, 3), run(np.array(picture.convert("RGB")), logits, 3))
     assert_close(CrfRnn(3)(picture, logits), CrfRnn(3)(picture.convert("RGB"), logits))
@@ -353,7 +353,7 @@ def test_a_batch_is_not_taken_for_a_volume(batch, shape):
 
 
 def test_a_mask_is_not_learned_with_its_foreground_as_void():
-    image, logits = scene(np.random.default_rng(0), (4, 5), 2)
+    image, logits = whole_numbers(np.random.default_rng(0), (4, 5), 2)
     truth = 255 * np.tri(4, 5)
     with pytest.raises(ValueError, match="void=None"):
         pydcrf.fit([{"image": image, "logits": logits, "truth": truth}])

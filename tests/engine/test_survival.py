@@ -10,11 +10,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from synthetic import make_scene
 
 import pydcrf
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
+SHAPE = (150, 150)
 PRELUDE = """
 import ctypes, gc, os, re, signal, sys, threading, time
 import numpy as np, pydcrf
@@ -23,7 +25,7 @@ def status(field):
 def settled_threads():
     time.sleep(0.5)  # A worker lingers after its call.
     return status("Threads")
-def scene(side, labels):
+def noise(side, labels):
     rng = np.random.default_rng(0)
     return rng.integers(0, 256, (side, side, 3), "u1"), rng.normal(size=(labels, 9, 9))
 """
@@ -37,13 +39,8 @@ def output_of(script):
     return run.stdout.split()
 
 
-def scene(seed, side=150):
-    rng = np.random.default_rng(seed)
-    return rng.integers(0, 50, (side, side, 3), "u1"), rng.normal(size=(5, 9, 9))
-
-
 def refine_scene(seed):
-    image, logits = scene(seed)
+    image, _, logits = make_scene(SHAPE, seed=seed)
     return pydcrf.refine(image, logits=logits, output="probs", threads=2)
 
 
@@ -66,7 +63,7 @@ def test_ctrl_c_ends_an_endless_inference(threads):
 def test_a_memory_cap_raises_wherever_it_strikes():
     outcomes = output_of("""
         import resource
-        image, logits = scene(700, 8)
+        image, logits = noise(700, 8)
         run = lambda: pydcrf.refine(image, logits=logits, params="irn", output="probs", threads=2)
         expected = run()
         unlimited = resource.getrlimit(resource.RLIMIT_AS)
@@ -100,8 +97,8 @@ def test_a_job_larger_than_the_machine_points_to_tiling():
 @pytest.mark.slow
 def test_ten_thousand_calls_leak_nothing():
     heap_bytes, objects, threads_left = output_of("""
-        image, logits = scene(12, 3)
-        large, bad = scene(120, 3)[0], np.full((3, 12, 12), np.nan)
+        image, logits = noise(12, 3)
+        large, bad = noise(120, 3)[0], np.full((3, 12, 12), np.nan)
         def calls(count):
             for i in range(count):
                 pydcrf.refine(large if i % 100 == 0 else image, logits=logits, threads=2)
@@ -150,8 +147,8 @@ def test_a_call_leaves_the_floating_point_mode_alone():
 
 
 def test_many_threads_share_one_refiner():
-    image = scene(0)[0]
-    predictions = [scene(seed)[1] for seed in range(24)]
+    image = make_scene(SHAPE).image
+    predictions = [make_scene(SHAPE, seed=seed).logits for seed in range(24)]
     expected = [pydcrf.refine(image, logits=z, output="probs", threads=1) for z in predictions]
     refiner = pydcrf.Refiner(image, threads=2)
     with ThreadPoolExecutor(8) as pool:
@@ -170,7 +167,7 @@ def test_worker_processes_run_after_the_parent_used_threads(method):
 
 def test_joblib_workers_run_after_the_parent_used_threads():
     joblib = pytest.importorskip("joblib")
-    image, logits = scene(0)
+    image, _, logits = make_scene(SHAPE)
     job = partial(pydcrf.Refiner(image, threads=2).refine, logits=logits)
     expected = job()
     results = joblib.Parallel(2, timeout=120)(joblib.delayed(job)() for _ in range(2))

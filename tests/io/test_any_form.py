@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from blobs import make_scene
 from PIL import Image
 from scipy import ndimage
 from scipy.special import softmax
+from synthetic import make_scene
 
 import pydcrf
 from pydcrf._base.errors import InputError

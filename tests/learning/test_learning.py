@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from labelled_scenes import scenes
 from numpy.testing import assert_allclose, assert_array_equal
+from synthetic import disc_samples, one_hot, paint
 
 import pydcrf
 from pydcrf import CONST_KERNEL, DIAG_KERNEL, FULL_KERNEL, Params, evaluate, fit, fit_model
@@ -25,12 +25,12 @@ START = Params(3, 1.5, 0.5, 6, 30, 0.5)
 CONTRAST = replace(START, bilateral_weight=1.5, bilateral_contrast=0.6, temperature=1.3)
 
 
-def scene(seed, size=24):
-    """Coloured blocks, with noisy logits that underrate class 2. Class 3 never occurs."""
+def biased(seed, size=24):
+    """A sample whose logits underrate class 2. Class 3 never occurs."""
     rng = np.random.default_rng(seed)
     truth = rng.integers(0, 3, (size // 6, size // 6)).repeat(6, 0).repeat(6, 1)
-    image = (np.eye(3)[truth] * 60 + rng.integers(0, 60, (size, size, 3))).astype(np.uint8)
-    logits = rng.normal(0, 1, (L, size, size)) + np.moveaxis(np.eye(L)[truth], -1, 0)
+    image = paint(truth, 30 + 60 * np.eye(3), 17, rng)
+    logits = one_hot(truth, L) + rng.normal(size=(L, size, size))
     logits[2] -= 1
     truth[rng.random(truth.shape) < 0.1] = 255
     return {"image": image, "logits": logits, "truth": truth}
@@ -43,7 +43,7 @@ def hard(sample, ids=range(L)):
     return {"image": sample["image"], "labels": labels, "truth": truth}
 
 
-TRAINING, HELD_OUT = [scene(0), scene(1, 30)], [scene(2), scene(3)]
+TRAINING, HELD_OUT = [biased(0), biased(1, 30)], [biased(2), biased(3)]
 
 
 def assert_gradient(function, x, direction, step, rel):
@@ -111,7 +111,7 @@ def test_the_gradients_of_temperature_bias_contrast_and_compats(loss, compat):
 def test_the_gradients_with_coarse_scores_on_cells(kind, cell_size, monkeypatch):
     """Unlike the others, these scenes have points that are far from any boundary."""
     monkeypatch.setattr(sample_problem, "_MOST_VALUES", 1 if cell_size > 1 else 10**9)
-    samples = scenes(2, noise=12)
+    samples = disc_samples(2, noise=12)
     for sample in samples:
         logits = sample.pop("logits")
         if kind == "probs":
@@ -208,7 +208,7 @@ def test_timid_scores_get_a_low_temperature():
 
 
 def test_fit_learns_the_widths_and_the_contrast_and_keeps_the_edges():
-    samples = scenes(5, noise=70)
+    samples = disc_samples(5, noise=70)
     params = fit(samples[:3], passes=4)
     default = pydcrf.default_params(samples[0]["image"], logits=samples[0]["logits"])
     assert params.bilateral_sxy != default.bilateral_sxy
@@ -218,7 +218,7 @@ def test_fit_learns_the_widths_and_the_contrast_and_keeps_the_edges():
 
 
 def test_richer_compatibilities_need_more_images(monkeypatch):
-    samples = [scene(seed) for seed in range(6)]
+    samples = [biased(seed) for seed in range(6)]
     assert fit(samples[:5], params=START).bilateral_compatibility is None
     assert np.ndim(fit(samples, params=START, passes=4).bilateral_compatibility) == 1
     monkeypatch.setattr(fitting, "_LEAST_IMAGES_FOR_MATRIX", 4)
@@ -240,7 +240,7 @@ def test_a_class_that_the_images_lack_is_not_learned_away():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_result_is_never_worse_than_the_default_on_the_held_out_samples(seed, capsys):
-    samples = scenes(4, noise=70)
+    samples = disc_samples(4, noise=70)
     (index,) = search(samples, trials=1, seed=seed).held_out
     for other in set(range(4)) - {index}:  # What these teach is wrong for the held-out one.
         samples[other]["logits"][1] -= seed
@@ -253,7 +253,7 @@ def test_the_result_is_never_worse_than_the_default_on_the_held_out_samples(seed
 
 
 def test_the_default_is_returned_when_nothing_matches_it():
-    samples = scenes(2, noise=70)
+    samples = disc_samples(2, noise=70)
     (index,) = search(samples, trials=1).held_out
     inputs = {"image": samples[index]["image"], "logits": samples[index]["logits"]}
     samples[index]["truth"] = pydcrf.refine(**inputs)
@@ -275,14 +275,14 @@ def test_volumes():
 
 
 def test_samples_with_different_classes_get_no_bias():
-    fewer = {**scene(1), "logits": scene(1)["logits"][:3]}
-    params = fit([scene(0), fewer], params=START, passes=4)
+    fewer = {**biased(1), "logits": biased(1)["logits"][:3]}
+    params = fit([biased(0), fewer], params=START, passes=4)
     assert params.num_labels is None
     assert params.bilateral_weight > START.bilateral_weight
 
 
 def test_the_result_does_not_depend_on_the_threads():
-    samples = [scene(0, 120)]
+    samples = [biased(0, 120)]
     assert fit(samples, passes=3, threads=1) == fit(samples, passes=3, threads=2)
 
 
@@ -321,7 +321,7 @@ def test_hard_labels_keep_their_ids():
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_true_label_that_is_impossible(loss):
-    sample = scene(0)
+    sample = biased(0)
     sample["logits"][0, :12] = -np.inf
     params = fit([sample], params=START, loss=loss, passes=8)
     assert evaluate([sample], params).after.miou > evaluate([sample], START).after.miou
@@ -329,7 +329,7 @@ def test_a_true_label_that_is_impossible(loss):
 
 def test_memory_holds_one_image_at_a_time(monkeypatch):
     monkeypatch.setattr("pydcrf.tuning.study._KEPT_POINTS", 0)
-    sample = scene(0, 120)
+    sample = biased(0, 120)
     peaks = []
     for count in (1, 1, 6):  # The first run pays for the imports.
         tracemalloc.start()
@@ -356,7 +356,7 @@ def test_memory_holds_one_image_at_a_time(monkeypatch):
         ([{**TRAINING[0], "truth": np.full((24, 24), 255)}], {}, "void"),
         (TRAINING, {"held_out": 1}, "held_out"),
         (
-            [scene(0), {**scene(1), "logits": scene(1)["logits"][:3]}],
+            [biased(0), {**biased(1), "logits": biased(1)["logits"][:3]}],
             {"compat": "matrix"},
             "the same classes in all samples",
         ),

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from blobs import make_scene
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
+from synthetic import make_scene
 
 from pydcrf import Params, densecrf, refine
 from pydcrf._engine import Inference

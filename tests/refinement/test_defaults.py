@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from labelled_scenes import scenes
 from scipy import ndimage
+from synthetic import disc_samples
 
 import pydcrf
 from pydcrf.refinement import defaults
@@ -77,7 +77,7 @@ def test_thin_lines_in_sharp_scores_survive(width):
 
 
 def test_upsampled_scores_get_the_cells_of_coarse_ones():
-    (sample,) = scenes(1, zoom=4)
+    (sample,) = disc_samples(1, zoom=4)
     image, coarse = sample["image"], sample["logits"]
     upsampled = pydcrf.refine(image, logits=coarse, iterations=0, output="probs")
     assert pydcrf.default_params(image, probs=upsampled).cell_size == 2
@@ -115,7 +115,7 @@ def test_many_bands_are_reduced_to_a_few_and_still_show_the_edge():
 
 
 def test_one_value_of_the_default_can_be_changed(tmp_path):
-    (sample,) = scenes(1)
+    (sample,) = disc_samples(1)
     given = {"image": sample["image"], "logits": sample["logits"]}
     default = pydcrf.default_params(**given)
     assert default.bilateral_contrast == 1
@@ -130,12 +130,12 @@ def test_one_value_of_the_default_can_be_changed(tmp_path):
 
 @pytest.mark.parametrize("zoom", [1, 2, 4])
 def test_the_default_finds_edges_at_any_resolution(zoom):
-    report = pydcrf.evaluate(scenes(2, zoom=zoom))
+    report = pydcrf.evaluate(disc_samples(2, zoom=zoom))
     assert 1 - report.after.miou < 0.7 * (1 - report.before.miou)
 
 
 def test_scribbles_fill_their_regions_and_are_kept():
-    (sample,) = scenes(1, zoom=2)
+    (sample,) = disc_samples(1, zoom=2)
     truth = sample["truth"]
     strokes = np.full_like(truth, 255)
     strokes[8::32] = truth[8::32]

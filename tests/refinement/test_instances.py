@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import tifffile
-from labelled_scenes import scene
 from skimage.measure import label
 from skimage.segmentation import expand_labels
+from synthetic import disc_sample
 
 import pydcrf
 from pydcrf.refinement.instances import share_among_objects
 
-IMAGE, TRUTH = scene(0)["image"], scene(0)["truth"]
+IMAGE, TRUTH = disc_sample(0)["image"], disc_sample(0)["truth"]
 ROUGH = expand_labels(TRUTH, 2)
 
 

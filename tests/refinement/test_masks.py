@@ -7,10 +7,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import tqdm
-from blobs import make_scene
-from labelled_scenes import scene
 from PIL import Image
 from scipy.special import expit
+from synthetic import disc_sample, make_scene
 
 import pydcrf
 from pydcrf.refinement import lattices
@@ -36,7 +35,7 @@ def kernels():
 @pytest.fixture(scope="module")
 def wide():
     """Two discs in a corner of a large image, their coarse logits, and their true masks."""
-    sample = scene(0)
+    sample = disc_sample(0)
     image = np.pad(sample["image"], ((160, 168), (288, 16), (0, 0)), "edge")
     logits = np.pad(2 * sample["logits"][1:] - 3, ((0, 0), (20, 21), (36, 2)), constant_values=-6)
     return image, logits, np.pad(sample["truth"], ((160, 168), (288, 16))) == [[[1]], [[2]]]

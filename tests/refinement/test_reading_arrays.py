@@ -5,10 +5,10 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from blobs import make_scene
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from scipy.special import softmax
+from synthetic import make_scene
 
 from pydcrf import Params, refine
 

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 import pytest
 import reference
-from blobs import make_scene
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy import ndimage
 from scipy.special import expit, softmax
+from synthetic import make_scene
 
 from pydcrf import PRESETS, Params, Refiner, _engine, refine
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from blobs import make_scene
 from scipy.special import softmax
+from synthetic import make_scene
 
 from pydcrf import Params, Refiner, refine
 

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from blobs import make_scene
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from scipy.special import softmax
+from synthetic import make_scene
 
 da = pytest.importorskip("dask.array", reason="needs the dask extra")
 zarr = pytest.importorskip("zarr", reason="needs the dask extra")

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import tifffile
-from blobs import make_scene
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.special import softmax
+from synthetic import make_scene
 
 zarr = pytest.importorskip("zarr", reason="needs the dask extra")
 pytest.importorskip("dask", reason="needs the dask extra")

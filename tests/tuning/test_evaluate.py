@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from labelled_scenes import scene, scenes
 from scipy import ndimage
+from synthetic import disc_sample, disc_samples
 
 import pydcrf
 from pydcrf.tuning.metrics import Truth
@@ -53,7 +53,7 @@ def test_metrics_match_their_definition(shape, ids):
 
 @pytest.mark.parametrize("params", [None, "deeplab"])
 def test_before_and_after_pool_all_images(params):
-    samples = scenes(3)
+    samples = disc_samples(3)
     samples[0]["truth"][:9] = 255
     report = pydcrf.evaluate(iter(samples), params)
     for found, setting in (report.before, pydcrf.Params(iterations=0)), (report.after, params):
@@ -95,19 +95,22 @@ def test_boundary_iou_matches_its_definition(shape):
 
 
 def test_a_result_without_boundaries_has_a_boundary_iou_of_zero():
-    sample = scene(0)
+    sample = disc_sample(0)
     sample["logits"][0] = 99
     assert pydcrf.evaluate([sample]).after.boundary_iou == 0
 
 
 def test_the_verdict_is_plain():
-    helpful = pydcrf.evaluate(scenes(2))
+    helpful = pydcrf.evaluate(disc_samples(2))
     assert helpful.worse == []
     assert "raises mIoU" in str(helpful)
-    harmful = pydcrf.evaluate(scenes(2), pydcrf.Params(10, 60, 100, bilateral_weight=0))
+    harmful = pydcrf.evaluate(disc_samples(2), pydcrf.Params(10, 60, 100, bilateral_weight=0))
     assert harmful.worse == ["miou", "accuracy", "boundary_accuracy"]
     assert harmful.verdict.startswith("The CRF lowers mIoU")
-    assert pydcrf.evaluate(scenes(1), pydcrf.Params(iterations=0)).verdict == "No figure changes."
+    assert (
+        pydcrf.evaluate(disc_samples(1), pydcrf.Params(iterations=0)).verdict
+        == "No figure changes."
+    )
 
 
 def test_a_trade_off_is_called_one():
@@ -122,7 +125,7 @@ def test_a_trade_off_is_called_one():
 
 
 def test_a_keyword_changes_one_value():
-    sample = scene(0)
+    sample = disc_sample(0)
     default = pydcrf.default_params(sample["image"], logits=sample["logits"])
     changed = pydcrf.evaluate([sample], bilateral_weight=1)
     assert changed == pydcrf.evaluate([sample], replace(default, bilateral_weight=1))
@@ -132,7 +135,7 @@ def test_a_keyword_changes_one_value():
 @pytest.fixture(scope="module")
 def mixed():
     """Three scenes that the CRF helps, and one whose truth is its prediction."""
-    samples = scenes(4)
+    samples = disc_samples(4)
     last = samples[3]
     truth = pydcrf.refine(last["image"], logits=last["logits"], iterations=0)
     return [*samples[:3], {**last, "truth": truth, "name": "odd one"}]
@@ -178,7 +181,7 @@ def test_the_images_that_gained_and_lost_most_are_named(mixed):
     ],
 )
 def test_class_names(given, shown):
-    report = pydcrf.evaluate(scenes(1))
+    report = pydcrf.evaluate(disc_samples(1))
     assert list(report.to_dict(given)["after"]["per_class"]) == shown
     assert [line.split("  ")[0] for line in report.table(given).splitlines()[2:5]] == shown
     with pytest.raises(TypeError, match="list or a dict"):
@@ -186,7 +189,7 @@ def test_class_names(given, shown):
 
 
 def test_show_gets_each_samples_labels():
-    sample, seen = scene(0), []
+    sample, seen = disc_sample(0), []
     pydcrf.evaluate([sample], show=lambda *arguments: seen.append(arguments))
     ((opened, before, after),) = seen
     assert opened.given is sample
@@ -197,7 +200,7 @@ def test_show_gets_each_samples_labels():
 
 
 def test_an_undefined_figure_is_null_in_json():
-    sample = {**scene(0), "truth": np.zeros((72, 96), bool)}
+    sample = {**disc_sample(0), "truth": np.zeros((72, 96), bool)}
     document = json.loads(json.dumps(pydcrf.evaluate([sample]).to_dict(), allow_nan=False))
     assert document["after"]["boundary_accuracy"] is None
     assert document["after"]["per_class"]["0"]["points"] == 72 * 96
@@ -205,7 +208,7 @@ def test_an_undefined_figure_is_null_in_json():
 
 @pytest.mark.parametrize("void", [-100, 7])
 def test_void_may_be_another_id(void):
-    usual = scene(0)
+    usual = disc_sample(0)
     usual["truth"][:20] = 255
     other = {**usual, "truth": np.where(usual["truth"] == 255, void, usual["truth"].astype(float))}
     expected = overall(pydcrf.evaluate([usual]).after)
@@ -214,7 +217,7 @@ def test_void_may_be_another_id(void):
 
 
 def test_the_foreground_of_a_0_255_mask_is_never_taken_for_void():
-    sample = scene(0)
+    sample = disc_sample(0)
     logits = sample.pop("logits")
     sample.update(logits=logits[1:].max(axis=0) - logits[0], truth=sample["truth"] > 0)
     mask = {**sample, "truth": sample["truth"] * np.uint8(255)}
@@ -236,13 +239,13 @@ def test_the_foreground_of_a_0_255_mask_is_never_taken_for_void():
 )
 def test_a_bad_sample_is_named(change, message):
     with pytest.raises(ValueError, match=message):
-        pydcrf.evaluate([scene(0), {**scene(1), **change}])
+        pydcrf.evaluate([disc_sample(0), {**disc_sample(1), **change}])
 
 
 def test_there_must_be_something_to_score():
     with pytest.raises(ValueError, match="empty"):
         pydcrf.evaluate([])
     with pytest.raises(TypeError, match=r"\[sample\]"):
-        pydcrf.evaluate(scene(0))
+        pydcrf.evaluate(disc_sample(0))
     with pytest.raises(ValueError, match="every point of the truth is void"):
-        pydcrf.evaluate([{**scene(0), "truth": np.full((72, 96), 255)}])
+        pydcrf.evaluate([{**disc_sample(0), "truth": np.full((72, 96), 255)}])

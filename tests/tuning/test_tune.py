@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from labelled_scenes import scene, scenes
+from synthetic import disc_sample, disc_samples
 
 import pydcrf
 from pydcrf.tuning import search, study
@@ -21,7 +21,7 @@ def overall(metrics):
 @pytest.fixture(scope="module")
 def noisy():
     """Scenes whose scores are too sure of themselves for the default to correct them."""
-    return [{**sample, "logits": 4 * sample["logits"]} for sample in scenes(4, noise=40)]
+    return [{**sample, "logits": 4 * sample["logits"]} for sample in disc_samples(4, noise=40)]
 
 
 def test_tuning_beats_the_default_on_new_images(noisy, capsys):
@@ -52,7 +52,7 @@ def test_the_report_is_of_the_held_out_images(noisy):
 
 
 def test_bias_alone_shows_what_needs_no_crf():
-    samples = scenes(4)
+    samples = disc_samples(4)
     for sample in samples:
         sample["logits"][0] += 1.2
     found = search(samples, trials=1)
@@ -97,7 +97,9 @@ def test_the_default_is_kept_when_the_best_settings_fail_elsewhere(noisy, metric
 
 
 def test_the_default_is_kept_when_it_is_not_one_setting(tmp_path):
-    samples = [exact_under_the_default(sample) for sample in (scene(0), scene(1, zoom=3))]
+    samples = [
+        exact_under_the_default(sample) for sample in (disc_sample(0), disc_sample(1, zoom=3))
+    ]
     found = search(samples, trials=3)
     found.params.save(tmp_path / "tuned.json")
     assert found.is_default
