@@ -109,16 +109,6 @@ def compare_scribbles(data: dict[str, list[sets.Sample]]) -> None:
         sets.print_row(f"{name}, up to 5 images", *(cell(score(part, method), "") for part in few))
 
 
-def compare_masks(step: int) -> None:
-    masks = sets.sam_masks(step)
-    sets.print_row(f"SAM, {len(masks)} masks", "mean IoU", heading=True)
-    for name, method in {"no CRF": unrefined, "**default**": refined}.items():
-        pairs = ((method(sample) > 0, sample["truth"]) for sample in masks)
-        sets.print_row(
-            name, f"{100 * np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs]):.1f}"
-        )
-
-
 def main() -> None:
     step = sets.image_step(__doc__)
     cv2.setNumThreads(THREADS)
@@ -136,8 +126,6 @@ def main() -> None:
     compare_inputs(data)
     print()
     compare_scribbles(data)
-    print()
-    compare_masks(step)
 
 
 if __name__ == "__main__":

@@ -36,19 +36,6 @@ def load(name: str, half: Literal["choose", "report"], step: int = 1) -> list[Sa
     ]
 
 
-def sam_masks(step: int = 1) -> list[Sample]:
-    """Each of SAM's masks as a foreground map. Its logits cover the image padded to a square."""
-    folder, samples = DATA / "clothing", []
-    for path in sorted((folder / "sam").iterdir())[::step]:
-        image = np.asarray(Image.open(next(folder.glob(f"images/{path.stem}.*"))).convert("RGB"))
-        truth = np.asarray(Image.open(folder / "labels" / f"{path.stem}.png"))
-        given = {"image": image, "extent": ((0, max(truth.shape)),) * 2}
-        with np.load(path) as masks:
-            pairs = zip(masks["logits"], masks["ids"], strict=True)
-            samples += [{**given, "logits": logits, "truth": truth == id_} for logits, id_ in pairs]
-    return samples
-
-
 def hard(sample: Sample) -> Sample:
     """The scores' best labels in place of the scores."""
     rest = dict(sample)

@@ -106,48 +106,6 @@ class ResampledArray : public ScoreSource {
   AxisSamples z_, y_, x_;
 };
 
-class HardLabels : public ScoreSource {
- public:
-  HardLabels(const std::int32_t* labels, int count, double confidence)
-      : labels_(labels),
-        count_(count),
-        given_(static_cast<float>(std::log(confidence))),
-        other_(static_cast<float>(std::log((1 - confidence) / std::max(count - 1, 1)))) {}
-
-  void read(const Tile& tile, int label, float* plane) const override {
-    const float given = given_, other = other_;
-    const std::uint32_t count = count_;
-    float* __restrict out = plane;
-    for (const Run& run : tile.runs) {
-      const std::int32_t* labels = labels_ + run.start;
-      for (int i = 0, length = run.length; i < length; ++i) {
-        const float known = labels[i] == label ? given : other;
-        // Zero, not log(1 / L): the faint messages that reach such points must not round away.
-        out[i] = static_cast<std::uint32_t>(labels[i]) < count ? known : 0.0f;
-      }
-      out += run.length;
-    }
-    tile.pad(plane);
-  }
-
-  std::vector<int> distinct_labels(const Tile& tile, int) const override {
-    std::vector<int> found;
-    tile.for_each_point([&](size_t, size_t index) {
-      const int label = labels_[index];
-      if (label < 0 || label >= count_ || (!found.empty() && label == found.back())) return;
-      found.push_back(label);
-    });
-    std::sort(found.begin(), found.end());
-    found.erase(std::unique(found.begin(), found.end()), found.end());
-    return found;
-  }
-
- private:
-  const std::int32_t* labels_;
-  int count_;
-  float given_, other_;
-};
-
 }  // namespace
 
 std::vector<int> ScoreSource::distinct_labels(const Tile&, int labels) const {
@@ -160,11 +118,6 @@ std::unique_ptr<ScoreSource> array_source(const float* values, Shape shape, Scor
     return std::make_unique<ResampledArray>(values, shape, kind, positions);
   return std::make_unique<FullArray>(
       ConstPlanes{values, size_t{1} * shape[0] * shape[1] * shape[2]}, kind);
-}
-
-std::unique_ptr<ScoreSource> label_source(const std::int32_t* labels, int count,
-                                          double confidence) {
-  return std::make_unique<HardLabels>(labels, count, confidence);
 }
 
 }  // namespace dcrf

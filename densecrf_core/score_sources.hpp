@@ -28,7 +28,4 @@ using SamplePositions = std::array<std::vector<double>, 3>;
 std::unique_ptr<ScoreSource> array_source(const float* values, Shape shape, ScoreKind kind,
                                           const SamplePositions& positions);
 
-// `labels` is borrowed. One outside 0..count-1 is unknown.
-std::unique_ptr<ScoreSource> label_source(const std::int32_t* labels, int count, double confidence);
-
 }  // namespace dcrf

@@ -25,6 +25,7 @@ _FORMAT = "pydcrf-params"
 _VERSION = 2
 _WIDTH_LIMITS = (1e-30, 1e30)
 _LARGEST_CELL = 64
+_MOST_SLACK = 64
 # Version 1 files and their pickles may have this set, and then stand for the default.
 _DEFAULT_MARK = "adaptive"
 
@@ -71,6 +72,9 @@ class Params:
         end. It reaches the adjacent cells only.
     flood : bool, default False
         Whether unknown labels get a first guess by watershed, while known ones are kept.
+    label_slack : int, default 0
+        How many points the outlines of hard labels may be off by, up to 64. Within that, a label
+        across the outline starts out nearly as likely as the given one.
     temperature : float, default 1
         The logits are divided by it.
     bias : array of shape (L,), optional
@@ -102,6 +106,7 @@ class Params:
     cell_size: int = 1
     smoothing: float = 0.0
     flood: bool = False
+    label_slack: int = 0
     temperature: float = 1.0
     bias: tuple[float, ...] | None = None
 
@@ -300,6 +305,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "cell_size": partial(whole_number, minimum=1, maximum=_LARGEST_CELL),
     "smoothing": partial(_at_least, 0),
     "flood": _switch,
+    "label_slack": partial(whole_number, maximum=_MOST_SLACK),
     "temperature": partial(_at_least, 1e-3),
     "bias": _bias,
 }

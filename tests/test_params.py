@@ -31,6 +31,7 @@ LATER_FIELDS = {
     "cell_size": 2,
     "smoothing": 1.5,
     "flood": True,
+    "label_slack": 4,
     "temperature": 2.0,
     "bias": [0.25, -0.25],
 }

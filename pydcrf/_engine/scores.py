@@ -86,16 +86,25 @@ class Scores:
         num_labels: int,
         confidence: float,
         *,
+        slack: Sequence[int] = (),
+        gain: float = 0,
         threads: int | None = None,
     ) -> Self:
         """Scores that give each point's label in `rows` (N values) the probability `confidence`.
 
         A value outside 0..num_labels-1, such as -1, means unknown: all labels are equally likely.
+        Within `slack` points of an outline, the labels across it `gain` up to so many logits.
         """
         check_size(grid.size, num_labels)
-        flat = np.ascontiguousarray(rows, np.int32).ravel()
+        lifted = np.ascontiguousarray(rows, np.int32).reshape(lift(grid.shape, 1))
         native = core.label_scores(
-            grid._native, flat, num_labels, confidence, thread_count(threads)
+            grid._native,
+            lifted,
+            num_labels,
+            confidence,
+            lift(slack, 0),
+            gain,
+            thread_count(threads),
         )
         return cls(grid, num_labels, native)
 

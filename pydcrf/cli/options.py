@@ -70,6 +70,7 @@ _FIELDS: dict[str, tuple[Any, str, str]] = {
     ),
     "cell_size": (int, "N", "Work on cells with this side. 1 is the slowest and the finest."),
     "smoothing": (float, "CELLS", "Width of the last step, which cleans outlines. 0 turns it off."),
+    "label_slack": (int, "N", "How many pixels the outlines of hard labels may be off by."),
     "temperature": (float, "T", "The logits are divided by this. Raise it if they are too sure."),
 }
 

@@ -43,10 +43,10 @@ class Box:
 
 @lru_cache(8)
 def reach(image: ImageForm, params: Params, factor: float) -> Shape:
-    """This many times the widest spatial width, in points along each axis."""
+    """In points along each axis: this many times the widest width, and at least the slack."""
     widths = [image.axis_widths(term, params) for term in params.terms]
     widest = np.max([(0,) * len(image.shape), *widths], axis=0)
-    return tuple(math.ceil(factor * width) for width in widest)
+    return tuple(map(math.ceil, np.maximum(factor * widest, image.slack(params))))
 
 
 def scores_under(box: Box, positions: Positions) -> tuple[Box, Positions]:

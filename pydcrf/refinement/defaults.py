@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pydcrf.params import Params
-from pydcrf.refinement.labels import USUAL_CONFIDENCE
+from pydcrf.refinement.labels import margin
 from pydcrf.refinement.summary import Summary
 
 # The widths below are in points, for an image with sides of about this length, or for scores
@@ -15,6 +15,8 @@ _USUAL_SIDE, _USUAL_STRIDE = 440, 16
 _LEAST_SCALE, _GREATEST_SCALE = 0.5, 4.0
 # Labels that leave more than this share unknown are scribbles.
 _SCRIBBLE_SHARE = 0.5
+# With less, a line of three points would fill half the window and pass for an outline.
+_SLACK = 7
 
 
 class _Strength(NamedTuple):
@@ -27,8 +29,10 @@ class _Strength(NamedTuple):
 
 def default_for(summary: Summary) -> Params:
     """Parameters that suit the input that `summary` describes."""
-    length = _scale(summary) * _point_size(summary)
+    scale = _scale(summary)
+    length = scale * _point_size(summary)
     are_scribbles = summary.unknown_share > _SCRIBBLE_SHARE
+    are_rough = summary.kind == "labels" and summary.roughness == 1 and not are_scribbles
     if summary.kind == "labels":
         strength = _for_labels(summary.num_labels, 1 if are_scribbles else summary.roughness)
     else:
@@ -47,6 +51,7 @@ def default_for(summary: Summary) -> Params:
         cell_size=min(max(round(summary.strides[0] / 12), 2), 4) if fits_cells else 1,
         smoothing=strength.smoothing,
         flood=are_scribbles,
+        label_slack=round(_SLACK * max(scale, 1)) if are_rough else 0,
     )
 
 
@@ -58,13 +63,13 @@ def _for_scores(stride: float) -> _Strength:
 
 
 def _for_labels(num_labels: int, roughness: float) -> _Strength:
-    """Hard labels are as sure at an edge as anywhere, so the weights go by that one margin."""
-    margin = math.log(max(num_labels - 1, 1) * USUAL_CONFIDENCE / (1 - USUAL_CONFIDENCE))
+    """Hard labels lead by one margin, so the weights go by it."""
+    lead = margin(num_labels)
     return _Strength(
-        gaussian_weight=(0.4 + 0.6 * roughness) * margin,
+        gaussian_weight=(0.4 + 0.5 * roughness) * lead,
         reach=8 + 10 * roughness,
         colour_width=8,
-        bilateral_weight=(1.5 + roughness) * margin,
+        bilateral_weight=(1.5 + 0.5 * roughness) * lead,
         smoothing=0.6 + 0.4 * roughness,
     )
 

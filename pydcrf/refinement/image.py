@@ -41,6 +41,11 @@ class ImageForm:
         length = cell_size * min(self.spacing[axis] for axis in self.fine_axes)
         return tuple(min(max(round(length / step), 1), cell_size) for step in self.spacing)
 
+    def slack(self, params: Params) -> Shape:
+        """How far hard labels may be off, in points along each axis."""
+        length = params.label_slack * min(self.spacing[axis] for axis in self.fine_axes)
+        return tuple(min(round(length / step), params.label_slack) for step in self.spacing)
+
     def axis_widths(self, term: TermName, params: Params) -> tuple[float, ...]:
         """A term's spatial widths in points, in array order."""
         name = "gaussian_sxy" if term == "gaussian" else "bilateral_sxy"

@@ -1,5 +1,6 @@
 """Hard labels and scribbles as a unary term."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape
-from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size
+from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size, infer
 from pydcrf.params import Params
 from pydcrf.refinement.census import distinct, runs
 from pydcrf.refinement.placement import require_shape
@@ -18,6 +19,13 @@ from pydcrf.refinement.summary import Kind
 from pydcrf.refinement.survey import Piece, Scan
 
 USUAL_CONFIDENCE = 0.7
+# Of the margin, so that the given label stays the best one.
+_GAIN_AT_OUTLINES = 0.9
+
+
+def margin(num_labels: int, confidence: float = USUAL_CONFIDENCE) -> float:
+    """The logits by which a hard label leads each other one."""
+    return math.log(max(num_labels - 1, 1) * confidence / (1 - confidence))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +56,16 @@ class LabelForm:
         return np.repeat(rows.astype(np.int32), lengths).reshape(values.shape)
 
     def scores(
-        self, grid: Grid, rows: NDArray[np.int32], params: Params, threads: int | None
+        self, grid: Grid, rows: NDArray[np.int32], slack: Shape, params: Params, threads: int | None
     ) -> Scores:
+        # A higher confidence holds at outlines too.
+        gain = _GAIN_AT_OUTLINES * margin(self.num_labels, min(self.confidence, USUAL_CONFIDENCE))
+        scores = Scores.from_labels(
+            grid, rows, self.num_labels, self.confidence, slack=slack, gain=gain, threads=threads
+        )
         if not params.changes_scores:
-            return Scores.from_labels(grid, rows, self.num_labels, self.confidence, threads=threads)
-        odds = self.confidence * max(self.num_labels - 1, 1) / max(1 - self.confidence, 1e-9)
-        logits = np.equal.outer(np.arange(self.num_labels), rows) * np.float32(np.log(odds))
+            return scores
+        logits = infer(scores, [], 0, "logits", threads=threads).values
         return Scores.from_array(grid, params.changed_logits(logits), "logits", threads=threads)
 
     def shaped(self, probs: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -122,7 +122,7 @@ class Prediction:
     def scores(self, plan: Plan) -> Scores:
         """The unary term on the plan's points or cells."""
         grid, params, latest = self.image.layer(plan).grid, plan.params, self._latest
-        key = grid, params.temperature, params.bias, plan.flood is None
+        key = grid, params.temperature, params.bias, params.label_slack, plan.flood is None
         if latest is None or latest[0] != key:
             self._latest = latest = key, self._on(grid, plan)
         return latest[1]
@@ -137,7 +137,10 @@ class Prediction:
             rows = form.rows(self.values)
             if plan.flood is not None:
                 rows = np.where(rows < 0, plan.flood.at(image.origin, image.shape), rows)
-            return form.scores(grid, at_cells(rows, plan.steps), plan.params, image.threads)
+            slack = tuple(np.floor_divide(image.form.slack(plan.params), plan.steps).tolist())
+            if any(slack) and image.mask is not None:  # What lies outside must not reach inside.
+                rows = np.where(image.mask, rows, -1)
+            return form.scores(grid, at_cells(rows, plan.steps), slack, plan.params, image.threads)
         if max(plan.steps) > 1:
             along = zip(positions or map(np.arange, image.shape), plan.steps, strict=True)
             positions = [_cell_means(places, step) for places, step in along]

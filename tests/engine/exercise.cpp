@@ -9,6 +9,7 @@
 
 #include "cells.hpp"
 #include "filter_bank.hpp"
+#include "label_source.hpp"
 #include "mean_field.hpp"
 
 using namespace dcrf;
@@ -105,11 +106,12 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   }
   std::vector<std::int32_t> hard(points);
   for (size_t i = 0; i < points; ++i) hard[i] = static_cast<std::int32_t>(i / 50 % 3) - 1;
-  const Scores scores(tiling, labels,
-                      seed % 6 == 4
-                          ? label_source(hard.data(), labels, 0.7)
-                          : array_source(coarse.data(), {2, 3, 4}, ScoreKind::kLogits, positions),
-                      seed % 2, runtime);
+  const Scores scores(
+      tiling, labels,
+      seed % 6 == 4
+          ? label_source(hard.data(), shape, labels, 0.7, {1, 2, static_cast<int>(seed % 5)}, 0.5f)
+          : array_source(coarse.data(), {2, 3, 4}, ScoreKind::kLogits, positions),
+      seed % 2, runtime);
 
   const size_t size = labels * points;
   Floats marginals(size), logits(size), history(iterations * size), confidence(points);

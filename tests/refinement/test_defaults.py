@@ -54,6 +54,38 @@ def test_the_default_helps_other_kinds_of_input(sets, name, step, kind):
     assert gains(map(getattr(sets, kind), sets.load(name, "report", step))).min() > 0
 
 
+def test_the_default_keeps_its_gain_on_hard_labels(sets):
+    assert np.all(gains(map(sets.hard, sets.load("clothing", "choose"))) >= (2.5, 8))
+
+
+def test_only_rough_labels_get_slack():
+    image, truth = lines(20, 80)
+    rough = np.roll(truth, 10, axis=1)
+    assert pydcrf.default_params(image, labels=truth).label_slack == 0
+    assert pydcrf.default_params(image, labels=rough).label_slack == 7
+
+
+def test_slack_lets_a_weak_model_move_an_outline():
+    image, truth = lines(20, 80)
+    rough = ndimage.binary_dilation(truth, iterations=2)
+    weak = pydcrf.Params(5, 1, 0, 8, 10, 0.7)
+    np.testing.assert_array_equal(pydcrf.refine(image, labels=rough, params=weak), rough)
+    moved = pydcrf.refine(image, labels=rough, params=weak, label_slack=7)
+    assert np.mean(moved != truth) < np.mean(rough != truth) / 3
+
+
+def test_slack_takes_nothing_from_outside_the_mask():
+    image, truth = lines(20, 80)
+    mask = np.indices(truth.shape)[1] < 200
+    first, second = (
+        pydcrf.refine(
+            image, labels=np.where(mask, truth, outside), mask=mask, label_slack=7, output="probs"
+        )
+        for outside in (False, True)
+    )
+    np.testing.assert_array_equal(first[:, mask], second[:, mask])
+
+
 def lines(width, contrast):
     """Upright and slanted lines, brighter than their noisy ground by `contrast`."""
     rows, columns = np.indices((300, 320))

@@ -116,14 +116,11 @@ def test_a_split_with_nothing_to_score_on_one_side_is_given_up(noisy, void):
 
 
 def test_hard_labels_are_tuned(noisy):
+    # These outlines are further off than the default expects.
+    ids = [1000 * sample["truth"].astype(int) for sample in noisy]
     samples = [
-        {
-            "image": s["image"],
-            "labels": 1000
-            * pydcrf.refine(s["image"], logits=s["logits"], iterations=0).astype(int),
-            "truth": 1000 * s["truth"].astype(int),
-        }
-        for s in noisy
+        {"image": sample["image"], "labels": np.roll(truth, 8, axis=0), "truth": truth}
+        for sample, truth in zip(noisy, ids, strict=True)
     ]
     params = search(samples, trials=15).params
     assert pydcrf.evaluate(samples, params).after.miou > pydcrf.evaluate(samples).after.miou

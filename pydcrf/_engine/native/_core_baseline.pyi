@@ -44,7 +44,13 @@ def array_scores(
     threads: int,
 ) -> Scores: ...
 def label_scores(
-    tiling: Tiling, rows: _Array, labels: int, confidence: float, threads: int
+    tiling: Tiling,
+    rows: _Array,
+    labels: int,
+    confidence: float,
+    slack: Sequence[int],
+    gain: float,
+    threads: int,
 ) -> Scores: ...
 def infer(
     scores: Scores,

@@ -37,9 +37,11 @@ cdef int require(bint condition) except -1:
 cdef class Tiling:
     cdef unique_ptr[cpp.Tiling] core
     cdef Py_ssize_t size
+    cdef tuple shape
 
     def __init__(self, shape, const uint8_t[::1] mask):
         cdef cpp.Shape zyx = as_shape(shape)
+        self.shape = tuple(shape)
         self.size = shape[0] * shape[1] * shape[2]
         require(min(shape) > 0 and (mask is None or mask.shape[0] == self.size))
         cdef const uint8_t* points = NULL
@@ -160,10 +162,12 @@ def array_scores(Tiling tiling, const float[:, :, :, ::1] values, kind, position
     return survey(tiling, values.shape[0], source, copy, values.base, threads)
 
 
-def label_scores(Tiling tiling, const int32_t[::1] rows, int labels, double confidence,
-                 int threads):
-    require(rows.shape[0] == tiling.size)
-    cdef unique_ptr[cpp.ScoreSource] source = cpp.label_source(&rows[0], labels, confidence)
+def label_scores(Tiling tiling, const int32_t[:, :, ::1] rows, int labels, double confidence, slack,
+                 float gain, int threads):
+    shape = rows.shape[0], rows.shape[1], rows.shape[2]
+    require(shape == tiling.shape and min(slack) >= 0)
+    cdef unique_ptr[cpp.ScoreSource] source = cpp.label_source(
+        &rows[0, 0, 0], as_shape(shape), labels, confidence, as_shape(slack), gain)
     return survey(tiling, labels, source, False, rows.base, threads)
 
 

@@ -56,7 +56,6 @@ cdef extern from "mean_field.hpp" namespace "dcrf" nogil:
         vector[double]& operator[](size_t)
     unique_ptr[ScoreSource] array_source(
         const float*, Shape, ScoreKind, const SamplePositions&) except +raise_in_python
-    unique_ptr[ScoreSource] label_source(const int32_t*, int, double) except +raise_in_python
     cdef cppclass Scores:
         Scores(const Tiling&, int, unique_ptr[ScoreSource], bool, Runtime) except +raise_in_python
         int labels()
@@ -85,3 +84,8 @@ cdef extern from "mean_field.hpp" namespace "dcrf" nogil:
     ) except +raise_in_python
     void feature_gradient(
         const Lattice&, ConstPlanes, ConstPlanes, int, Planes, Runtime) except +raise_in_python
+
+
+cdef extern from "label_source.hpp" namespace "dcrf" nogil:
+    unique_ptr[ScoreSource] label_source(
+        const int32_t*, Shape, int, double, Shape, float) except +raise_in_python
