@@ -75,7 +75,7 @@ def seconds(*arguments: object) -> float:
 def equal_share(folder: Path) -> float:
     return statistics.mean(
         np.mean(np.array(Image.open(path)) == np.array(Image.open(folder / "theirs" / path.name)))
-        for path in (folder / "ours").iterdir()
+        for path in (folder / "ours").glob("*.png")
     )
 
 
