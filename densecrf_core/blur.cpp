@@ -145,11 +145,12 @@ template <int W>
 DCRF_FLATTEN void blur_lines(const std::uint32_t* items, size_t count, float* values) {
   static constexpr float kLink[] = {0, 0.5f};
   const auto row = [&](size_t i) { return values + size_t{items[i] & ~kLinked} * W; };
-  for (size_t i = 0; i < std::min(count, kLookAhead); ++i) simd::prefetch(row(i));
+  constexpr bool kIsFar = W > 1;  // Single floats are mostly in the cache already.
+  for (size_t i = 0; kIsFar && i < std::min(count, kLookAhead); ++i) simd::prefetch(row(i));
   float* place = row(0);
   Row<W> current = Row<W>::load(place), blurred = current;
   for (size_t i = 1; i < count; ++i) {
-    if (i + kLookAhead < count) prefetch_row<W>(row(i + kLookAhead));
+    if (kIsFar && i + kLookAhead < count) prefetch_row<W>(row(i + kLookAhead));
     const float link = kLink[items[i] / kLinked];
     float* next_place = row(i);
     const Row<W> next = Row<W>::load(next_place);

@@ -110,27 +110,6 @@ void pool(const Cells& cells, float* features, std::uint8_t* occupied, Team& tea
   });
 }
 
-std::vector<std::uint16_t> best_labels(const Cells& cells, const SpreadRequest& request,
-                                       Team& team) {
-  constexpr size_t kPerTask = 2048;
-  std::vector<std::uint16_t> best(cells.size);
-  team.run((cells.size + kPerTask - 1) / kPerTask, [&](size_t task, int) {
-    const size_t first = task * kPerTask, count = std::min(kPerTask, cells.size - first);
-    float most[kPerTask], winner[kPerTask];
-    std::fill_n(most, count, -1.0f);
-    std::fill_n(winner, count, 0.0f);
-    for (int label = 0; label < request.labels; ++label) {
-      const float* q = request.marginals + label * cells.size + first;
-      for (size_t i = 0; i < count; ++i) {
-        winner[i] = q[i] > most[i] ? static_cast<float>(label) : winner[i];
-        most[i] = std::max(most[i], q[i]);
-      }
-    }
-    for (size_t i = 0; i < count; ++i) best[first + i] = static_cast<std::uint16_t>(winner[i]);
-  });
-  return best;
-}
-
 // The occupied cells around one cell, and their weights for each of its points.
 template <class Pixel>
 class Neighbourhood {
@@ -233,9 +212,7 @@ class Neighbourhood {
 template <class Pixel>
 void spread(const Cells& cells, const SpreadRequest& request, Team& team) {
   const CellImage& image = cells.image;
-  std::vector<std::uint16_t> found;
-  if (request.point_labels && !request.best) found = best_labels(cells, request, team);
-  const std::uint16_t* best = request.best ? request.best : found.data();
+  const std::uint16_t* best = request.best;
   cells.each_row(team, [&](int z, int y, int worker) {
     team.checkpoint(worker);
     Neighbourhood<Pixel> around(cells, request);

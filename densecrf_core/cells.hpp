@@ -36,9 +36,9 @@ struct SpreadRequest {
   std::array<float, 3> widths = {};   // Per axis, in cells. Zero keeps to a point's own cell.
 
   int labels = 0;
-  const float* marginals = nullptr;  // [label][cell]. Without them, cells vote for `best`
-  const std::uint16_t* best = nullptr;
-  const float* confidence = nullptr;  // with this strength.
+  const std::uint16_t* best = nullptr;  // Per cell. Only `point_labels` needs it.
+  const float* marginals = nullptr;     // [label][cell]. Without them, cells vote for `best`
+  const float* confidence = nullptr;    // with this strength.
 
   // One of these is written, at the points that take part.
   std::uint16_t* point_labels = nullptr;

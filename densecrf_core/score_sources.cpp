@@ -41,14 +41,24 @@ struct AxisSamples {
       upper.push_back(lower.back() + !on_sample);
       upper_weight.push_back(on_sample ? 0.5f : static_cast<float>(position - lower.back()));
     }
+    is_dense = size >= 8 && std::is_sorted(lower.begin(), lower.end()) &&
+               std::is_sorted(upper.begin(), upper.end());
+    for (size_t i = 7; i < upper.size(); ++i) is_dense &= upper[i] - lower[i - 7] < 8;
   }
 
   std::vector<int> lower, upper;
   std::vector<float> upper_weight;
+  bool is_dense;  // Any eight points in a row lie among eight samples, which one vector holds.
 };
 
 void blend(const float* lower, const float* upper, float upper_weight, int count, float* out) {
-  for (int i = 0; i < count; ++i) out[i] = (1 - upper_weight) * lower[i] + upper_weight * upper[i];
+  using namespace simd;
+  const Packet share = all(upper_weight), rest = all(1 - upper_weight);
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    store(out + i, padd(pmul(rest, load(lower + i)), pmul(share, load(upper + i))));
+  }
+  for (; i < count; ++i) out[i] = (1 - upper_weight) * lower[i] + upper_weight * upper[i];
 }
 
 class ResampledArray : public ScoreSource {
@@ -61,7 +71,7 @@ class ResampledArray : public ScoreSource {
         y_(positions[1], shape[1]),
         x_(positions[2], shape[2]) {}
 
-  void read(const Tile& tile, int label, float* plane) const override {
+  DCRF_FLATTEN void read(const Tile& tile, int label, float* plane) const override {
     // Only the step along x needs a gather. Many runs share a source row, so widened rows are
     // kept; the four around a run differ in the parity of z or y.
     float widened[4][kTilePoints], far_slice[kTilePoints];
@@ -95,7 +105,22 @@ class ResampledArray : public ScoreSource {
     const int* lower = &x_.lower[tile.box.begin[2]];
     const int* upper = &x_.upper[tile.box.begin[2]];
     const float* weight = &x_.upper_weight[tile.box.begin[2]];
-    for (int i = 0, count = tile.box.end[2] - tile.box.begin[2]; i < count; ++i) {
+    const int count = tile.box.end[2] - tile.box.begin[2];
+    int i = 0;
+#ifdef __AVX2__
+    for (const int last_first = shape_[2] - 8; x_.is_dense && i + 8 <= count; i += 8) {
+      const int first = std::min(lower[i], last_first);
+      const auto pick = [&, samples = _mm256_loadu_ps(source + first)](const int* places) {
+        const __m256i at = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(places + i));
+        return _mm256_permutevar8x32_ps(samples, _mm256_sub_epi32(at, _mm256_set1_epi32(first)));
+      };
+      const __m256 share = _mm256_loadu_ps(weight + i);
+      const __m256 rest = _mm256_sub_ps(_mm256_set1_ps(1), share);
+      _mm256_storeu_ps(out + i, _mm256_add_ps(_mm256_mul_ps(rest, pick(lower)),
+                                              _mm256_mul_ps(share, pick(upper))));
+    }
+#endif
+    for (; i < count; ++i) {
       out[i] = (1 - weight[i]) * source[lower[i]] + weight[i] * source[upper[i]];
     }
   }

@@ -353,12 +353,10 @@ def as_setting(params: ParamsLike, **changes: Any) -> Setting:
         changes = dict(params.changes) | changes
     elif not isinstance(params, Params | None):
         raise TypeError(f"params must be a Params, a preset's name, a path or None, not {params!r}")
+    if not changes:
+        return None
     checked = Params(**changes)
-    return (
-        ChangedDefault(tuple((name, getattr(checked, name)) for name in changes))
-        if changes
-        else None
-    )
+    return ChangedDefault(tuple((name, getattr(checked, name)) for name in changes))
 
 
 def settle(setting: Setting, default: Callable[[], Params]) -> Params:
@@ -370,4 +368,4 @@ def settle(setting: Setting, default: Callable[[], Params]) -> Params:
 
 def num_labels_of(setting: Setting) -> int | None:
     """How many labels a setting's learned values are for, if it has any."""
-    return settle(setting, Params).num_labels
+    return None if setting is None else settle(setting, Params).num_labels

@@ -24,7 +24,10 @@ VERTEX_COUNTS = 4  # The first columns of the output.
 # The compiler's command, and what runs the program.
 BUILDS = {
     "plain": ("g++ -O2 -DNDEBUG", ""),
-    "address": ("g++ -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all", ""),
+    "address": (
+        "g++ -O1 -g1 -mavx2 -mfma -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "",
+    ),
     # Without address randomisation, which ThreadSanitizer cannot map around on new kernels.
     "thread": ("g++ -O1 -g1 -DNDEBUG -fsanitize=thread", "setarch -R"),
     "clang": ("clang++ -O2 -DNDEBUG -mavx2 -mfma", ""),

@@ -13,7 +13,7 @@ from pydcrf._base.errors import InputError
 
 def real_array(value: ArrayLike, name: str) -> NDArray[Any]:
     """View `value` as an array of real numbers in native byte order, copying only if needed."""
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):
         raise ValueError(
             f"{name} is a masked array, whose hidden values would be used; pass {name}.filled(0), "
             "and give `refine` the valid points as mask="
@@ -69,12 +69,13 @@ def whole_number(value: Any, name: str, minimum: int = 0, maximum: int = 2**31 -
 
 def widths(value: ArrayLike, count: int, name: str) -> tuple[float, ...]:
     """`count` positive, finite kernel widths, from one number or from one each."""
-    array = real_array(value, name).astype(np.float64).ravel()
+    array = real_array(value, name)
     if array.size not in (1, count):
         raise InputError(f"must be one number or {count} numbers, not {value!r}", about=name)
-    if not np.all((array > 0) & np.isfinite(array)):
+    numbers = tuple(map(float, array.flat))
+    if not all(0 < number < math.inf for number in numbers):
         raise InputError(f"must be a finite width above 0, not {value!r}", about=name)
-    return tuple(np.broadcast_to(array, count).tolist())
+    return numbers if len(numbers) == count else numbers * count
 
 
 def one_of(value: Any, valid: Collection[str], name: str) -> str:

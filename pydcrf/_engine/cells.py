@@ -53,14 +53,12 @@ class Cells:
         """The best label (N,) of each point's mean Q over the cells around it.
 
         A cell's weight is a Gaussian of `widths`, in cells, times 1 / (1 + d²), where d is the
-        difference in features over `tolerances`. If `result` holds only labels and confidences,
-        each cell's Q counts as zero for the other labels.
+        difference in features over `tolerances`. `result` must have confidences. Without its
+        marginals, each cell's Q counts as zero for all but its best label.
         """
         labels = np.empty(self._points, np.uint16)
-        known = (result.values, None, None)
-        if result.values.ndim == 1:
-            known = (None, result.values, result.confidence)  # type: ignore[assignment]
-        self._spread(widths, tolerances, *known, labels, None)
+        marginals = result.values if result.values.ndim == 2 else None
+        self._spread(widths, tolerances, marginals, result.best, result.confidence, labels, None)
         return labels
 
     def spread_probs(

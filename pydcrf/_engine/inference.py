@@ -53,6 +53,7 @@ class Inference(NamedTuple):
 
     values: NDArray[Any]  # float32 (L, N), or uint16 (N,) for labels
     confidence: Floats | None  # (N,): each point's largest Q; not with logits
+    best: NDArray[np.uint16] | None  # (N,): the label that has it
     history: Floats | None  # (iterations, L, N): the Q that each iteration filtered
     point_share: float  # of N x iterations, how many points were computed
     value_share: float  # the same of L x N x iterations; both are 1 if nothing was skipped
@@ -82,6 +83,8 @@ def infer(
     grid, num_labels = scores.grid, scores.num_labels
     values = grid._new(dtype=np.uint16) if output == "labels" else grid._new(num_labels)
     confidences = grid._new() if confidence and output != "logits" else None
+    best = None if confidences is None or output == "labels" else grid._new(dtype=np.uint16)
+    best = values if output == "labels" else best
     past = grid._new(iterations, num_labels) if history else None
     shares = core.infer(
         scores._native,
@@ -91,12 +94,12 @@ def infer(
         0.0 if exact else tolerance,
         values if output == "probs" else None,
         values if output == "logits" else None,
-        values if output == "labels" else None,
+        best,
         confidences,
         None if past is None else past.reshape(-1, grid.size),
         thread_count(threads),
     )
-    return Inference(values, confidences, past, *shares)
+    return Inference(values, confidences, best, past, *shares)
 
 
 class Gradients(NamedTuple):

@@ -119,16 +119,16 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
 
 def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes: bool) -> None:
     """Ask about values that only their extremes keep from being probabilities."""
-    others = sample[sample != low]
     fixes = [Fix("scale", 1, "to clip them to 0..1"), _AS_LOGITS]
-    if low < 0 and np.isfinite(low) and others.size and others.min() >= 0 and others.max() <= 1:
+    is_lone = -np.inf < low < 0 <= sample.max() <= 1 and not np.any((low < sample) & (sample < 0))
+    if is_lone:
         fixes.insert(0, Fix("nodata", low, "if that marks points without data"))
     elif not has_classes and -0.05 < high <= 0:
         raise InputError("it looks like log-probabilities", "save their exponential", _AS_LOGITS)
     elif (
         high < 0.5
+        or np.count_nonzero(sample > 1.5) > 0.001 * sample.size
         or np.mean((sample > -0.1) & (sample < 1.1)) < 0.9
-        or np.mean(sample > 1.5) > 0.001
     ):
         return
     raise InputError(f"it runs from {low:g} to {high:g}, but is nearly all in 0..1", *fixes)

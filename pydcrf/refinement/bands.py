@@ -91,19 +91,17 @@ def _differences(image: WholeImage, steps: Shape) -> tuple[NDArray[Any], NDArray
                     :,
                     np.all([mask.ravel()[ends + o] for o in (*within, strides[axis])], axis=(0, 1)),
                 ]
-            points = channels.T
-            step = points[ends + strides[axis]].astype(np.float32) - points[ends]
-            is_textured = step.any(axis=2).all(axis=0)
-            means: Any = sum(
-                points[ends[:, is_textured] + o].astype(np.float32) for o in within
-            ) / len(within)
-            far.append(means[1] - means[0])
-            near.append(step[0, is_textured])
+            # Each of these is (channels, the two ends, pairs).
+            places = ends + np.array([-strides[axis], strides[axis], *within])[:, None, None]
+            read = np.stack([band[places] for band in channels], axis=1, dtype=np.float32)
+            before, after, cell = read[0], read[1], read[2:]
+            is_textured = (after != cell[0]).any(axis=0).all(axis=0)
+            means = cell.mean(axis=0)
+            far.append((means[:, 1] - means[:, 0]).T[is_textured])
+            near.append((after[:, 0] - cell[0, :, 0]).T[is_textured])
             tried += ends.shape[1]
             # The clean edges of a drawing change the value once, and noise changes it every time.
-            textured = ends[:, is_textured]
-            changes_before = points[textured] != points[textured - strides[axis]]
-            noisy += int(np.count_nonzero(changes_before.any(axis=2).all(axis=0)))
+            noisy += int(np.sum(is_textured & (before != cell[0]).any(axis=0).all(axis=0)))
     far_pairs, near_pairs = np.concatenate(far), np.concatenate(near)
     is_enough = (
         len(far_pairs) >= max(0.02 * tried, 8) and noisy > 0.1 * len(far_pairs) and far_pairs.any()

@@ -1,6 +1,5 @@
 """What an array's numbers show about its axes. A few windows are enough, however large it is."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -51,10 +50,11 @@ def roughest_axis(values: Any, axes: list[int]) -> int | None:
     whole = [part for part in glimpses if not np.isnan(part).any()]
     glimpses = whole or [np.nan_to_num(part) for part in glimpses]
     steps, spreads = np.full((2, values.ndim), 1e-30)
-    for part, axis in itertools.product(glimpses, axes):
-        if part.shape[axis] > 1:
-            steps[axis] += np.mean(np.diff(part, axis=axis) ** 2)
-            spreads[axis] += part.var(axis, ddof=1).mean()
+    for axis in (axis for axis in axes if values.shape[axis] > 1):
+        parts = (np.moveaxis(part, axis, 0).reshape(part.shape[axis], -1) for part in glimpses)
+        lines = np.concatenate(list(parts), axis=1)
+        steps[axis] += np.mean(np.diff(lines, axis=0) ** 2)
+        spreads[axis] += lines.var(axis=0, ddof=1).mean()
     *others, first = sorted(axes, key=steps.__getitem__)
     # Across an image, neighbours differ less than far points do. Among classes they don't.
     disorder = np.where(spreads > 1e-30, steps / spreads, 0)

@@ -92,14 +92,14 @@ def solve_labels(
 def _best_rows(
     image: PreparedImage, prediction: Prediction, plan: Plan
 ) -> tuple[NDArray[np.uint16], NDArray[np.float32] | None]:
-    """Each point's best row of the scores; and if some are unknown, each cell's largest Q."""
+    """Each point's best row of the scores; and at least if some are unknown, each largest Q."""
     cells, has_unknown = image.layer(plan).cells, prediction.form.unknown_share > 0
     if cells is None or not plan.is_on_cells:
         result = _infer(image, prediction, plan, "labels", has_unknown)
         return result.values, result.confidence
     is_small = cells.grid.size * prediction.num_labels <= _MOST_MARGINALS
     output: Output = "probs" if is_small else "labels"
-    result = _infer(image, prediction, plan, output, has_unknown or not is_small)
+    result = _infer(image, prediction, plan, output, confidence=True)
     return cells.spread_labels(result, *_spreading(image, plan)), result.confidence
 
 

@@ -69,7 +69,9 @@ Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats&
   request.labels = 2;
   request.point_marginals = spread.data();
   spread_cells(image, request, runtime);
-  std::vector<std::uint16_t> labels(points);
+  std::vector<std::uint16_t> labels(points), best(cells);
+  for (size_t i = 0; i < cells; ++i) best[i] = features[cells + i] > features[i];
+  request.best = best.data();
   request.point_marginals = nullptr;
   request.point_labels = labels.data();
   spread_cells(image, request, runtime);
@@ -97,12 +99,13 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   std::vector<Term> terms = {{&spatial, Floats(labels, -6)}, {&bilateral, Floats(labels, -3)}};
   if (seed % 4 == 2) terms[1].mu = uniform(random, size_t{1} * labels * labels, 1);
 
-  Floats coarse = uniform(random, labels * 24, 4);
+  Floats coarse = uniform(random, labels * 66, 4);
   for (size_t i = 0; i < coarse.size(); ++i)
-    coarse[i] = 3 * coarse[i] - static_cast<float>(i / 24 * 2);
+    coarse[i] = 3 * coarse[i] - static_cast<float>(i / 66 * 2);
   SamplePositions positions;
   for (int axis : {0, 1, 2}) {
-    for (int i = 0; i < shape[axis]; ++i) positions[axis].push_back(i * (axis + 1.0) / shape[axis]);
+    const double last = std::array{1, 2, 10}[axis];
+    for (int i = 0; i < shape[axis]; ++i) positions[axis].push_back(i * last / shape[axis]);
   }
   std::vector<std::int32_t> hard(points);
   for (size_t i = 0; i < points; ++i) hard[i] = static_cast<std::int32_t>(i / 50 % 3) - 1;
@@ -110,7 +113,7 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
       tiling, labels,
       seed % 6 == 4
           ? label_source(hard.data(), shape, labels, 0.7, {1, 2, static_cast<int>(seed % 5)}, 0.5f)
-          : array_source(coarse.data(), {2, 3, 4}, ScoreKind::kLogits, positions),
+          : array_source(coarse.data(), {2, 3, 11}, ScoreKind::kLogits, positions),
       seed % 2, runtime);
 
   const size_t size = labels * points;

@@ -88,7 +88,9 @@ def test_points_take_a_mean_of_the_cells_around_them(shape, steps):
     reach = [1.0] * len(shape), [50, 50]
     probs = cells.spread_probs(marginals, *reach)
     assert_allclose(probs.sum(axis=0), mask, atol=1e-5)
-    labels = cells.spread_labels(Inference(marginals, None, None, 1, 1), *reach)
+    labels = cells.spread_labels(
+        Inference(marginals, None, marginals.argmax(0).astype("u2"), None, 1, 1), *reach
+    )
     assert_array_equal(labels[mask], probs.argmax(axis=0)[mask])
     alone = cells_of(shape, steps, "u1", threads=1)[0]
     assert_array_equal(alone.spread_probs(marginals, *reach), probs)

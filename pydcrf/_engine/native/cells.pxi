@@ -85,11 +85,11 @@ cdef class CellImage:
             require(marginals.shape[1] == self.cells)
             request.labels, request.marginals = marginals.shape[0], &marginals[0, 0]
         else:
-            require(best.shape[0] == confidence.shape[0] == self.cells and point_labels is not None)
-            request.best, request.confidence = &best[0], &confidence[0]
+            require(confidence.shape[0] == self.cells and point_labels is not None)
+            request.confidence = &confidence[0]
         if point_labels is not None:
-            require(point_labels.shape[0] == self.points)
-            request.point_labels = &point_labels[0]
+            require(point_labels.shape[0] == self.points and best.shape[0] == self.cells)
+            request.best, request.point_labels = &best[0], &point_labels[0]
         else:
             require(point_marginals.shape[0] == request.labels)
             require(point_marginals.shape[1] == self.points)
