@@ -89,8 +89,24 @@ def time_against_pixels() -> None:
         print(f"| {setting} | {small:.0f} | {large:.0f} | {large / small:.2f} |")
 
 
+def cost_against_ids() -> None:
+    """Noisy squares of 32 pixels, each with its own colour and id, and labels that are 3 off."""
+    print("\n| ids | image | the default | `irn` |\n|---|---|---|---|")
+    rng = np.random.default_rng(0)
+    for across in (10, 20, 40):
+        truth = np.arange(across**2).reshape(across, across).repeat(32, 0).repeat(32, 1)
+        image = rng.normal(rng.uniform(30, 220, (across**2, 3))[truth], 5).astype(np.uint8)
+        job = partial(pydcrf.refine, image, labels=np.roll(truth, 3, (0, 1)))
+        cells = [f"{across**2:,}", f"{len(truth)} x {len(truth)}"]
+        for params in None, "irn":
+            costs = [measure(partial(job, params=params))[1] for _ in range(3)]
+            cells.append("{:.2f} s, {:,.0f} MB".format(*np.median(costs, axis=0)))
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
 if __name__ == "__main__":
     one_image_at_a_time()
     memory_against_labels()
     throughput()
     time_against_pixels()
+    cost_against_ids()

@@ -1,8 +1,8 @@
 """A 10,000 x 10,000 image with 11 labels, from disk to disk: peak memory and time per pixel.
 
 The image is a mosaic of CamVid frames and their scores, or of scikit-image's astronaut if the
-shared data is absent. The untiled figure is `refine` on its 2,000 x 2,000 corner, in memory. Each
-run has a process of its own. It takes a few minutes, and 5 GB in the temporary folder.
+shared data is absent. The untiled figure is `refine` on its 2,000 x 2,000 corner, in memory.
+Each run has a process of its own. It takes a few minutes, and 5 GB in the temporary folder.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from scenes import DATA, scored_images
 from scored_sets import print_row
 
 import pydcrf
+from pydcrf.cli.bench.measure import measure
 
 FRAME = 500  # the side of one photograph in the mosaic
 GRID = 36  # and of its scores
@@ -64,12 +66,13 @@ def write_full_scores(folder: Path, side: int) -> None:
 def untiled(folder: Path, scores: str, side: int) -> float:
     """Seconds per pixel."""
     image, logits = (np.load(folder / name, "r") for name in ("image.npy", scores))
+    params = pydcrf.default_params(image, logits=logits)  # The corner's own may differ.
     grid = side * logits.shape[1] // len(image)
     image, logits = np.array(image[:side, :side]), np.array(logits[:, :grid, :grid])
     seconds = []
     for _ in range(3):
         start = time.perf_counter()
-        pydcrf.refine(image, logits=logits)
+        pydcrf.refine(image, logits=logits, params=params)
         seconds.append(time.perf_counter() - start)
     return float(np.median(seconds)) / side**2
 
@@ -86,6 +89,27 @@ def tiled(folder: Path, image: str, scores: str, out: str, side: int) -> tuple[f
     return seconds / side**2, 1024.0 * int(peak)
 
 
+def block_memory(folder: Path) -> None:
+    """The memory of `refine` on blocks of the default size, with their overlap."""
+    image, logits = (np.load(folder / name, "r") for name in ("image.npy", "coarse.npy"))
+    blocks = {}
+    for side, params in (1120, None), (1426, "deeplab"):
+        grid = side * GRID // FRAME
+        given = {"logits": np.array(logits[:, :grid, :grid]), "params": params}
+        title = f"{side} x {side}, colour, {LABELS} labels, {params or 'the default'}"
+        blocks[title] = {"image": np.array(image[:side, :side]), **given}
+    if DATA.is_dir():
+        with np.load(DATA / "volume" / "brain.npz") as brain:
+            padding = [(0, 176 - side) for side in brain["image"].shape]
+            scan, mask = (np.pad(brain[key], padding, "reflect") for key in ("image", "init"))
+        given = {"image": scan, "labels": mask > 0, "spacing": (1, 1, 1)}
+        blocks["176 x 176 x 176, grey, 2 labels, the default"] = given
+    print_row("one block, with its overlap", "peak memory", heading=True)
+    for title, given in blocks.items():
+        cost = measure(partial(pydcrf.refine, **given, threads=1))[1]
+        print_row(title, f"{cost.megabytes / 1000:.2f} GB")
+
+
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -95,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a 1,500 x 1,500 image")
     side, corner = (1500, 500) if parser.parse_args().quick else (10_000, 2000)
-    print(f"{side:,} x {side:,}, {LABELS} labels, {pydcrf.build_info()}\n")
+    print(f"{side:,} x {side:,}, {LABELS} labels\n")
     titles = "files", "total", "per pixel", "untiled, per pixel", "ratio", "peak memory"
     print_row(*titles, heading=True)
     with tempfile.TemporaryDirectory() as name:
@@ -111,6 +135,8 @@ def main() -> None:
             each, peak = alone(tiled, folder, image, scores, out, side)
             times = f"{each * side**2:.1f} s", f"{each * 1e9:.0f} ns", f"{whole * 1e9:.0f} ns"
             print_row(case, *times, f"{each / whole:.2f}", f"{peak / 1e9:.2f} GB")
+        print()
+        block_memory(folder)
 
 
 if __name__ == "__main__":
