@@ -13,6 +13,9 @@ constexpr float kSleepError = 5e-3f;
 constexpr float kCalm = 0.2f;
 // The doubt is a difference from one, so it is not known below this.
 constexpr float kLeastDoubt = 1.2e-7f;
+// The share of a tile's points that must be sure for sleep to pay. Following the drift takes two
+// more passes over the tile's lattice rows, so each row per point asks for more.
+constexpr float kLeastSure = 1 / 3.0f, kSurePerRow = 0.45f;
 
 // Lists the groups that `wakes`, with no branch on it.
 template <class Wakes>
@@ -109,10 +112,10 @@ Boost Sleep::boost() const {
   return {all.largest, all.mean / groups_.size()};
 }
 
-bool Sleep::is_worthwhile() const {
+bool Sleep::is_worthwhile(float rows_per_point) const {
   const size_t sure = std::count_if(groups_.begin(), groups_.end(),
                                     [](const Group& group) { return group.winner >= 0; });
-  return 3 * sure >= groups_.size();
+  return sure >= std::max(kLeastSure, kSurePerRow * rows_per_point) * groups_.size();
 }
 
 }  // namespace dcrf

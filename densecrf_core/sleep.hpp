@@ -38,8 +38,8 @@ class Sleep {
   void renumber(const std::vector<int>& rows);
 
   Boost boost() const;
-  // Whether enough groups could sleep to repay keeping their Q.
-  bool is_worthwhile() const;
+  // Whether enough groups could sleep to repay keeping their Q and the tile's lattice rows.
+  bool is_worthwhile(float rows_per_point) const;
   // The row that surely wins at all points of the group that starts at `point`, or -1.
   int winner(int point) const { return groups_[point / kGroup].winner; }
   // The most that a row's Q can be at a point that was left asleep.

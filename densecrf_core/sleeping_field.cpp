@@ -107,9 +107,9 @@ class SleepingField {
       for (Messages& messages : field_.messages) messages.blur(team);
       if (is_last()) touch_results(field_.request, scores_, team);
       // To and fro, so that each pass starts with what is still in the cache.
-      team.run(tiles_.size(), [this](size_t task, int worker) {
-        visit(field_.iteration % 2 ? tiles_.size() - 1 - task : task, desks_[worker]);
-      });
+      team.run(
+          tiles_.size(), [this](size_t t, int worker) { visit(t, desks_[worker]); },
+          field_.iteration % 2);
     }
     Work work{0, 0};
     const double full = 1.0 * scores_.tiling().size() * field_.iteration;

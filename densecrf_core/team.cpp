@@ -51,12 +51,13 @@ class TaskBoard {
  public:
   explicit TaskBoard(std::size_t workers) : stretches_(workers) {}
 
-  void post(std::size_t tasks, const Team::Job& job) {
+  void post(std::size_t tasks, const Team::Job& job, bool backwards) {
     {
       std::lock_guard lock(mutex_);
       job_ = &job;
+      backwards_ = backwards;
       for (std::size_t i = 0, count = stretches_.size(); i < count; ++i) {
-        stretches_[i].next = tasks * i / count;
+        stretches_[i].next = stretches_[i].begin = tasks * i / count;
         stretches_[i].end = tasks * (i + 1) / count;
       }
       unfinished_ = tasks;
@@ -113,18 +114,22 @@ class TaskBoard {
   // that worked side by side would wait for the same fresh pages, and share cache lines.
   struct alignas(64) Stretch {
     std::atomic<std::size_t> next{0};
-    std::size_t end = 0;
+    std::size_t begin = 0, end = 0;
   };
 
   // For a worker that has claimed a task, so that one is left.
   std::size_t pick_task(std::size_t worker) {
     for (std::size_t i = worker;; i = (i + 1) % stretches_.size()) {
-      if (const std::size_t task = stretches_[i].next++; task < stretches_[i].end) return task;
+      Stretch& stretch = stretches_[i];
+      if (const std::size_t task = stretch.next++; task < stretch.end) {
+        return backwards_ ? stretch.end - 1 - (task - stretch.begin) : task;
+      }
     }
   }
 
-  // A worker reads these two only while it holds a task, when no job can be posted.
+  // A worker reads these three only while it holds a task, when no job can be posted.
   const Team::Job* job_ = nullptr;
+  bool backwards_ = false;
   std::vector<Stretch> stretches_;
   std::atomic<std::size_t> unclaimed_{0}, unfinished_{0};
   std::atomic<bool> failed_{false}, closed_{false};
@@ -188,9 +193,9 @@ Team::Team(Runtime runtime, std::size_t points) : runtime_(runtime) {
 
 Team::~Team() { board_->close(); }
 
-void Team::run(std::size_t tasks, const Job& job) {
+void Team::run(std::size_t tasks, const Job& job, bool backwards) {
   const auto poll = [this] { board_->attempt([this] { checkpoint(0); }); };
-  board_->post(tasks, job);
+  board_->post(tasks, job, backwards);
   while (board_->run_one_task(0)) poll();
   if (!wait_awake([this] { return board_->finished(); })) {
     for (; !board_->finished(); poll()) std::this_thread::sleep_for(std::chrono::microseconds(200));

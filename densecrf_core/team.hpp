@@ -46,7 +46,8 @@ class Team {
 
   // Runs job(0..tasks-1, worker) in no fixed order, and rethrows the first exception. The caller is
   // worker 0, and never waits for a thread that has not begun a task.
-  void run(std::size_t tasks, const Job& job);
+  // With `backwards`, each worker has the same share of them but starts at its other end.
+  void run(std::size_t tasks, const Job& job, bool backwards = false);
 
   // Throws if the call was interrupted or has failed. A task that may be long calls it often.
   void checkpoint(int worker);

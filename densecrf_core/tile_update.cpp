@@ -85,7 +85,7 @@ class TileUpdate {
       if (choice.suffices(state_.live) && (state_.memory.is_precise || !needs_precision())) break;
     }
     if (last_) return static_cast<void>(state_.memory = {});
-    const bool keeps = state_.sleep.is_worthwhile();
+    const bool keeps = state_.sleep.is_worthwhile(rows_per_point());
     if (afresh && !keeps) state_.memory = {};
     const bool narrowed = let_labels_rest(afresh);
     if (narrowed || !desk_.awake.empty()) splat_change(afresh);
@@ -110,6 +110,12 @@ class TileUpdate {
       messages_[i].read(t_, state_.live, rows_of(state_.memory.heard[i], i, rows), desk_.messages);
     }
     state_.sleep.wake_all(desk_.awake);
+  }
+
+  float rows_per_point() const {
+    size_t rows = 0;
+    for (const Messages& messages : messages_) rows += messages.lattice().rows_of(t_);
+    return 1.0f * rows / tile_.size;
   }
 
   Memory new_memory(int rows) {

@@ -14,6 +14,7 @@ SHAPE, LABELS = (100, 190), 21  # Six tiles, some of them partial.
 GRID = Grid(SHAPE)
 FLAT = np.zeros((3, GRID.size), "u1")
 NOISE = np.random.default_rng(0).integers(0, 256, (3, GRID.size), "u1")
+GRAIN = NOISE // 8
 AFTER = NormalizationType.NORMALIZE_AFTER
 
 
@@ -68,9 +69,15 @@ def test_absent_labels_rest(iterations):
 
 
 @pytest.mark.parametrize("labels", [2, 3, LABELS])
-@pytest.mark.parametrize("image", [FLAT, NOISE], ids=["flat", "noise"])
+@pytest.mark.parametrize("image", [FLAT, GRAIN], ids=["flat", "grain"])
 def test_sure_points_sleep(labels, image):
     compare(3 * blobs(labels=labels, present=min(labels, 3)), image=image, points=0.75)
+
+
+def test_points_stay_awake_where_the_lattice_is_too_large_for_sleep_to_pay():
+    scores = Scores.from_array(GRID, 3 * blobs(), "logits")
+    compare(scores, image=NOISE, values=3.1 / LABELS)
+    assert infer(scores, model(LABELS, image=NOISE), 10).point_share > 0.99
 
 
 @pytest.mark.parametrize("faintness", [3, 4, 5, 6, 7])
@@ -93,7 +100,7 @@ def test_a_haze_over_points_that_all_stay_in_doubt(faintness, weights):
     compare(logits, weights, values=0.9)
 
 
-@pytest.mark.parametrize("image", [FLAT, NOISE], ids=["flat", "noise"])
+@pytest.mark.parametrize("image", [FLAT, GRAIN], ids=["flat", "grain"])
 @pytest.mark.parametrize("faintness", [5, 9])
 def test_the_contrast_model_skips_too(image, faintness):
     logits = 6 * blobs(faintness=faintness / 2)
