@@ -24,7 +24,7 @@ _TOLERANCE_IN_WIDTHS = 6
 # With more cells times labels than this, only each cell's best label is kept for that.
 _MOST_MARGINALS = 2**25
 # Cells round far more than the engine does when it passes over this many times larger changes.
-_TOLERANCE_ON_CELLS = 100
+_TOLERANCE_ON_CELLS = 30
 
 
 def check_output(output: Output) -> None:
