@@ -83,8 +83,9 @@ def infer(
     grid, num_labels = scores.grid, scores.num_labels
     values = grid._new(dtype=np.uint16) if output == "labels" else grid._new(num_labels)
     confidences = grid._new() if confidence and output != "logits" else None
-    best = None if confidences is None or output == "labels" else grid._new(dtype=np.uint16)
-    best = values if output == "labels" else best
+    best = values if output == "labels" else None
+    if best is None and confidences is not None:
+        best = grid._new(dtype=np.uint16)
     past = grid._new(iterations, num_labels) if history else None
     shares = core.infer(
         scores._native,

@@ -46,7 +46,7 @@ def reach(image: ImageForm, params: Params, factor: float) -> Shape:
     """In points along each axis: this many times the widest width, and at least the slack."""
     widths = [image.axis_widths(term, params) for term in params.terms]
     widest = np.max([(0,) * len(image.shape), *widths], axis=0)
-    return tuple(map(math.ceil, np.maximum(factor * widest, image.slack(params))))
+    return tuple(map(math.ceil, np.maximum(factor * widest, image.span(params.label_slack))))
 
 
 def scores_under(box: Box, positions: Positions) -> tuple[Box, Positions]:

@@ -36,15 +36,14 @@ class ImageForm:
         finest = min(self.spacing[axis] for axis in long)
         return [axis for axis in long if self.spacing[axis] <= 1.5 * finest]
 
+    def span(self, count: int) -> Shape:
+        """How many points along each axis reach as far as `count` of the finest, but no more."""
+        length = count * min(self.spacing[axis] for axis in self.fine_axes)
+        return tuple(min(round(length / step), count) for step in self.spacing)
+
     def steps(self, cell_size: int) -> Shape:
         """A cell's points along each axis. Thick slices are not merged."""
-        length = cell_size * min(self.spacing[axis] for axis in self.fine_axes)
-        return tuple(min(max(round(length / step), 1), cell_size) for step in self.spacing)
-
-    def slack(self, params: Params) -> Shape:
-        """How far hard labels may be off, in points along each axis."""
-        length = params.label_slack * min(self.spacing[axis] for axis in self.fine_axes)
-        return tuple(min(round(length / step), params.label_slack) for step in self.spacing)
+        return tuple(max(points, 1) for points in self.span(cell_size))
 
     def axis_widths(self, term: TermName, params: Params) -> tuple[float, ...]:
         """A term's spatial widths in points, in array order."""

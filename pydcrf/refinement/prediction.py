@@ -137,7 +137,8 @@ class Prediction:
             rows = form.rows(self.values)
             if plan.flood is not None:
                 rows = np.where(rows < 0, plan.flood.at(image.origin, image.shape), rows)
-            slack = tuple(np.floor_divide(image.form.slack(plan.params), plan.steps).tolist())
+            in_points = image.form.span(plan.params.label_slack)
+            slack = tuple(np.floor_divide(in_points, plan.steps).tolist())
             if any(slack) and image.mask is not None:  # What lies outside must not reach inside.
                 rows = np.where(image.mask, rows, -1)
             return form.scores(grid, at_cells(rows, plan.steps), slack, plan.params, image.threads)
