@@ -42,8 +42,8 @@ def refine_many(
     output
         "labels" or "probs". By default arrays give labels, and files what `refine_file` gives.
     executor
-        Any `concurrent.futures` executor, such as Dask's `client.get_executor()`. Each task then
-        runs on one thread. By default, threads that share this process's cores.
+        Any `concurrent.futures` executor, such as that of `pydcrf.cluster.connect`. Each task
+        then runs on one thread. By default, threads that share this process's cores.
     jobs
         How many cores to use. With an `executor`, how many tasks it runs at once: by default
         those of the current Dask cluster, or else this machine's cores.
@@ -91,7 +91,10 @@ def _results(futures: Generator[Future[Any], None, None], errors: str) -> Iterat
             try:
                 result = future.result()
             except Exception as error:
-                if errors == "raise" or isinstance(error, CancelledError):
+                is_the_executors = isinstance(error, CancelledError) or cluster.is_disconnection(
+                    error
+                )
+                if errors == "raise" or is_the_executors:
                     error.add_note(f"in sample {index}")
                     raise
                 result = error

@@ -4,9 +4,10 @@ import asyncio
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -46,6 +47,7 @@ def connect(address: str) -> Iterator[Executor]:
     ------
     ConnectionError
         If no scheduler answers within 5 seconds, or it has no worker for 30, at first or later.
+        Also if the scheduler is lost.
 
     Examples
     --------
@@ -80,16 +82,48 @@ def connect(address: str) -> Iterator[Executor]:
         finished, deserted = threading.Event(), threading.Event()
         threading.Thread(target=_watch, args=(client, finished, deserted), daemon=True).start()
         try:
-            # Tasks write files, so Dask must not take two equal calls for one.
-            yield client.get_executor(pure=False)
+            yield _ClusterExecutor(client)
         except Exception as error:
             if deserted.is_set():
                 raise no_workers from error
-            if client.status != "running":
+            if is_disconnection(error):
                 raise ConnectionError(f"the Dask scheduler at {address} was lost") from error
             raise
         finally:
             finished.set()
+
+
+class _ClusterExecutor(Executor):
+    """Dask's own executor hangs if the scheduler is lost while a result is being fetched."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if self._client.status != "running":
+            raise CancelledError("the connection to the scheduler has ended")
+        # Tasks write files, so Dask must not take two equal calls for one.
+        task = self._client.submit(partial(fn, **kwargs), *args, pure=False)
+        return asyncio.run_coroutine_threadsafe(_fetch(task), self._client.loop.asyncio_loop)
+
+
+async def _fetch(task: Any) -> Any:
+    try:
+        return await task
+    finally:
+        task.release()  # This also cancels it, if it has not begun.
+
+
+def is_disconnection(error: BaseException) -> bool:
+    """Whether `error` came from losing the cluster, and so is no fault of one task's input."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return False
+    if isinstance(error, distributed.comm.CommClosedError):
+        return True
+    with suppress(ValueError):
+        return distributed.Client.current().status != "running"
+    return False
 
 
 def _watch(client: Any, finished: threading.Event, deserted: threading.Event) -> None:

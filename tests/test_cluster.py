@@ -1,6 +1,8 @@
 """A real scheduler and two worker processes, on loopback."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -90,7 +92,7 @@ def dask(started, tmp_path, monkeypatch):
 
 def pydcrf_refine(*arguments):
     command = [sys.executable, "-m", "pydcrf", "refine", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(command, capture_output=True, text=True, check=False, timeout=150)
 
 
 def test_arrays_give_the_local_results(dask):
@@ -219,6 +221,56 @@ def test_losing_the_scheduler_gives_one_line(tmp_path, monkeypatch, tiled):
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert done.stderr.splitlines()[-1] == f"Error: the Dask scheduler at {own.address} was lost"
+
+
+def test_losing_the_scheduler_while_a_result_travels_ends_the_run(tmp_path):
+    class Fatal:
+        """Ends the scheduler when the worker packs it."""
+
+        def __init__(self, scheduler):
+            self.scheduler = scheduler
+
+        def __reduce__(self):
+            os.kill(self.scheduler, signal.SIGKILL)
+            return int, ()
+
+    with ExitStack() as stack:
+        own = Cluster(tmp_path, stack)
+        own.top_up()
+        own.client.close()
+        with (
+            pytest.raises(ConnectionError, match="was lost") as caught,
+            cluster.connect(own.address) as executor,
+        ):
+            executor.submit(Fatal, own.scheduler.pid).result(timeout=60)
+    assert not isinstance(caught.value.__cause__, TimeoutError)
+
+
+def test_a_tasks_error_is_its_own_and_a_cancelled_task_never_runs(dask, tmp_path):
+    gate, mark = tmp_path / "gate", tmp_path / "mark"
+
+    def wait_for_the_gate():
+        while not gate.exists():
+            time.sleep(0.01)
+
+    def tasks_held():
+        return dask.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+    with cluster.connect(dask.address) as executor:
+        assert executor.submit(int, "11", base=2).result() == 3
+        with pytest.raises(ValueError, match="invalid literal"):
+            executor.submit(int, "eleven").result()
+        wait_until(lambda: tasks_held() == 0)
+        waiting = [executor.submit(wait_for_the_gate) for _ in range(2)]
+        wait_until(lambda: all(dask.client.processing().values()))
+        unwanted = executor.submit(mark.touch)
+        wait_until(lambda: tasks_held() == 3)
+        assert unwanted.cancel()
+        wait_until(lambda: tasks_held() == 2)
+        dask.client.run(time.sleep, 0.2)  # The workers hear of it after the scheduler.
+        gate.touch()
+        assert [future.result() for future in waiting] == [None, None]
+    assert not mark.exists()
 
 
 def test_an_empty_address_starts_no_cluster():

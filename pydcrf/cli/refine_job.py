@@ -5,7 +5,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Executor
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
@@ -181,7 +181,7 @@ class RefineJob:
             try:
                 with clearing_leftovers(outputs):
                     self._collect(todo, self._results([task for task, _ in todo], executor), log)
-            except (KeyboardInterrupt, CancelledError):
+            except BaseException:
                 say(f"{self.tally} Add --resume to go on from here.")
                 raise
 
@@ -198,6 +198,8 @@ class RefineJob:
             try:
                 yield self._in_blocks(task, output)
             except USER_ERRORS as error:
+                if cluster.is_disconnection(error):
+                    raise
                 yield error
 
     def _find_matches(self) -> list[Match]:
