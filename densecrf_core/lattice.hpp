@@ -131,8 +131,4 @@ struct Lattice {
   float factor(Normalization side, size_t point) const;
 };
 
-// The lattice as plain arrays in array order: see `LatticeArrays` in Python.
-void export_lattice(const Lattice& lattice, std::int32_t* vertices, Planes splat_weights,
-                    Planes slice_weights, std::int32_t* neighbours);
-
 }  // namespace dcrf

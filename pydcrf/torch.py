@@ -7,7 +7,8 @@ except ModuleNotFoundError as error:
         f"pydcrf.torch needs PyTorch ({error}); run: pip install torch", name=error.name
     ) from error
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -33,6 +34,9 @@ from pydcrf.crfrnn.weights import (
 from pydcrf.refinement.solve import check_output
 
 __all__ = ["CrfRnn", "refine", "refine_masks"]
+
+# PyTorch keeps pinned memory for reuse, and the system cannot page it out.
+_MOST_PINNED_BYTES = 2**30
 
 
 def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
@@ -102,7 +106,7 @@ def _over_batch(
     check_output(arguments.get("output", "labels"))
     for name in {"channel_axis", "class_axis"} & arguments.keys():
         raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
-    pixels, values = (real_array(x.cpu(), name) for x, name in ((images, "images"), (scores, kind)))
+    pixels, values = real_array(_on_host(images), "images"), real_array(_on_host(scores), kind)
     is_batch = pixels.ndim > 3 or (pixels.ndim == 3 and values.ndim == 3 + (kind != "labels"))
     pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels
@@ -127,18 +131,33 @@ def _over_batch(
     def task(index: int, threads: int) -> NDArray[Any]:
         own = {kind: values[index], **{name: array[index] for name, array in each.items()}}
         with naming(f"image {index}"):
-            found = refine_one(pixels[index], **own, **known, threads=threads)
-        return found if wants_probs or dtype == torch.bool else found.astype(np.int64)
+            return refine_one(pixels[index], **own, **known, threads=threads)
 
     with closing(map_in_order(task, range(len(pixels)), jobs=threads)) as futures:
         results = [future.result() for future in with_progress(futures, len(pixels), "image", True)]
+    dtype = torch.float32 if wants_probs else dtype
     if not results:
         stacked = values.shape[1:2] * (wants_probs or hard == "masks")
         empty = (0, *stacked, *pixels.shape[2:])
-        return scores.new_empty(empty, dtype=torch.float32 if wants_probs else dtype)
+        return scores.new_empty(empty, dtype=dtype)
+    result = _host_buffer((len(results), *results[0].shape), dtype, scores.device)
     # NumPy joins them, since PyTorch's threads would spin while the next batch needs the cores.
-    result = torch.from_numpy(np.stack(results))
+    np.stack(results, out=result.numpy(), casting="unsafe")
     return (result if is_batch else result[0]).to(scores.device)
+
+
+def _host_buffer(shape: Sequence[int], dtype: torch.dtype, partner: torch.device) -> torch.Tensor:
+    """Memory for a copy to or from `partner`. CUDA reaches pinned memory many times as fast."""
+    pin = partner.type == "cuda" and math.prod(shape) * dtype.itemsize <= _MOST_PINNED_BYTES
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pin)
+
+
+def _on_host(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_cpu:
+        return tensor
+    # NumPy has no bfloat16, and the device widens it faster than the host.
+    dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
+    return _host_buffer(tensor.shape, dtype, tensor.device).copy_(tensor.detach().to(dtype))
 
 
 def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:

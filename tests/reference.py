@@ -17,11 +17,12 @@ def locate(features):
     e[:d] = np.cumsum(g[::-1], axis=0)[::-1]
     e[1:] -= j.astype("f4")[:, None] * g
     z = np.rint(e / np.float32(k))
-    rank = np.argsort(np.argsort(-(e - k * z), axis=0, kind="stable"), axis=0) + z.sum(0, int)
-    z = z.astype(int) - rank // k
+    residuals = e - k * z
+    rank = np.argsort(np.argsort(-residuals, axis=0, kind="stable"), axis=0) + z.sum(0, int)
+    z, residuals = z.astype(int) - rank // k, residuals + k * (rank // k)
     rank %= k
     s = np.empty((k, n))
-    np.put_along_axis(s, d - rank, (e - k * z) / k, axis=0)
+    np.put_along_axis(s, d - rank, residuals / k, axis=0)
     weights = np.vstack([1 - (s[-1] - s[0]), np.diff(s, axis=0)])
     return np.stack([(k * z + m - k * (rank > d - m)).T for m in range(k)]), weights
 
@@ -33,6 +34,7 @@ class Filter:
         d, n = features.shape
         k = d + 1
         corners, weights = locate(features)
+        weights = weights.clip(0)  # Far from zero, rounding can leave a point outside its simplex.
         vertices, ids = np.unique(corners.reshape(-1, k), axis=0, return_inverse=True)
         self.num_vertices = m = len(vertices)
         splat = sparse.csr_array((weights.ravel(), (ids.ravel(), np.tile(np.arange(n), k))), (m, n))

@@ -2,9 +2,11 @@ import copy
 import pickle
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import skimage.data
 from crfrnn_cases import (
     GRADIENT_NAMES,
     RECORDED,
@@ -19,13 +21,14 @@ torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from pydcrf import _engine  # noqa: E402
+from pydcrf import NormalizationType, _engine  # noqa: E402
 from pydcrf.crfrnn import (  # noqa: E402
     WEIGHT_NAMES,
     tickets,
     torch_device,
     torch_host,
 )
+from pydcrf.crfrnn.torch_lattice import Lattice  # noqa: E402
 from pydcrf.torch import CrfRnn  # noqa: E402
 
 
@@ -37,6 +40,15 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def accelerator(request, monkeypatch):
+    """The device for the accelerator's path, which the CPU can run too."""
+    monkeypatch.setattr(torch_host, "crf_rnn", torch_device.crf_rnn)
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return request.param
 
 
 def prepare(case, device="cpu"):
@@ -168,10 +180,60 @@ def test_a_recording_lives_as_long_as_its_graph():
     assert len(tickets._recordings) == before
 
 
-def test_training_builds_each_lattice_once(device):
+def test_training_builds_each_lattice_once():
     with counting_lattices() as built:
-        results(random_case(batch=3), device)
+        results(random_case(batch=3))
     assert built.call_count == 1 + 3
+
+
+@pytest.mark.parametrize(("points_at_once", "lattices"), [(2**21, 1), (2 * 11 * 14, 3), (1, 5)])
+def test_a_device_builds_one_lattice_for_many_images(
+    accelerator, monkeypatch, points_at_once, lattices
+):
+    case = random_case(batch=5)
+    case.image[3] = case.image[2]  # Equal images must not share vertices.
+    monkeypatch.setattr(torch_device, "_POINTS_AT_ONCE", points_at_once)
+    with (
+        counting_lattices() as on_the_host,
+        mock.patch.object(torch_device, "Lattice", wraps=Lattice) as built,
+    ):
+        actual = results(case, accelerator)
+    assert (on_the_host.call_count, built.call_count) == (0, 1 + lattices)
+    assert_same_results(actual, case.numpy_results())
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 5, 9, 40])
+@pytest.mark.parametrize("kind", ["ties", "flat", "scattered", "far"])
+def test_a_device_builds_the_cores_lattice(accelerator, kind, dimensions):
+    rng = np.random.default_rng(dimensions)
+    shape = dimensions, 3000
+    features = {
+        "ties": rng.integers(0, 4, shape) / 3,
+        "flat": np.zeros(shape),
+        "scattered": rng.normal(0, 8 / dimensions, shape),
+        "far": rng.choice([-1e6, 0, 1e6], (1, 3000)) + rng.normal(0, 2, shape),
+    }[kind].astype("f4")
+    kernel = _engine.Kernel(
+        _engine.Grid((3000,)), channels=features, normalization=NormalizationType.NORMALIZE_AFTER
+    )
+    one_image = torch.zeros(3000, dtype=torch.long, device=accelerator)
+    lattice = Lattice(torch.tensor(features, device=accelerator), one_image)
+    assert lattice.num_vertices == kernel.num_vertices
+    values = rng.random((3000, 2), "f4")
+    rows = torch.tensor(values, device=accelerator)
+    assert_near(lattice.add_mean(0 * rows, rows).numpy(force=True), kernel.filter(values.T).T)
+
+
+def test_a_photograph_gives_the_cores_results_and_the_same_bits_each_time(accelerator):
+    case = random_case((200, 300))
+    photograph = skimage.data.astronaut().transpose(2, 0, 1).astype("f4")
+    case = case._replace(
+        image=np.stack([photograph[:, :200, :300], photograph[:, -200:, -300:]]),
+        settings={"num_iterations": 2, "theta_alpha": 160, "theta_beta": 3, "theta_gamma": 3},
+    )
+    first, second = (results(case, accelerator) for _ in range(2))
+    assert_same_results(first, case.numpy_results())
+    np.testing.assert_equal(first, second)
 
 
 def test_retained_graphs_and_checkpoints(device):
@@ -203,19 +265,20 @@ def test_a_second_derivative_raises():
         (gradient.square().sum() + logits.sum()).backward()
 
 
-def test_the_device_paths_second_derivative_is_right(monkeypatch):
+def test_the_device_paths_second_derivative_is_right(accelerator):
     case = random_case()
     direction, step = random_case(seed=1).logits, 3e-3
     up, down = (
         case._replace(logits=case.logits + sign * step * direction).numpy_results()["logits"]
         for sign in (1, -1)
     )
-    monkeypatch.setattr(torch_host, "crf_rnn", torch_device.crf_rnn)
-    layer, image, logits = prepare(case)
+    layer, image, logits = prepare(case, accelerator)
     output = layer(image, logits)
-    (gradient,) = torch.autograd.grad(output, logits, torch.tensor(case.grad), create_graph=True)
-    (second,) = torch.autograd.grad(gradient, logits, torch.tensor(direction))
-    assert_near(second.numpy(), (up - down) / (2 * step), 1e-2)
+    (gradient,) = torch.autograd.grad(
+        output, logits, logits.new_tensor(case.grad), create_graph=True
+    )
+    (second,) = torch.autograd.grad(gradient, logits, logits.new_tensor(direction))
+    assert_near(second.numpy(force=True), (up - down) / (2 * step), 1e-2)
 
 
 def test_forward_mode_raises(device):
@@ -236,10 +299,9 @@ def test_compiles_to_one_graph_for_any_size():
         assert_same_results(actual, case.numpy_results())
 
 
-def test_compiles_around_the_device_path(monkeypatch):
-    monkeypatch.setattr(torch_host, "crf_rnn", torch_device.crf_rnn)
+def test_compiles_around_the_device_path(accelerator):
     case = random_case()
-    actual = results(case, wrap=lambda layer: torch.compile(layer, backend="aot_eager"))
+    actual = results(case, accelerator, lambda layer: torch.compile(layer, backend="aot_eager"))
     assert_same_results(actual, case.numpy_results())
 
 
@@ -277,6 +339,14 @@ def test_bad_input_gets_the_numpy_layers_errors(device):
         layer(image.numpy(force=True), logits)
     with pytest.raises(TypeError, match="logits must be an array of real numbers"):
         layer(image, logits + 0j)
+    with pytest.raises(ValueError, match="1,048,576 widths"):
+        layer(image * 1e6, logits)
+    with pytest.raises(ValueError, match="1 to 255"):
+        layer(image.repeat(1, 85, 1, 1), logits)
+    spoilt = image.clone()
+    spoilt[1, 0, 2, 3] = torch.inf
+    with pytest.raises(ValueError, match=r"image holds inf at index \(1, 0, 2, 3\)"):
+        layer(spoilt, logits)
     with torch.no_grad():
         logits[1, 2, 3, 4] = torch.nan
     with pytest.raises(ValueError, match=r"logits\[1\] holds nan at index \(2, 3, 4\)"):

@@ -7,7 +7,7 @@ Objects are immutable, so threads may share them. They do not pickle: keep their
 
 from pydcrf._engine.grid import Floats, Grid, forget_shapes
 from pydcrf._engine.inference import Gradients, Inference, Term, backward, cost_matrix, infer
-from pydcrf._engine.kernel import Kernel, LatticeArrays, NormalizationType
+from pydcrf._engine.kernel import Kernel, NormalizationType
 from pydcrf._engine.limits import (
     MAX_COST,
     MAX_FEATURE_VALUE,
@@ -32,7 +32,6 @@ __all__ = [
     "Grid",
     "Inference",
     "Kernel",
-    "LatticeArrays",
     "NormalizationType",
     "Scores",
     "Term",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,19 +30,6 @@ class NormalizationType(IntEnum):
     NORMALIZE_BEFORE = 1
     NORMALIZE_AFTER = 2
     NORMALIZE_SYMMETRIC = 3
-
-
-class LatticeArrays(NamedTuple):
-    """A kernel as plain arrays, for running it elsewhere. It has M vertices and k = d + 1 axes.
-
-    Splat with `splat_weights`, blur along axes 0..d, and slice with `slice_weights`. Both sets of
-    weights include the normalization. The transpose swaps them and reverses the axes.
-    """
-
-    vertices: NDArray[np.int32]  # (k, N)
-    splat_weights: Floats  # (k, N)
-    slice_weights: Floats  # (k, N)
-    neighbours: NDArray[np.int32]  # (k, 2, M); M stands for a missing neighbour
 
 
 class Kernel:
@@ -134,18 +121,6 @@ class Kernel:
             as_float32(left), as_float32(right), result, thread_count(threads)
         )
         return result
-
-    def arrays(self) -> LatticeArrays:
-        """The lattice's vertices, weights and neighbours."""
-        corners = self.num_features + 1
-        arrays = LatticeArrays(
-            self.grid._new(corners, dtype=np.int32),
-            self.grid._new(corners),
-            self.grid._new(corners),
-            np.empty((corners, 2, self.num_vertices), np.int32),
-        )
-        self._native.export(*arrays)
-        return arrays
 
 
 def _feature_bounds(

@@ -79,7 +79,7 @@ def bilateral_kernels(
         )
 
 
-def item_scores(settings: Settings, grid: Grid, logits: NDArray[Any]) -> Iterator[Scores]:
+def _item_scores(settings: Settings, grid: Grid, logits: NDArray[Any]) -> Iterator[Scores]:
     """The checked unary term of each item of `logits`, (B, L, ...) or (L, H, W)."""
     for index, item in enumerate(logits if logits.ndim > 3 else [logits]):
         name = f"logits[{index}]" if logits.ndim > 3 else "logits"
@@ -138,7 +138,7 @@ def forward(
 
     recording, outputs = Recording(settings, grid, matrices, []), []
     items = zip(
-        item_scores(settings, grid, logits), bilateral_kernels(settings, grid, image), strict=True
+        _item_scores(settings, grid, logits), bilateral_kernels(settings, grid, image), strict=True
     )
     for scores, bilateral in items:
         terms = [spatial, Term(bilateral, bilateral_mu)]

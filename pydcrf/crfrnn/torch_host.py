@@ -24,7 +24,7 @@ def crf_rnn(settings: Settings, *inputs: Tensor) -> Tensor:
     return _forward([inputs[0].detach(), *inputs[1:]], record, *settings)[0]
 
 
-def within_torch_threads(settings: Settings) -> Settings:
+def _within_torch_threads(settings: Settings) -> Settings:
     """By default obey `torch.set_num_threads`, which gives each DataLoader worker one thread."""
     if settings.threads is not None:
         return settings
@@ -37,7 +37,7 @@ def within_torch_threads(settings: Settings) -> Settings:
     schema=f"(Tensor[] inputs, bool record, {_SETTINGS}) -> (Tensor, Tensor)",
 )
 def _forward(inputs: list[Tensor], record: bool, *settings: Any) -> tuple[Tensor, Tensor]:
-    output, ticket = tickets.forward(within_torch_threads(Settings(*settings)), record, *inputs)
+    output, ticket = tickets.forward(_within_torch_threads(Settings(*settings)), record, *inputs)
     # The tensor's storage owns the array, so the recording is freed with autograd's graph.
     weakref.finalize(ticket, tickets.discard, int(ticket))
     return torch.from_numpy(output), torch.from_numpy(ticket)
@@ -49,7 +49,7 @@ def _forward(inputs: list[Tensor], record: bool, *settings: Any) -> tuple[Tensor
     schema=f"(Tensor[] inputs, Tensor ticket, Tensor grad, {_SETTINGS}) -> Tensor[]",
 )
 def _backward(inputs: list[Tensor], ticket: Tensor, grad: Tensor, *settings: Any) -> list[Tensor]:
-    gradients = tickets.backward(within_torch_threads(Settings(*settings)), ticket, grad, *inputs)
+    gradients = tickets.backward(_within_torch_threads(Settings(*settings)), ticket, grad, *inputs)
     return [torch.from_numpy(gradient) for gradient in gradients]
 
 

@@ -144,11 +144,6 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   filter(bilateral, upstream, labels, Direction::kTransposed, {transposed.data(), points}, runtime);
   feature_gradient(bilateral, full.logits, upstream, 1, {features.data(), points}, runtime);
 
-  Floats splat(spatial.corners * points), slice(splat.size());
-  std::vector<std::int32_t> vertices(splat.size()),
-      neighbours(2 * spatial.corners * spatial.vertices);
-  export_lattice(spatial, vertices.data(), {splat.data(), points}, {slice.data(), points},
-                 neighbours.data());
   std::printf("%zu %zu", spatial.vertices, bilateral.vertices);
   return {marginals,
           logits,
@@ -157,7 +152,6 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
           {mu.begin(), mu.end()},
           transposed,
           features,
-          slice,
           through_cells(shape, seed % 4 == 3 ? mask.data() : nullptr, image, seed, runtime)};
 }
 

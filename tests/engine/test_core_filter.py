@@ -165,23 +165,6 @@ def test_transpose_is_the_adjoint(normalization, rows):
 
 
 @pytest.mark.parametrize("normalization", range(4))
-@pytest.mark.parametrize("on_a_mesh", [False, True])
-def test_exported_arrays_give_the_same_filter(normalization, on_a_mesh):
-    kernel = kernel_of(scattered(3, 5000), normalization)
-    if on_a_mesh:
-        kind = NormalizationType(normalization)
-        kernel = Kernel(Grid((50, 100)), axis_widths=[0.8, 3], normalization=kind)
-    vertices, splat_weights, slice_weights, neighbours = kernel.arrays()
-    values = np.random.default_rng(0).random(5000)
-    size = kernel.num_vertices + 1
-    lattice = np.bincount(vertices.ravel(), (splat_weights * values).ravel(), size)
-    for pair in neighbours:
-        lattice[:-1] += lattice[pair].sum(axis=0) / 2
-    result = (lattice[vertices] * slice_weights).sum(axis=0)
-    np.testing.assert_allclose(result, kernel.filter(values[None])[0], rtol=2e-5)
-
-
-@pytest.mark.parametrize("normalization", range(4))
 @pytest.mark.parametrize("dimensions", [1, 3])
 def test_feature_gradient_matches_finite_differences(normalization, dimensions):
     rng = np.random.default_rng(3)
@@ -220,7 +203,11 @@ def test_bad_features_are_refused(options, message):
         Kernel(Grid((3,)), **options)
 
 
-@pytest.mark.parametrize("dimensions", [5, 20, 32])
+@pytest.mark.parametrize("dimensions", [12, 20, 32])
 def test_weights_are_never_negative_even_at_the_limit(dimensions):
-    features = 2**20 - np.random.default_rng(0).uniform(0, 1000, (dimensions, 20_000))
-    assert kernel_of(features).arrays().splat_weights.min() >= 0
+    features = 2**20 - np.random.default_rng(0).uniform(0, 1000, (dimensions, 300))
+    features = features.astype("f4")
+    assert reference.locate(features)[1].min() < -1e-3
+    ones = np.ones((1, 300))
+    expected = reference.Filter(features, reference.NONE)(ones)
+    np.testing.assert_allclose(kernel_of(features, reference.NONE).filter(ones), expected, 1e-4)

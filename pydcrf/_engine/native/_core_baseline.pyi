@@ -29,9 +29,6 @@ class Lattice:
     def feature_gradient(
         self, left: _Array, right: _Array, result: _Array, threads: int
     ) -> None: ...
-    def export(
-        self, vertices: _Array, splat_weights: _Array, slice_weights: _Array, neighbours: _Array
-    ) -> None: ...
 
 class Scores: ...
 

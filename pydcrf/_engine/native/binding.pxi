@@ -121,14 +121,6 @@ cdef class Lattice:
             cpp.feature_gradient(
                 dereference(self.core), sliced, splatted, rows, target, granted)
 
-    def export(self, int32_t[:, ::1] vertices, float[:, ::1] splat_weights,
-               float[:, ::1] slice_weights, int32_t[:, :, ::1] neighbours):
-        cdef cpp.Planes splat = self.tiling.writing(splat_weights, self.dimensions + 1)
-        cdef cpp.Planes slice = self.tiling.writing(slice_weights, self.dimensions + 1)
-        with nogil:
-            cpp.export_lattice(
-                dereference(self.core), &vertices[0, 0], splat, slice, &neighbours[0, 0, 0])
-
 
 cdef class Scores:
     cdef unique_ptr[cpp.Scores] core

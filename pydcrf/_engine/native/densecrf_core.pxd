@@ -44,7 +44,6 @@ cdef extern from "filter_bank.hpp" namespace "dcrf" nogil:
         Lattice(const Tiling&, Features, Normalization, Runtime) except +raise_in_python
         size_t vertices
     void filter(const Lattice&, ConstPlanes, int, Direction, Planes, Runtime) except +raise_in_python
-    void export_lattice(const Lattice&, int32_t*, Planes, Planes, int32_t*) except +raise_in_python
 
 
 cdef extern from "mean_field.hpp" namespace "dcrf" nogil:
