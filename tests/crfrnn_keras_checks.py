@@ -1,4 +1,4 @@
-"""The Keras layer's tests, which test_crfrnn_keras.py runs once per back end."""
+"""The Keras layer's tests, which test_keras.py runs once per back end."""
 
 import pickle
 
@@ -20,6 +20,8 @@ from pydcrf.crfrnn import WEIGHT_NAMES, tickets
 from pydcrf.keras import CrfRnnLayer
 
 BACKEND = keras.backend.backend()
+# There the PyTorch back end builds its own lattices, and has a second derivative.
+ON_A_TORCH_DEVICE = BACKEND == "torch" and not keras.ops.zeros(1).is_cpu
 to_numpy = keras.ops.convert_to_numpy
 
 
@@ -129,7 +131,7 @@ def test_default_fit_trains_everything_and_builds_each_lattice_once(policy):
         assert np.abs(new - old).max() > 0.02
     with counting_lattices() as built:
         model.train_on_batch([x[:3] for x in inputs], truth[:3])
-    assert built.call_count == 1 + 3
+    assert built.call_count == (0 if ON_A_TORCH_DEVICE else 1 + 3)
 
 
 @pytest.mark.filterwarnings("ignore:Model doesn't support `jit_compile=True`")
@@ -206,6 +208,7 @@ def test_a_config_from_the_first_release_still_loads():
     assert layer.get_config().items() >= {**config, "image_dims": (11, 14)}.items()
 
 
+@pytest.mark.skipif(ON_A_TORCH_DEVICE, reason="the PyTorch layer's tests check that it is right")
 def test_a_second_derivative_raises():
     loss, point = differentiable(random_case())
 

@@ -90,7 +90,11 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   std::vector<std::uint8_t> mask(points);
   for (auto& inside : mask) inside = random() % 16 > 0;
   const Tiling tiling(shape, seed % 4 == 3 ? mask.data() : nullptr);
-  const Floats image = uniform(random, bands * points, 1);
+  Floats image = uniform(random, bands * points, 1);
+  // In many bands random points never meet, and their feature gradient would be rounding alone.
+  for (size_t i = 1; bands > 3 && i < image.size(); ++i) {
+    if (i % points % 2) image[i] = 0.9f * image[i - 1] + 0.1f * image[i];
+  }
   const auto normalization = static_cast<Normalization>(1 + seed / 2 % 3);
   const Lattice spatial(tiling, features_of(shape[0] > 1 ? 3 : 2, 1.5f, {}, points, 1),
                         normalization, runtime);
