@@ -90,6 +90,27 @@ DCRF_FLATTEN void slice_block(const Tile& tile, const Batch& batch, const Tap& t
   }
 }
 
+// The same for one column, where a vector holds a group's points rather than a point's labels.
+template <class Count>
+DCRF_FLATTEN void slice_column(const Tile& tile, const Batch& batch, const Tap& tap, int column,
+                               Count corners, Normalization side, float gain, const float* before,
+                               float* block) {
+  using Group = Row<kGroup>;
+  for (int g = 0; g < batch.groups; ++g, before += kGroup, block += kGroup) {
+    const Corners<1> simplex(tap, column, tile.offset + batch.starts[g], side);
+    Group sum = Group::zero();
+    simd::repeat(corners, [&](int m) {
+      float values[kGroup];
+      simd::unrolled<kGroup>([&](int p) {
+        simplex.at(p, m, [&](simd::Factor, const float* row, const float*) { values[p] = *row; });
+      });
+      sum = sum.plus(Group::load(simplex.weights + m * kGroup), Group::load(values));
+    });
+    if (simplex.scale) sum = Group::zero().plus(Group::load(simplex.scale), sum);
+    Group::load(before).plus(gain, sum).store(block);
+  }
+}
+
 template <int W>
 DCRF_FLATTEN void planes_to_block(ConstPlanes planes, int columns, float* block) {
   if constexpr (W == 1) return static_cast<void>(std::copy_n(planes[0], kChunk, block));
@@ -166,7 +187,11 @@ void slice(const Tile& tile, const Batch& batch, const std::vector<Tap>& taps, P
         gains[c] = tap.lattice->blur_correction * (tap.gains ? tap.gains[first + c] : 1);
       }
       with_corners(tap.lattice->corners, [&](auto corners) {
-        slice_block<W>(tile, batch, tap, first, corners, side, gains, before, block);
+        if constexpr (W == 1) {
+          slice_column(tile, batch, tap, first, corners, side, gains[0], before, block);
+        } else {
+          slice_block<W>(tile, batch, tap, first, corners, side, gains, before, block);
+        }
       });
       before = block;
     }
