@@ -8,20 +8,34 @@ constexpr size_t kLine = 16;  // Floats in a cache line.
 
 Arena::Lease Arena::take(size_t floats) {
   floats = (floats / kLine + 1) * kLine;
-  std::lock_guard lock(mutex_);
-  auto fit = by_size_.lower_bound({floats, nullptr});
-  if (fit == by_size_.end()) {
-    // Growing by a share keeps the blocks few, and large enough for allocate() to check them.
-    // A block's last line is never lent, so stretches of two blocks never join.
-    const size_t size = std::max({step_, floats + kLine, held_ / 4}) / kLine * kLine;
-    list(blocks_.emplace_back(size).data(), size - kLine);
-    held_ += size;
-    fit = by_size_.lower_bound({floats, nullptr});
+  if (Lease own = take_if_free(floats)) return own;
+  // A tile may go to another worker each time, which would leave the free stretches to the last.
+  for (Arena& other : all_) {
+    if (Lease borrowed = other.take_if_free(floats)) return borrowed;
   }
+  std::lock_guard lock(mutex_);
+  // Growing by a share keeps the blocks few, and large enough for allocate() to check them.
+  // A block's last line is never lent, so stretches of two blocks never join.
+  const size_t size = std::max({step_, floats + kLine, held_ / 4}) / kLine * kLine;
+  float* data = blocks_.emplace_back(size).data();
+  held_ += size;
+  if (size > floats + kLine) list(data + floats, size - floats - kLine);
+  return Lease(data, {this, floats});
+}
+
+Arena::Lease Arena::take_if_free(size_t floats) {
+  std::lock_guard lock(mutex_);
+  const auto fit = by_size_.lower_bound({floats, nullptr});
+  if (fit == by_size_.end()) return {};
   const auto [size, data] = *fit;
   unlist(data, size);
   if (size > floats) list(data + floats, size - floats);
   return Lease(data, {this, floats});
+}
+
+void Arena::shed() {
+  std::lock_guard lock(mutex_);
+  for (const auto& [data, floats] : by_place_) discard_pages(data, floats * sizeof(float));
 }
 
 void Arena::give_back(float* data, size_t floats) noexcept try {

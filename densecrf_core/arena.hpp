@@ -2,6 +2,7 @@
 // would fault them in 4 KiB at a time, which costs as much as using them.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
@@ -21,18 +22,22 @@ class Arena {
   };
   using Lease = std::unique_ptr<float[], GiveBack>;
 
-  // It grows by at least this many floats at a time.
-  explicit Arena(size_t step) : step_(step) {}
+  // It grows by at least `step` floats at a time, if none of the `all` arenas has room.
+  Arena(size_t step, std::deque<Arena>& all) : step_(step), all_(all) {}
 
   // Uninitialised, and aligned to a cache line. Any thread may call it.
   Lease take(size_t floats);
+  // Hands the pages of what is not lent back to the system.
+  void shed();
 
  private:
+  Lease take_if_free(size_t floats);
   void give_back(float* data, size_t floats) noexcept;
   void list(float* data, size_t floats);
   void unlist(float* data, size_t floats);
 
   size_t step_, held_ = 0;
+  std::deque<Arena>& all_;
   std::mutex mutex_;
   std::vector<Buffer<float>> blocks_;
   // The free stretches.

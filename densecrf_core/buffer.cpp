@@ -18,6 +18,7 @@
 namespace dcrf {
 
 constexpr std::align_val_t kCacheLine{64};
+[[maybe_unused]] constexpr size_t kHugePage = size_t{2} << 20;
 
 #ifdef __linux__
 static size_t kib_in(const char* path, const char* field) {
@@ -51,7 +52,6 @@ Block allocate(size_t bytes) {
 #ifdef DCRF_MAPS_LARGE_BLOCKS
   // Faulting in 4 KiB pages would cost as much as several iterations. A mapping of its own can have
   // huge pages without inflating the heap, and goes back to the system at once.
-  constexpr size_t kHugePage = size_t{2} << 20;
   if (bytes >= kHugePage / 2) {
     const size_t mapped = (bytes + kHugePage - 1) / kHugePage * kHugePage;
     // Only aligned stretches can be huge, and older kernels do not align them.
@@ -67,6 +67,15 @@ Block allocate(size_t bytes) {
   }
 #endif
   return Block(::operator new(bytes, kCacheLine), ReleaseBlock{0});
+}
+
+void discard_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef DCRF_MAPS_LARGE_BLOCKS
+  // Whole huge pages only, since splitting one is slow.
+  const size_t lead = (0 - reinterpret_cast<std::uintptr_t>(data)) % kHugePage;
+  if (bytes < lead + kHugePage) return;
+  madvise(static_cast<char*>(data) + lead, (bytes - lead) / kHugePage * kHugePage, MADV_DONTNEED);
+#endif
 }
 
 void ReleaseBlock::operator()(void* block) const {

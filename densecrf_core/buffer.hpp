@@ -23,6 +23,8 @@ using Block = std::unique_ptr<void, ReleaseBlock>;
 // Throws std::bad_alloc if the system could grant this much only by overcommitting.
 void require_memory(size_t bytes);
 Block allocate(size_t bytes);
+// Says that part of a block holds nothing of value, so that the system may take its pages.
+void discard_pages(void* data, size_t bytes);
 
 template <class T>
 class Buffer {

@@ -86,8 +86,8 @@ class SleepingField {
       states_.push_back({Sleep(tile, field_.strength.total, tolerance), {}, {}, {1, 1}, {}});
     }
     for (int worker = 0; worker < team.size(); ++worker) {
-      Arena& arena =
-          arenas_.emplace_back(std::min(scores.tiling().padded_size() * 16, size_t{1} << 19));
+      Arena& arena = arenas_.emplace_back(
+          std::min(scores.tiling().padded_size() * 16, size_t{1} << 19), arenas_);
       desks_.push_back({worker,
                         arena,
                         {scores, field_.strength, tolerance},
@@ -105,7 +105,7 @@ class SleepingField {
       publish_splats();
       weigh_labels();
       for (Messages& messages : field_.messages) messages.blur(team);
-      if (is_last()) touch_results(field_.request, scores_, team);
+      if (is_last()) make_room_for_results();
       // To and fro, so that each pass starts with what is still in the cache.
       team.run(
           tiles_.size(), [this](size_t t, int worker) { visit(t, desks_[worker]); },
@@ -131,6 +131,17 @@ class SleepingField {
         if (states_[read].next) field_.splats[read].rows[i].reset();
       });
     }
+  }
+
+  // The first iterations, with their many labels, leave much memory idle.
+  void make_room_for_results() {
+    if (!field_.request.marginals) return;
+    for (size_t i = 0; i < field_.messages.size(); ++i) {
+      if (field_.messages[i].is_local()) continue;
+      for (Splat& splat : field_.splats) splat.rows[i].reset();
+    }
+    for (Arena& arena : arenas_) arena.shed();
+    touch_results(field_.request, scores_, field_.team);
   }
 
   void publish_splats() {
