@@ -21,6 +21,7 @@ from pydcrf._base.checks import real_array
 from pydcrf._base.errors import naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
+from pydcrf._base.threads import thread_count
 from pydcrf._engine import Floats
 from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.torch_dispatch import crf_rnn
@@ -37,6 +38,8 @@ __all__ = ["CrfRnn", "refine", "refine_masks"]
 
 # PyTorch keeps pinned memory for reuse, and the system cannot page it out.
 _MOST_PINNED_BYTES = 2**30
+# On a tiny image the default spends half its time in Python, so more threads fight for the GIL.
+_TINY_POINTS, _THREADS_FOR_TINY = 10_000, 3
 
 
 def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
@@ -133,6 +136,9 @@ def _over_batch(
         with naming(f"image {index}"):
             return refine_one(pixels[index], **own, **known, threads=threads)
 
+    is_tiny = pixels[:1, :1].size <= _TINY_POINTS and arguments.get("params") is None
+    if threads is None and is_tiny:
+        threads = min(thread_count(), _THREADS_FOR_TINY)
     with closing(map_in_order(task, range(len(pixels)), jobs=threads)) as futures:
         results = [future.result() for future in with_progress(futures, len(pixels), "image", True)]
     dtype = torch.float32 if wants_probs else dtype
