@@ -158,6 +158,8 @@ def _unless_soft(content: Content, options: Options) -> Reading | None:
     # Flat terraces of a few consecutive ids are layers, as of a retina.
     are_layers = steps.sharp >= 0.5 and count <= 16 and high < 2 * count
     is_soft = (is_graded and not are_layers) or (steps.jumps < 0.3 and count > MANY_LEVELS)
+    # Between clean ids there is one step, and not a run of them.
+    is_soft = is_soft or (count > 5 and high <= 100 and steps.sharp < 0.1 and steps.ramps > 0.9)
     if not (is_lossy or is_soft or texture.is_blurred_mask(sample, content.levels, steps, white)):
         # A nearly empty soft mask rises level by level, and so do nested classes.
         is_faint = high - low < count and (is_graded or steps.size < 1.02)

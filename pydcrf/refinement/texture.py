@@ -91,12 +91,27 @@ def has_class_regions(greys: NDArray[Any], white: int) -> bool:
     is_peak = (around.argmax(axis=1) == 4) & (counts > 10 * np.maximum(around[:, 0], around[:, 8]))
     is_large = counts > 0.02 * greys.size
     peaks = np.flatnonzero(is_peak & is_large)
-    # Small ids are too close together to be peaks, and unlike a haze they don't fade into grey.
-    has_small_ids = is_large[2:32].sum() > 2 and counts[2:32].sum() > 0.3 * greys.size
-    if has_small_ids and counts[32:224].sum() < 0.001 * greys.size:
+    if counts[32:224].sum() < 0.001 * greys.size and _are_small_ids(counts[:32] / greys.size):
         return True
     are_most = np.mean(np.isin(levels, (peaks[:, None] + np.arange(-3, 4)))) > 0.7
     return bool(are_most) and len(peaks) > 1 and bool(np.any(peaks[1:-1] < 240) or peaks[-1] < 128)
+
+
+def _are_small_ids(areas: NDArray[Any]) -> bool:
+    """Whether the flat areas of the darkest levels are those of classes, and not of a haze.
+
+    A haze passes through every level, so its areas rise to one hump and tail off.
+    """
+    large = np.flatnonzero(areas > 0.02)
+    if len(large) > 2 and areas[large[0] : large[-1]].min() < areas[large].mean() / 20:
+        return True
+    if np.sum(large > 1) < 3 or areas[2:].sum() < 0.3:
+        return False
+    areas = areas[1:]
+    climbed = np.diff(areas, prepend=0).clip(0).sum()
+    last = np.flatnonzero(areas > areas.max() / 4)[-1]
+    tail = areas[last + 1 : last + 4]
+    return bool(climbed > 1.2 * areas.max() or len(tail) < 3 or tail.min() < areas[last] / 20)
 
 
 def levels_off_at(values: NDArray[Any], scale: float) -> bool:

@@ -252,6 +252,14 @@ def test_smoothed_ids_with_void_are_not_a_soft_mask(photo, tmp_path):
         Pair(photo, path)
 
 
+@pytest.mark.parametrize("factor", [1.5, 2, 4])
+def test_smoothed_ids_of_one_object_are_not_many_classes(photo, tmp_path, factor):
+    ids = cv2.circle(np.zeros((48, 64), np.uint8), (30, 22), 15, 15, cv2.FILLED)
+    path = save(tmp_path / "mask.png", cv2.resize(ids, None, fx=factor, fy=factor))
+    with pytest.raises(ValueError, match="resizing has blurred"):
+        Pair(photo, path)
+
+
 def _save_scores(path, scores):
     if path.suffix == ".npz":
         np.savez(path, scores)

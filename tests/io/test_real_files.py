@@ -1,9 +1,11 @@
 """Label files as real tools saved them."""
 
+import cv2
 import numpy as np
 import pytest
 from file_scenes import load, run, save
 from PIL import Image
+from scipy.special import softmax
 
 import pydcrf
 from pydcrf.io import Pair, read_image
@@ -78,6 +80,21 @@ def test_real_ground_truth_is_never_taken_for_a_blend(data_dir, tmp_path, name):
     for truth in sorted((data_dir / name / "labels").iterdir())[::7]:
         for path in (truth, save(tmp_path / "colours.png", colours[load(truth)], compress_level=1)):
             assert Pair(truth, path).reading.kind == "labels"
+
+
+@pytest.mark.parametrize(
+    ("name", "foreground"), [("camvid", [2, 8, 9]), ("clothing", slice(1, None))]
+)
+def test_a_hazy_soft_mask_is_told_from_smoothed_ids(data_dir, tmp_path, name, foreground):
+    for scores in sorted((data_dir / name / "logits").iterdir())[:12]:
+        truth = data_dir / name / "labels" / f"{scores.stem}.png"
+        ids = load(truth)
+        size = ids.shape[::-1]
+        logits = np.stack([cv2.resize(plane, size) for plane in np.load(scores).astype("f4")])
+        soft = (255 * softmax(logits, axis=0)[foreground].sum(axis=0)).round().astype("u1")
+        assert Pair(truth, save(tmp_path / "soft.png", soft)).reading.kind == "probs"
+        with pytest.raises(ValueError, match=r"resized with smoothing|resizing has blurred"):
+            Pair(truth, save(tmp_path / "ids.png", cv2.resize(ids[::2, ::2], size)))
 
 
 def test_the_brain_volume_as_nifti_and_as_an_archive(data_dir, tmp_path):
