@@ -32,6 +32,8 @@ from pydcrf.crfrnn.weights import (
     convert_weights,
     initial_weights,
 )
+from pydcrf.refinement.clues import roughest_axis
+from pydcrf.refinement.placement import grid_fit
 from pydcrf.refinement.solve import check_output
 
 __all__ = ["CrfRnn", "refine", "refine_masks"]
@@ -128,6 +130,15 @@ def _over_batch(
     known = {"channel_axis": 0, "spacing": 1, **arguments}
     if kind != "labels" and values.ndim == pixels.ndim:
         known["class_axis"] = 0
+        if (
+            len(values)
+            and each["extent"][0] is None
+            and _is_class_last(values[0], pixels.shape[2:])
+        ):
+            raise ValueError(
+                f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}: "
+                "the class axis looks last; move it before the rows"
+            )
     if kind == "labels" and wants_probs and known.get("num_labels") is None:
         raise ValueError("for probabilities from labels, pass num_labels, so that images agree")
 
@@ -164,6 +175,12 @@ def _on_host(tensor: torch.Tensor) -> torch.Tensor:
     # NumPy has no bfloat16, and the device widens it faster than the host.
     dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
     return _host_buffer(tensor.shape, dtype, tensor.device).copy_(tensor.detach().to(dtype))
+
+
+def _is_class_last(values: NDArray[Any], shape: tuple[int, ...]) -> bool:
+    if grid_fit(values.shape[:-1], shape) <= grid_fit(values.shape[1:], shape):
+        return False
+    return roughest_axis(values, [0, values.ndim - 1]) != 0
 
 
 def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:

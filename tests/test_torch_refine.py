@@ -133,3 +133,10 @@ def test_refine_never_takes_a_batch_for_a_volume():
 def test_bad_input_is_explained(images, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pydcrf.torch.refine(images, **arguments)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_class_last_scores_are_refused(step):
+    for function in pydcrf.torch.refine, pydcrf.torch.refine_masks:
+        with pytest.raises(ValueError, match="the class axis looks last"):
+            function(IMAGES, logits=LOGITS[..., ::step, ::step].movedim(1, -1))

@@ -10,13 +10,15 @@ from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import pointwise
 from pydcrf.io.colours import Colour, matches, pack, unpack
 from pydcrf.io.formats.raster import Raster
-from pydcrf.refinement.census import blanked, take_census
+from pydcrf.refinement.census import blanked, pieces, take_census
 from pydcrf.refinement.clues import class_total
 from pydcrf.refinement.summary import Kind
 from pydcrf.refinement.texture import MANY_LEVELS, measure_steps
 
-# More colours than this that each sum to white are probabilities, not a few pure colours.
+# More colours than this with one sum are probabilities.
 _MOST_PURE_COLOURS = 16
+# How far a resampler's rounding may leave a float from its id.
+_ROUNDING = 1e-4
 
 
 class Content:
@@ -38,10 +40,9 @@ class Content:
         known = raster.pixels
         if axis is not None and raster.nodata:
             known = pointwise(partial(blanked, raster.nodata), (known, None))
-        total = axis is not None and kind != "labels" and class_total(known, axis)
-        # Pure red, green and blue sum to white, as three probabilities do.
-        may_be_pure = raster.model == "RGB" and total in (255, 65_535) and not kind
-        are_colours = axis is not None and (not total or may_be_pure)
+        total = axis is not None and kind != "labels" and _sum_of_classes(raster, known, axis)
+        # A few colours may have one sum, as pure red, green and blue do.
+        are_colours = axis is not None and (not total or (raster.model == "RGB" and not kind))
         if axis is not None and are_colours:
             self._take_colours(axis, kind)
             is_told = self.packed and kind in ("probs", "logits") and raster.family == "tiff"
@@ -49,6 +50,8 @@ class Content:
         if not are_colours:
             self.packed, self.band_axis, self.nodata = False, raster.band_axis, raster.nodata
             self._take(raster.pixels)
+            if kind not in ("probs", "logits"):
+                self._take_ids_if_near()
         if self.palette is not None and kind != "labels":
             channel = _only_channel(self.palette[self.levels])
             # PNG optimizers store soft masks with a palette, in any order.
@@ -63,6 +66,14 @@ class Content:
 
     def _take(self, values: Any) -> None:
         self.values, self.census = values, take_census(values, self.nodata)
+
+    def _take_ids_if_near(self) -> None:
+        """Floats that miss whole numbers by rounding alone are ids."""
+        values, census = self.values, self.census
+        if census.levels is None and census.high > 1.5 and _is_near_whole(census.sample[:1]).all():
+            self._take(pointwise(_snapped, (values, None)))
+            if self.census.levels is None:
+                self.values, self.census = values, census
 
     @property
     def levels(self) -> NDArray[Any]:
@@ -117,6 +128,31 @@ class Content:
             return self.levels[self.levels == label]
         colour = (label,) * 3 if isinstance(label, int) else label
         return self.levels[matches(self.colours(self.levels), colour)]
+
+
+def _sum_of_classes(raster: Raster, values: Any, axis: int) -> int | None:
+    """What the channels sum to at every point. Black and its alpha do so over most of a mask."""
+    total = class_total(values, axis)
+    if total is None:
+        return None
+    may_be_alpha = raster.model == "RGB" and values.shape[axis] in (2, 4)
+    may_be_grey = raster.model == "RGB"
+    for piece in pieces(values):
+        sums = piece.sum(axis, dtype=np.float32)
+        if np.any((sums > 0) & (np.abs(sums / total - 1) > 0.25)):
+            return None
+        may_be_alpha = may_be_alpha and not np.any(piece.take(-1, axis) < total)
+        may_be_grey = may_be_grey and not np.any(np.ptp(piece, axis) > 0)
+    return None if may_be_alpha or may_be_grey else total
+
+
+def _is_near_whole(values: NDArray[Any]) -> NDArray[np.bool_]:
+    with np.errstate(invalid="ignore"):  # Infinity is near nothing.
+        return np.abs(values - np.rint(values)) < _ROUNDING
+
+
+def _snapped(values: NDArray[Any]) -> NDArray[Any]:
+    return np.where(_is_near_whole(values), np.rint(values) + 0, values)  # Adding turns -0 to 0.
 
 
 def _only_channel(colours: NDArray[Any]) -> int | None:

@@ -40,9 +40,12 @@ def decide(content: Content, options: Options, has_classes: bool, total: int | N
         return _labels(content, options)
     if total or (has_classes and options.scale):
         return Reading(options, "probs", scale=options.scale or total or 1)
-    if has_classes or census.levels is None:
-        return _scores(content, options, has_classes)
-    return _whole_plane(content, options)
+    if not has_classes and census.levels is not None:
+        return _whole_plane(content, options)
+    reading = _scores(content, options, has_classes)
+    if not has_classes and not kind:
+        _ask_about_disguised_ids(content, reading)
+    return reading
 
 
 def refuse_ids_as_mask(content: Content) -> None:
@@ -56,6 +59,12 @@ def refuse_ids_as_mask(content: Content) -> None:
             Fix("kind", "instances", "if each is an object"),
             _AS_LABELS,
         )
+
+
+def hard_masks(content: Content, options: Options, is_stack: bool) -> Reading:
+    """The reading of masks that each have one value besides zero."""
+    is_white = content.raster.family != "array" or content.census.high > 1
+    return Reading(options, "probs", soft_mask=is_white and not is_stack, hard_masks=True)
 
 
 def _labels(content: Content, options: Options) -> Reading:
@@ -94,6 +103,16 @@ def has_plain_void(content: Content) -> bool:
     return not is_spread and texture.is_outline(ids)
 
 
+def is_blurred_mask(content: Content) -> bool:
+    """Whether it is a grey 0/255 mask whose edges were smoothed."""
+    levels, sample = content.levels, content.census.sample
+    if content.packed or content.palette is not None or levels[-1] != VOID or len(levels) <= 4:
+        return False
+    steps = texture.measure_steps(sample, levels)
+    is_blurred = texture.is_blurred_mask(sample, levels, steps, VOID)
+    return is_blurred and steps.sharp < 0.3 and not texture.has_class_regions(sample, VOID)
+
+
 def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
     """Fractions, or classes that don't sum to anything known."""
     low, high, levels, _, sample = content.census
@@ -117,6 +136,26 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
     return Reading(options, options.value_kind or "logits")
 
 
+def _ask_about_disguised_ids(content: Content, reading: Reading) -> None:
+    """One map of fractions may be ids that were rescaled or resampled."""
+    sample, as_read = content.census.sample, Fix("kind", reading.kind, "if they are scores")
+    if reading.kind == "probs" and reading.scale == 1:
+        if texture.are_ids_over_255(sample):
+            problem = "its values look like class ids divided by 255"
+            raise Doubt(problem, "multiply them by 255 and round them", as_read)
+        return
+    plateaus = texture.whole_plateaus(sample)
+    # A mask in percent is flat at both ends, and so are clipped logits, which never overshoot.
+    overshoots = reading.kind == "logits" and np.all(plateaus < content.census.high)
+    if len(plateaus) >= (2 if overshoots else 3) and plateaus[0] >= 0:
+        raise Doubt(
+            "it is flat at whole numbers and blends between them, as when labels are resized with "
+            "smoothing",
+            "make it again with nearest-neighbour resizing",
+            as_read,
+        )
+
+
 def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes: bool) -> None:
     """Ask about values that only their extremes keep from being probabilities."""
     fixes = [Fix("scale", 1, "to clip them to 0..1"), _AS_LOGITS]
@@ -136,6 +175,9 @@ def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes
 
 def _whole_plane(content: Content, options: Options) -> Reading:
     """Ids, or a soft mask."""
+    low, high, _, _, sample = content.census
+    if low == high < 0 and sample.dtype.kind == "f" and not options.value_kind:
+        raise Doubt(f"it is {low:g} everywhere", _AS_LOGITS, _AS_LABELS)
     if not options.value_kind and (labels := _unless_soft(content, options)):
         return labels
     scale = options.scale or _scale(content, options, False, _AS_LABELS)

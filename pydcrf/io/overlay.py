@@ -14,7 +14,7 @@ from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading
 from pydcrf.refinement import axis_order, placement
 from pydcrf.refinement.axes import Known, find_layout
-from pydcrf.refinement.census import blanked, find_missing
+from pydcrf.refinement.census import blanked, find_missing, pieces
 from pydcrf.refinement.clues import class_total
 from pydcrf.refinement.placement import OVER_THE_IMAGE, Extent
 
@@ -74,9 +74,28 @@ class Overlay:
         placement.require_shape(self.grid, self.layout.image_shape, name)
         return self._filled(self.values, self.content.levels[:1])
 
+    def holds_hard_masks(self) -> bool:
+        """Whether each map has one whole value besides zero, such as 1, 255 or its own id."""
+        census, axis = self.content.census, self.layout.class_position
+        if census.levels is None or census.low < 0 or self.content.raster.lossy:
+            return False
+        ids: Any = 0
+        for piece in pieces(
+            self._filled(self.values, census.levels.dtype.type(0)), whole_axis=axis
+        ):
+            maps = piece[None] if axis is None else np.moveaxis(piece, axis, 0)
+            maps = maps.reshape(len(maps), -1)
+            ids = np.where(ids, ids, maps.max(axis=1, keepdims=True))
+            if np.any((maps != 0) & (maps != ids)):
+                return False
+        return True
+
     def scores(self, reading: Reading) -> Any:
         """Logits, or probabilities up to 1. No-data gets even odds, which favour no class."""
         values, axis = self.values, self.layout.class_position
+        if reading.hard_masks:
+            values = pointwise(partial(_divided, 1), (values, axis), axis=axis)
+            return self._filled(values, np.float32(0))
         if reading.scale != 1 or reading.options.scale:
             values = pointwise(partial(_divided, reading.scale), (values, axis), axis=axis)
         classes = 2 if axis is None else values.shape[axis]

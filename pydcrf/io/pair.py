@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 
 from pydcrf._base.checks import widths
 from pydcrf._base.errors import Doubt, Fix, InputError, naming
-from pydcrf._base.lazy import pointwise
+from pydcrf._base.lazy import pointwise, without
 from pydcrf.io.colours import TRANSPARENT
 from pydcrf.io.content import Content
 from pydcrf.io.formats import FilePath, read_raster, write_raster
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import open_image, upright
-from pydcrf.io.meaning import decide, refuse_ids_as_mask
+from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_mask
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import result_raster
 from pydcrf.refinement.axis_order import spell_order
-from pydcrf.refinement.census import find_missing, pieces
+from pydcrf.refinement.census import find_missing, is_nodata, pieces
 from pydcrf.refinement.placement import covered_shape, keeps_proportions
 
 ImageFiles = FilePath | Sequence[FilePath]
@@ -111,7 +111,10 @@ class Pair:
             layout, axis = overlay.layout, overlay.layout.class_axis
             if self._kind == "masks" and axis is None and not options.scale:
                 refuse_ids_as_mask(overlay.content)
-            reading = decide(overlay.content, options, axis is not None, overlay.total)
+            if self._kind == "masks" and not options.scale and overlay.holds_hard_masks():
+                reading = hard_masks(overlay.content, options, axis is not None)
+            else:
+                reading = decide(overlay.content, options, axis is not None, overlay.total)
             _check_labels(overlay, reading, self.image)
         except Doubt as doubt:
             if usual is None:
@@ -137,13 +140,17 @@ class Pair:
     def _blank_in_image(self) -> Any:
         image, pixels = self.image, self.image.pixels
         has_nan = pixels.dtype.kind == "f" and any(np.isnan(p.min()) for p in pieces(pixels))
-        return find_missing(pixels, self.layout.channel_axis, image.nodata, has_nan, image.valid)
+        axis = self.layout.channel_axis
+        missing = find_missing(pixels, axis, image.nodata, has_nan, image.valid)
+        if missing is not None and axis is not None and all(p.all() for p in pieces(missing)):
+            _refuse_empty_bands(pixels, axis, image.nodata)
+        return missing
 
     def _taking_part(self, path: FilePath | None) -> Any:
         left_out = self.missing
         if path is not None:
             mask = self.read_beside(path, "mask")
-            zeros = mask.content.ids_of(TRANSPARENT).tolist() or [0]
+            zeros = _zeros_of(mask.content)
             is_zero = pointwise(partial(np.isin, test_elements=zeros), (mask.ids("the mask"), None))
             left_out = _either(_either(left_out, mask.missing), is_zero)
         return None if left_out is None else pointwise(np.logical_not, (left_out, None))
@@ -155,15 +162,8 @@ class Pair:
         return {"labels": ids, "ignore": int(ignored[0]) if len(ignored) else None}
 
     def _scores(self) -> dict[str, Any]:
-        values, axis, levels = (
-            self.overlay.scores(self.reading),
-            self.layout.class_position,
-            self.content.census.levels,
-        )
-        is_hard = (
-            levels is not None and len(levels) < 3 and levels[0] >= 0 and self.overlay.on_the_points
-        )
-        if self.reading.options.kind == "masks" and is_hard:
+        values, axis = self.overlay.scores(self.reading), self.layout.class_position
+        if self.reading.hard_masks and self.overlay.on_the_points:
             return {"masks": values, "class_axis": axis}
         return {
             self.reading.kind: values,
@@ -246,6 +246,27 @@ def _check_labels(overlay: Overlay, reading: Reading, image: Raster) -> None:
             Fix("channel_axis", None, "for slices"),
             Fix("channel_axis", 0, "for colours"),
         )
+
+
+def _refuse_empty_bands(pixels: Any, axis: int, nodata: float | None) -> None:
+    """Such a band would leave every point out. An image with no data at all is just empty."""
+    others = without(tuple(range(pixels.ndim)), axis)
+    is_empty = np.all(
+        [is_nodata(piece, nodata).all(others) for piece in pieces(pixels, axis)], axis=0
+    )
+    if is_empty.any() and not is_empty.all():
+        raise InputError(
+            f"band {is_empty.argmax() + 1} of the image has no data at any point",
+            "save the image without it",
+        )
+
+
+def _zeros_of(mask: Content) -> list[Any]:
+    """The ids that a mask leaves out: what is clear, and black too unless that is all it shows."""
+    clear, black = mask.ids_of(TRANSPARENT).tolist(), mask.ids_of((0, 0, 0)).tolist()
+    if not clear:
+        return [0]
+    return clear if len({*clear, *black}) == len(mask.levels) else clear + black
 
 
 def _either(first: Any, second: Any) -> Any:

@@ -113,6 +113,7 @@ class Reading:
     scale: float = 1
     coloured: bool = False  # each colour is a class
     soft_mask: bool = False  # grey levels are the probability of the foreground
+    hard_masks: bool = False  # each map is zero or one other value, which stands for certain
     has_255: bool = False  # as a class
     is_binary: bool = False  # one or two ids, as folders of any kind may hold
     could_be_soft: bool = False  # labels that a folder of soft masks may hold too

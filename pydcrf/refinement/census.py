@@ -27,11 +27,14 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return np.unique(runs(values.ravel("K"))[1])
 
 
-def pieces(array: Any) -> Iterator[NDArray[Any]]:
+def pieces(array: Any, whole_axis: int | None = None) -> Iterator[NDArray[Any]]:
     """Blocks that cover `array`. Long axes are cut first, so that those of classes stay whole."""
     sides = list(array.shape)
-    while math.prod(sides) > _PIECE_VALUES:
-        sides[np.argmax(sides)] = -(-max(sides) // 2)
+    others = [axis for axis in range(len(sides)) if axis != whole_axis]
+    while (
+        math.prod(sides) > _PIECE_VALUES and sides[axis := max(others, key=sides.__getitem__)] > 1
+    ):
+        sides[axis] = -(-sides[axis] // 2)
     return (read_window(array, window) for window in windows(array.shape, tuple(sides)))
 
 
@@ -39,6 +42,9 @@ def is_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:
     if values.dtype.kind != "f":
         return values == nodata if nodata is not None else np.zeros(values.shape, bool)
     with np.errstate(over="ignore"):
+        if nodata is not None and 1e38 < abs(nodata) < math.inf and values.itemsize > 2:
+            # It stands for the end of the dtype's range, which tags give to only a few digits.
+            return np.isnan(values) | (np.abs(values / np.float64(nodata) - 1) < 1e-3)
         return np.isnan(values) | (
             values == values.dtype.type(np.nan if nodata is None else nodata)
         )

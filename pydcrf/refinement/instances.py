@@ -65,7 +65,7 @@ def refine_instances(
             raise
         advice = ", or use pydcrf.refine_masks for a stack" * (ids.ndim > 2)
         raise ValueError(f"instance_ids{str(error).removeprefix('labels')}{advice}") from None
-    form = prediction.image.form
+    form, ids = prediction.image.form, ids.reshape(refiner.shape)
     foreground = refiner.run(prediction, settle(setting, lambda: instance_default(ids, form)))
     result = share_among_objects(ids, foreground, form.spacing)
     return result if refiner.mask is None else np.where(refiner.mask, result, ids)

@@ -151,6 +151,8 @@ def _masks_first(
     except Doubt:
         raise
     except InputError as error:  # It may be about the outline, whose shape nobody gave.
+        if axis is None and stack.ndim > 3 and len(stack) == 1:  # A batch of one.
+            return _masks_first(refiner, stack[0], kind, axis, extent)
         error.args = (error.args[0].replace(str(outline.shape), str(given)), *error.args[1:])
         raise
     covered, if_last = covered_shape(as_extent(extent), refiner.shape), given[:-1]

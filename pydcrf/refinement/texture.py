@@ -114,6 +114,32 @@ def _are_small_ids(areas: NDArray[Any]) -> bool:
     return bool(climbed > 1.2 * areas.max() or len(tail) < 3 or tail.min() < areas[last] / 20)
 
 
+def whole_plateaus(values: NDArray[Any]) -> NDArray[Any]:
+    """The whole numbers at which a map of fractions is flat over large areas, as ids are."""
+    values = values.ravel()[:: values.size // _MOST_STEPS + 1]
+    values = values[np.isfinite(values)]
+    nearest = np.rint(values)
+    gaps = np.abs(values - nearest)
+    levels, sizes = np.unique(nearest[gaps < 0.01], return_counts=True)
+    levels, sizes = (array[sizes > 0.01 * values.size] for array in (levels, sizes))
+    return levels[sizes > [np.sum((nearest == level) & (gaps < 0.1)) / 2 for level in levels]]
+
+
+def are_ids_over_255(values: NDArray[Any]) -> bool:
+    """Whether these fractions are flat regions at small whole numbers over 255."""
+    few = values.ravel()[:: values.size // 1000 + 1]
+    for part in few, values:  # The few turn most maps down at once.
+        ids = np.rint(part * 255)
+        if np.any(np.abs(part * 255 - ids) > 1e-3 * ids):
+            return False
+    levels = np.unique(runs(ids)[1])
+    steps = measure_steps(ids, levels)
+    # A fifth is 51, and people do write such probabilities by hand.
+    has_small = bool(np.any((levels > 0) & (levels < 51)))
+    # A faint soft mask is in terraces too, but rises by one level at a time.
+    return has_small and steps.sharp > 0.5 and (len(levels) < 3 or steps.jumps > 0.2)
+
+
 def levels_off_at(values: NDArray[Any], scale: float) -> bool:
     """Whether the high values crowd just under `scale`, as a network's sure pixels do under 1."""
     return bool(np.sum(values > 0.93 * scale) > 0.2 * np.sum(values > 0.5 * scale))

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.atomic import refuse_overwriting
-from pydcrf._base.errors import naming
+from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf.io import Match, Pair, Reading
 from pydcrf.io.colours import Colour, class_palette, pack
 from pydcrf.io.content import Content
 from pydcrf.io.formats import read_raster
-from pydcrf.io.meaning import has_plain_void
+from pydcrf.io.meaning import has_plain_void, is_blurred_mask
 from pydcrf.refinement.census import VOID, common_levels
 from pydcrf.tuning.samples import Sample
 
@@ -27,8 +27,10 @@ _VOID_ID = -(2**31)
 class _Look(NamedTuple):
     """What a label file shows of the ids that its folder uses."""
 
+    path: str
     classes: set[int]  # without those of stray points
     has_plain_void: bool
+    is_blurred_mask: bool
     packed: bool
     colours: dict[int, int]  # by id; empty for plain greys
     palette: tuple[int, ...]
@@ -44,8 +46,10 @@ def _look(path: str, key: str | None, is_truth: bool) -> _Look | None:
         ids, palette = content.levels, content.palette
         shown: Any = ids if content.packed else [] if palette is None else _packed(palette[ids, :3])
         return _Look(
+            path,
             set(common_levels(content.census.sample).tolist()),
             has_plain_void(content),
+            is_truth and is_blurred_mask(content),
             content.packed,
             dict(zip(ids.tolist(), np.ravel(shown).tolist(), strict=False)),
             () if palette is None else tuple(_packed(palette[:, :3]).tolist()),
@@ -71,8 +75,20 @@ def _find_void(truths: list[_Look], predictions: list[_Look]) -> int | Colour | 
     are_masks = all(look.classes <= {0, VOID} for look in with_255) and others <= {1}
     predicted = [p for p in predictions if VOID in p.classes and not p.has_plain_void]
     is_predicted = 2 * len(predicted) >= len(with_255) and not any(t.has_plain_void for t in truths)
-    is_predicted &= others <= set().union(*(look.classes for look in predictions))
-    return None if with_255 and (are_masks or is_predicted) else VOID
+    are_known = others <= set().union(*(look.classes for look in predictions))
+    if with_255 and (are_masks or (is_predicted and are_known)):
+        return None
+    odd = [look for look in truths if look.classes - {0, VOID}]
+    are_mostly_masks = 2 * sum(look not in odd for look in with_255) > len(with_255)
+    has_outlines = any(look.has_plain_void for look in truths)
+    if with_255 and (are_mostly_masks or is_predicted) and 1 not in others and not has_outlines:
+        raise InputError(
+            f"255 looks like the foreground of the truth, but {odd[0].path} also holds "
+            f"{min(odd[0].classes - {0, VOID})}",
+            "save that file as 0 and 255",
+            Fix("ignore", VOID, "if 255 is void"),
+        )
+    return VOID
 
 
 class Samples(Sequence[dict[str, Any]]):
@@ -93,6 +109,12 @@ class Samples(Sequence[dict[str, Any]]):
         labels = matches if reading.kind == "labels" else []
         given = [look for m in labels if (look := _look(m.paths[1], reading.options.key, False))]
         looks = truths + given
+        for look in truths:
+            if look.is_blurred_mask:
+                raise ValueError(
+                    f"{look.path} is a mask with soft edges, but the truth needs one class at each "
+                    "point; threshold it"
+                )
         self._by_colour = any(look.packed for look in looks) or _palettes_disagree(looks)
         seen = [
             {c for look in side for c in look.colours.values()} - {_BLACK}

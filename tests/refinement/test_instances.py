@@ -139,3 +139,9 @@ def test_real_nuclei(data_dir):
 def test_bad_input_is_explained(ids, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pydcrf.refine_instances(IMAGE, ids, **arguments)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_an_axis_of_length_one_is_ignored(axis):
+    found = pydcrf.refine_instances(IMAGE, np.expand_dims(ROUGH, axis))
+    np.testing.assert_array_equal(found, pydcrf.refine_instances(IMAGE, ROUGH))

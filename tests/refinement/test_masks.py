@@ -219,3 +219,9 @@ def test_nan_far_from_a_mask_is_found(wide):
     logits[1, 2, 3] = np.nan
     with pytest.raises(ValueError, match=r"mask 1: logits holds nan at index \(2, 3\)"):
         pydcrf.refine_masks(image, logits=logits)
+
+
+def test_a_batch_of_one_stack_is_that_stack():
+    image, _, logits = make_scene()
+    found = pydcrf.refine_masks(image, logits=logits[None])
+    np.testing.assert_array_equal(found, pydcrf.refine_masks(image, logits=logits))

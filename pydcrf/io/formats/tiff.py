@@ -45,6 +45,8 @@ def read(path: Path) -> Raster:
         is_stack = "Z" in axes and (file.is_imagej or file.is_ome)
         spacing, unit = spacing_of(file) if pixels.ndim > 2 else (None, None)
         model, is_jpeg = _MODELS.get(page.photometric, "bands"), page.compression == 7
+        if page.samplesperpixel == 2 and model == "bands" and any(page.extrasamples):
+            model = "RGB"  # Grey with alpha, as in a PNG.
         palette = None
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.dtype == np.uint8:
             colours = page.colormap.T[:256]

@@ -1,0 +1,192 @@
+"""Files whose numbers look like another kind's give the right result, or an error that helps."""
+
+import cv2
+import file_scenes
+import numpy as np
+import pytest
+import tifffile
+from file_scenes import PRESET, load, rough_classes, run, save, soft_mask, true_classes
+from PIL import Image
+from scipy import ndimage
+
+import pydcrf
+from pydcrf.io import Options, Pair, refine_file
+from pydcrf.io.colours import class_palette
+
+SIDE = 160
+NO_CRF = pydcrf.Params(iterations=0)
+
+
+@pytest.fixture
+def photo(tmp_path):
+    return save(tmp_path / "photo.png", file_scenes.photograph())
+
+
+@pytest.fixture
+def large_photo(tmp_path):
+    return save(tmp_path / "large.png", np.zeros((SIDE, SIDE), np.uint8))
+
+
+def in_a_corner(small):
+    """Away from the diagonal, along which the first look at a file goes."""
+    large = np.zeros((SIDE, SIDE), small.dtype)
+    large[: len(small), -small.shape[1] :] = small
+    return large
+
+
+def opaque(pixels):
+    return np.dstack([pixels, np.full(pixels.shape[:2], 255, np.uint8)])
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("mode", ["LA", "RGBA"])
+@pytest.mark.parametrize("kind", [None, "probs"])
+def test_opaque_alpha_beside_a_soft_mask_is_no_class(large_photo, tmp_path, suffix, mode, kind):
+    soft, path = in_a_corner(soft_mask()), tmp_path / f"mask{suffix}"
+    Image.fromarray(soft).convert(mode).save(path)
+    pair = Pair(large_photo, path, Options(kind))
+    np.testing.assert_allclose(pair.sample["probs"], soft / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("mode", ["LA", "RGBA"])
+@pytest.mark.parametrize("greatest", [0, 2])
+def test_opaque_alpha_beside_small_ids_is_no_class(large_photo, tmp_path, suffix, mode, greatest):
+    ids, path = in_a_corner(rough_classes().clip(0, greatest)), tmp_path / f"ids{suffix}"
+    Image.fromarray(ids).convert(mode).save(path)
+    np.testing.assert_array_equal(Pair(large_photo, path).sample["labels"], ids)
+
+
+@pytest.mark.parametrize(
+    "colours",
+    [
+        opaque(class_palette()[None, :21, :3])[0],
+        [[0, 100, 0], [255, 255, 0]],
+        [[0, 100, 0], [100, 0, 0]],
+        [[0, 0, 0], [1, 0, 0]],
+        [[0, 0, 0], [33, 33, 33]],
+    ],
+    ids=["opaque", "green", "both 100", "id in red", "grey"],
+)
+def test_colours_whose_channels_have_a_usual_sum_are_kept(large_photo, tmp_path, colours):
+    cells = (np.arange(24).reshape(4, 6) % len(colours)).repeat(9, 0).repeat(9, 1)
+    ids = in_a_corner(cells)
+    ids[70:90, 70:90] = len(colours) == 2 and not np.any(colours[0])
+    pixels = np.array(colours, np.uint8)[ids]
+    refine_file(large_photo, save(tmp_path / "a.png", pixels), tmp_path / "b.png", NO_CRF)
+    np.testing.assert_array_equal(load(tmp_path / "b.png"), pixels)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
+@pytest.mark.parametrize("ids", [(1, 2, 3), (1, 255, 0), (7, 7, 7)])
+@pytest.mark.parametrize("tile", [[], ["--tile", 32]], ids=["whole", "tiled"])
+def test_each_hard_mask_may_carry_its_own_id(photo, tmp_path, dtype, ids, tile):
+    if tile:
+        pytest.importorskip("dask", reason="needs the dask extra")
+    stack = (
+        np.stack([rough_classes() == n for n in (1, 2, 1)]) * np.c_[list(ids)][..., None]
+    ).astype(dtype)
+    path, out = save(tmp_path / "masks.npy", stack), tmp_path / "out.npy"
+    run("refine", photo, path, "-o", out, "--kind", "masks", "--preset", PRESET, *tile)
+    expected = [(true_classes() == n) & bool(own) for n, own in zip((1, 2, 1), ids, strict=True)]
+    np.testing.assert_array_equal(np.load(out), expected)
+
+
+def test_floats_that_miss_ids_by_rounding_are_those_ids(photo, tmp_path):
+    shifted = ndimage.shift(rough_classes().astype(float), 0)
+    assert (shifted != rough_classes()).any()
+    pair = Pair(photo, save(tmp_path / "ids.npy", shifted))
+    np.testing.assert_array_equal(pair.sample["labels"], rough_classes())
+
+
+@pytest.mark.parametrize("ids", [(0, 3, 8), (0, 15, 15), (0, 15, 255)])
+@pytest.mark.parametrize("resampler", ["spline", "cubic"])
+def test_resampled_float_ids_are_not_scores(photo, tmp_path, ids, resampler):
+    given = np.array(ids, "f4")[rough_classes()]
+    smooth = ndimage.zoom(given, 2)
+    if resampler == "cubic":
+        smooth = cv2.resize(given, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+    path = save(tmp_path / "ids.npy", smooth)
+    with pytest.raises(ValueError, match=r"resized with smoothing|several scales"):
+        Pair(photo, path)
+
+
+@pytest.mark.parametrize("ids", [(0, 1, 1), (0, 3, 8), (0, 15, 255)])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_ids_over_255_are_asked_about(photo, tmp_path, ids, dtype):
+    path = save(tmp_path / "ids.npy", (np.array(ids)[rough_classes()] / 255).astype(dtype))
+    with pytest.raises(ValueError, match=r"divided by 255.*kind='probs'"):
+        Pair(photo, path)
+    assert Pair(photo, path, Options("probs")).reading.kind == "probs"
+
+
+@pytest.mark.parametrize(
+    ("scores", "kind"),
+    [
+        (soft_mask() / 255, "probs"),
+        (np.where(rough_classes(), 0.8, 0.2), "probs"),
+        (np.clip(soft_mask() / 5 - 25.5, -10, 10), "logits"),
+    ],
+)
+def test_scores_with_flat_areas_are_not_asked_about(photo, tmp_path, scores, kind):
+    assert Pair(photo, save(tmp_path / "scores.npy", scores)).reading.kind == kind
+
+
+def test_a_folder_of_logits_settles_a_map_without_any_object(photo, tmp_path):
+    logits = soft_mask() / 30 - 4.1
+    for name, scores in enumerate([logits, logits, 0 * logits - 20, np.full((6, 8), -1024.0)]):
+        save(tmp_path / "images" / f"{name}.png", file_scenes.photograph())
+        save(tmp_path / "scores" / f"{name}.npy", scores)
+    run("refine", tmp_path / "images", tmp_path / "scores", "-o", tmp_path / "out")
+    assert [load(tmp_path / "out" / f"{name}.png").max() for name in range(4)] == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("tag", ["-3.40282e+38", "-3.4e38", "-3.40283e+38"])
+def test_a_no_data_tag_with_few_digits_marks_the_least_float(tmp_path, tag):
+    pixels = file_scenes.photograph().astype("f4")
+    pixels[:5] = np.finfo("f4").min
+    tifffile.imwrite(
+        tmp_path / "a.tif", pixels, photometric="rgb", extratags=[(42113, "s", 0, tag)]
+    )
+    pair = Pair(tmp_path / "a.tif", save(tmp_path / "scores.npy", file_scenes.logits()))
+    np.testing.assert_array_equal(pair.missing, pixels[..., 0] < 0)
+
+
+def test_an_empty_band_is_named_and_an_empty_image_is_not(tmp_path):
+    pixels, ids = file_scenes.photograph().astype("f4"), save(tmp_path / "a.png", rough_classes())
+    pixels[..., 1] = np.nan
+    with pytest.raises(ValueError, match="band 2 of the image has no data"):
+        Pair(save(tmp_path / "image.npy", pixels), ids)
+    assert Pair(save(tmp_path / "image.npy", pixels * np.nan), ids).missing.all()
+
+
+@pytest.mark.parametrize(
+    ("colours", "takes_part"),
+    [
+        ([[0, 0, 0, 255], [255, 255, 255, 255], [9, 9, 9, 0]], [False, True, False]),
+        ([[0, 0, 0, 0], [0, 0, 0, 255], [0, 0, 0, 0]], [False, True, False]),
+    ],
+    ids=["black and clear", "black on clear"],
+)
+def test_a_mask_leaves_out_what_is_black_or_clear(photo, tmp_path, colours, takes_part):
+    mask = save(tmp_path / "mask.png", np.array(colours, np.uint8)[true_classes()])
+    pair = Pair(photo, save(tmp_path / "ids.png", rough_classes()), Options(mask=mask))
+    np.testing.assert_array_equal(pair.sample["mask"], np.array(takes_part)[true_classes()])
+
+
+@pytest.mark.parametrize("white", [1, 255])
+@pytest.mark.parametrize(
+    ("fault", "message"), [("blur", "soft edges"), ("stray", "also holds 254")]
+)
+def test_one_odd_truth_does_not_make_the_foreground_void(tmp_path, white, fault, message):
+    for name in range(3):
+        truth = (true_classes() == 1) * np.uint8(255)
+        if name == 1 and fault == "blur":
+            truth = cv2.GaussianBlur(truth, (3, 3), 0.6)
+        elif name == 1:
+            truth[:3, :4] = 254
+        save(tmp_path / "images" / f"{name}.png", file_scenes.photograph())
+        save(tmp_path / "given" / f"{name}.png", (rough_classes() == 1) * np.uint8(white))
+        save(tmp_path / "truth" / f"{name}.png", truth)
+    output = run("evaluate", *(tmp_path / f for f in ("images", "given", "truth")), status=1).output
+    assert message in output and "1.png" in output
