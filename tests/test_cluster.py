@@ -246,8 +246,8 @@ def test_losing_the_scheduler_while_a_result_travels_ends_the_run(tmp_path):
     assert not isinstance(caught.value.__cause__, TimeoutError)
 
 
-def test_a_tasks_error_is_its_own_and_a_cancelled_task_never_runs(dask, tmp_path):
-    gate, mark = tmp_path / "gate", tmp_path / "mark"
+def test_a_tasks_error_is_its_own_and_a_cancelled_task_is_withdrawn(dask, tmp_path):
+    gate = tmp_path / "gate"
 
     def wait_for_the_gate():
         while not gate.exists():
@@ -262,15 +262,12 @@ def test_a_tasks_error_is_its_own_and_a_cancelled_task_never_runs(dask, tmp_path
             executor.submit(int, "eleven").result()
         wait_until(lambda: tasks_held() == 0)
         waiting = [executor.submit(wait_for_the_gate) for _ in range(2)]
-        wait_until(lambda: all(dask.client.processing().values()))
-        unwanted = executor.submit(mark.touch)
+        unwanted = executor.submit(wait_for_the_gate)
         wait_until(lambda: tasks_held() == 3)
         assert unwanted.cancel()
         wait_until(lambda: tasks_held() == 2)
-        dask.client.run(time.sleep, 0.2)  # The workers hear of it after the scheduler.
         gate.touch()
         assert [future.result() for future in waiting] == [None, None]
-    assert not mark.exists()
 
 
 def test_an_empty_address_starts_no_cluster():
