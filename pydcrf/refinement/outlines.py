@@ -10,11 +10,12 @@ from pydcrf.refinement.bands import sample_windows
 from pydcrf.refinement.image import WholeImage
 from pydcrf.refinement.scores import LEAST_PROBABILITY, ScoreForm
 
-_MOST_POINTS = 4000
+_LEAST_POINTS, _MOST_POINTS = 30, 4000
 _BESIDE = 5
 # How much stronger the image's edges are on an outline than beside it: for a network's labels,
 # and for drawn ones.
 _ROUGH, _EXACT = 1.1, 1.35
+_MISSED_EDGE = 0.35
 _LINES_APART = 16
 # Upsampled scores have slivers too, where a line grazes a region, but they lead by fewer logits.
 _SURE_LEAD = 0.4
@@ -23,6 +24,7 @@ _SURE_LEAD = 0.4
 def roughness(image: WholeImage, labels: Any, ignore: int | None) -> float:
     """0 for outlines that lie on edges, 1 for those that ignore them, or 0.5."""
     on = beside = 1e-9
+    by_axis, counts = np.zeros((2, len(image.form.shape)))
     windows = list(sample_windows(image.form.shape))
     for window in windows:
         channels, mask, shape = image.read(window)
@@ -40,6 +42,12 @@ def roughness(image: WholeImage, labels: Any, ignore: int | None) -> float:
             steps = channels.T[before + 3 * stride].astype(np.float32) - channels.T[before]
             strengths = np.sqrt(np.linalg.norm(steps, axis=-1)).sum(axis=1)
             on, beside = on + strengths[0], beside + strengths[1:].mean()
+            by_axis[axis] += strengths[0]
+            counts[axis] += len(points)
+    # After a shift along one axis, the sides that stay on their edges must not hide the others.
+    means = by_axis[counts >= _LEAST_POINTS] / counts[counts >= _LEAST_POINTS]
+    if len(means) and means.min() < _MISSED_EDGE * means.max():
+        return 1.0
     return round(2 * float(np.clip((_EXACT - on / beside) / (_EXACT - _ROUGH), 0, 1))) / 2
 
 

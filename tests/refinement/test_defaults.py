@@ -215,3 +215,12 @@ def test_the_edges_of_a_drawing_are_not_taken_for_noise(width):
     )
     probs[10:14] = 1 - probs[10:14]
     assert np.array_equal(pydcrf.refine(200 * truth.astype("u1"), probs=probs), truth)
+
+
+@pytest.mark.parametrize("shift", [2, 3, 5])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_rectangle_that_is_shifted_along_one_side_comes_back(shift, axis):
+    truth = np.pad(np.ones((100, 100), np.uint8), 50)
+    image = np.random.default_rng(0).normal(200 - 150.0 * truth, 5).astype(np.uint8)
+    found = pydcrf.refine(image, labels=np.roll(truth, shift, axis))
+    np.testing.assert_array_equal(found, truth)
