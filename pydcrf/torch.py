@@ -112,7 +112,12 @@ def _over_batch(
     for name in {"channel_axis", "class_axis"} & arguments.keys():
         raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
     pixels, values = real_array(_on_host(images), "images"), real_array(_on_host(scores), kind)
-    is_batch = pixels.ndim > 3 or (pixels.ndim == 3 and values.ndim == 3 + (kind != "labels"))
+    are_grey = pixels.ndim == 3 and values.ndim == 3 + (kind != "labels")
+    # SAM gives (N, 1, h, w) or (N, 3, h, w) for one image, so three planes are its colours.
+    are_grey = (
+        are_grey and len(values) == len(pixels) and not (hard == "masks" and len(pixels) == 3)
+    )
+    is_batch = pixels.ndim > 3 or are_grey
     pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels
     if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:

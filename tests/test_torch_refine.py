@@ -140,3 +140,10 @@ def test_class_last_scores_are_refused(step):
     for function in pydcrf.torch.refine, pydcrf.torch.refine_masks:
         with pytest.raises(ValueError, match="the class axis looks last"):
             function(IMAGES, logits=LOGITS[..., ::step, ::step].movedim(1, -1))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_sams_masks_for_one_image_are_no_batch(count):
+    masks = LOGITS[0, :count] - 1
+    found = pydcrf.torch.refine_masks(IMAGES[0], logits=masks[:, None])
+    assert torch.equal(found, pydcrf.torch.refine_masks(IMAGES[0], logits=masks))

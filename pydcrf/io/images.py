@@ -83,8 +83,9 @@ def upright(raster: Raster) -> Raster:
 
 def _displayed(raster: Raster) -> Raster:
     pixels, axis = raster.pixels, raster.colour_axis
-    while raster.family == "array" and pixels.ndim > 3 and pixels.shape[0] == 1:
-        pixels = rearranged(pixels, range(1, pixels.ndim))  # A batch of one.
+    while raster.family == "array" and pixels.ndim > 3 and 1 in pixels.shape[:-1]:
+        # A batch of one, or OME's time and depth.
+        pixels = rearranged(pixels, without(tuple(range(pixels.ndim)), pixels.shape.index(1)))
     is_plain = raster.model != "inverted" and (raster.white or 255) >= 255
     is_plain &= axis is not None or not raster.key
     if pixels.dtype.kind in "bu" and raster.palette is None and not is_plain:

@@ -48,17 +48,28 @@ def decide(content: Content, options: Options, has_classes: bool, total: int | N
     return reading
 
 
-def refuse_ids_as_mask(content: Content) -> None:
-    """Refuse numbered objects in a file that is said to hold one mask."""
-    if content.census.levels is None or len(content.levels) < 3:
+def refuse_ids_as_masks(content: Content, is_stack: bool) -> None:
+    """Refuse several ids in a map that is said to be one mask, and that is not hard."""
+    low, high, levels = content.census[:3]
+    if levels is None or (len(levels) < 3 and (low < 0 or high > 50)):
+        return
+    if is_stack and (low < 0 or len(levels) > 16):
         return
     reading = _unless_soft(content, Options())
-    if reading and not reading.could_be_soft:
+    if not reading or reading.could_be_soft:
+        return
+    if is_stack:
         raise InputError(
-            f"it holds {len(content.levels):,} ids in one plane, and not a stack of masks",
-            Fix("kind", "instances", "if each is an object"),
-            _AS_LABELS,
+            f"its masks hold the values {', '.join(f'{level:g}' for level in levels)}, but a hard "
+            "mask has only one besides zero",
+            Fix("nodata", int(high), "if that marks unlabelled points"),
+            Fix("scale", when="if they are probabilities"),
         )
+    raise InputError(
+        f"it holds {len(levels):,} ids in one plane, and not a stack of masks",
+        Fix("kind", "instances", "if each is an object"),
+        _AS_LABELS,
+    )
 
 
 def hard_masks(content: Content, options: Options, is_stack: bool) -> Reading:

@@ -17,7 +17,7 @@ from pydcrf.io.formats import FilePath, read_raster, write_raster
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import open_image, upright
-from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_mask
+from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_masks
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import result_raster
@@ -109,11 +109,12 @@ class Pair:
         try:
             overlay = self._overlay(raster, options)
             layout, axis = overlay.layout, overlay.layout.class_axis
-            if self._kind == "masks" and axis is None and not options.scale:
-                refuse_ids_as_mask(overlay.content)
-            if self._kind == "masks" and not options.scale and overlay.holds_hard_masks():
+            are_masks = self._kind == "masks" and not options.scale
+            if are_masks and overlay.holds_hard_masks():
                 reading = hard_masks(overlay.content, options, axis is not None)
             else:
+                if are_masks:
+                    refuse_ids_as_masks(overlay.content, axis is not None)
                 reading = decide(overlay.content, options, axis is not None, overlay.total)
             _check_labels(overlay, reading, self.image)
         except Doubt as doubt:

@@ -127,6 +127,8 @@ def _layouts(
         class_axes = [*axes] if given is None else [given if given in axes else axes[0]]
     for class_axis in class_axes:
         grid = tuple(shape[axis] for axis in axes if axis != class_axis)
+        if kind != "labels" and len(image) == 3 and 1 in image and 1 not in grid:
+            continue  # Several planes over one slice are classes, and not depth.
         fit = grid_fit(grid, covered_shape(known.extent, image))
         yield Layout(channel_axis, image, tuple(axes), class_axis, grid, fit)
 

@@ -36,7 +36,10 @@ def only_prediction(
     if len(given) != 1:
         found = " and ".join(given) or "none"
         raise ValueError(f"pass exactly one of probs=, logits= and labels=, not {found}")
-    return given[0], convert(arguments[given[0]], given[0])
+    kind, value = given[0], arguments[given[0]]
+    if kind != "labels" and hasattr(value, "getpalette") and value.mode == "P":
+        value = value.convert("L")  # PNG optimizers store a soft mask's greys in any order.
+    return kind, convert(value, kind)
 
 
 @dataclass(frozen=True)

@@ -82,10 +82,11 @@ def _find_void(truths: list[_Look], predictions: list[_Look]) -> int | Colour | 
     are_mostly_masks = 2 * sum(look not in odd for look in with_255) > len(with_255)
     has_outlines = any(look.has_plain_void for look in truths)
     if with_255 and (are_mostly_masks or is_predicted) and 1 not in others and not has_outlines:
+        stray = min(odd[0].classes - {0, VOID})
         raise InputError(
-            f"255 looks like the foreground of the truth, but {odd[0].path} also holds "
-            f"{min(odd[0].classes - {0, VOID})}",
+            f"255 looks like the foreground of the truth, but {odd[0].path} also holds {stray}",
             "save that file as 0 and 255",
+            Fix("ignore", stray, "if that is void, as in a trimap"),
             Fix("ignore", VOID, "if 255 is void"),
         )
     return VOID

@@ -71,12 +71,14 @@ class Sample:
                     )
                 truth = np.where(truth == other, given, truth)
         unknown = ((truth < 0) | (truth >= len(class_ids))) & self.valid
-        if is_labels or not unknown.any():  # Hard labels may lack a class of the truth.
+        if is_labels:  # They may lack a class of the truth, but classes from 0 on have no -1.
+            unknown = (truth < 0) & self.valid & (class_ids.min() == 0)
+        if not unknown.any():
             return truth
         place = first_place(unknown)
         raise InputError(
-            f"truth holds {truth[place]} at index {place}, but the scores have the classes 0 to "
-            f"{len(class_ids) - 1}",
+            f"truth holds {truth[place]} at index {place}, but the "
+            f"{'labels' if is_labels else 'scores'} have the classes 0 to {class_ids.max()}",
             Fix("void", int(truth[place]), "if it marks unlabelled points"),
         )
 

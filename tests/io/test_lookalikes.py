@@ -190,3 +190,90 @@ def test_one_odd_truth_does_not_make_the_foreground_void(tmp_path, white, fault,
         save(tmp_path / "truth" / f"{name}.png", truth)
     output = run("evaluate", *(tmp_path / f for f in ("images", "given", "truth")), status=1).output
     assert message in output and "1.png" in output
+
+
+@pytest.mark.parametrize("spare", [(1,), (0, 2)], ids=["CZYX", "TCZYX"])
+@pytest.mark.parametrize("class_axis", [None, 0])
+def test_one_slice_does_not_turn_classes_into_depth(photo, tmp_path, spare, class_axis):
+    pixels = np.expand_dims(np.moveaxis(file_scenes.photograph(), -1, 0), spare)
+    scores = save(tmp_path / "scores.npy", file_scenes.logits()[[0, 1, 2, 0, 0], ::2, ::2])
+    pair = Pair(save(tmp_path / "image.npy", pixels), scores, Options(class_axis=class_axis))
+    expected = pydcrf.refine(**Pair(photo, scores).sample)
+    np.testing.assert_array_equal(pydcrf.refine(**pair.sample), expected)
+
+
+def test_classes_over_a_volume_of_one_slice_are_refused():
+    volume = file_scenes.photograph()[None, ..., 0]
+    with pytest.raises(ValueError, match="does not fit"):
+        pydcrf.refine(volume, logits=file_scenes.logits(), channel_axis=None)
+
+
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize(
+    ("bands", "kind"),
+    [
+        (rough_classes()[None], "labels"),
+        (soft_mask()[None] / np.float32(255), "probs"),
+        (file_scenes.logits(), "logits"),
+    ],
+)
+def test_a_geotiffs_alpha_band_marks_its_data(photo, tmp_path, planes, bands, kind):
+    alpha = np.full(file_scenes.SHAPE, 255, bands.dtype)
+    alpha[:, :5] = 0
+    tifffile.imwrite(
+        tmp_path / "warped.tif",
+        np.stack([*bands, alpha], -1 if planes == "contig" else 0),
+        photometric="minisblack",
+        planarconfig=planes,
+        extrasamples=["unspecified"] * (len(bands) - 1) + ["unassalpha"],
+        extratags=[(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0))],
+        metadata=None,
+    )
+    pair = Pair(photo, tmp_path / "warped.tif")
+    np.testing.assert_array_equal(pair.missing, alpha == 0)
+    values, axis = pair.sample[kind], pair.sample.get("class_axis")
+    values = values[None] if axis is None else np.moveaxis(values, axis, 0)
+    np.testing.assert_array_equal(values[..., 5:], bands[..., 5:])
+
+
+def test_zarr_as_other_tools_write_and_name_it(photo, tmp_path):
+    zarr = pytest.importorskip("zarr", reason="needs the dask extra")
+    ids = rough_classes().astype("i2")
+    ids[:, :5] = -9999
+    group = zarr.open_group(tmp_path / "group.zarr", mode="w")
+    group.create_array("0", data=ids).attrs["_FillValue"] = -9999
+    flags = ["-o", f"{tmp_path}/out.zarr/", "--tile", 32]
+    refused = run("refine", photo, tmp_path / "group.zarr", *flags, status=1)
+    assert str(tmp_path / "group.zarr" / "0") in refused.output
+    run("refine", photo, tmp_path / "group.zarr" / "0", *flags)
+    result = zarr.open_array(tmp_path / "out.zarr", mode="r")
+    np.testing.assert_array_equal(result[:] == float(result.attrs["nodata"]), ids == -9999)
+
+
+def test_masks_with_two_values_besides_zero_are_asked_about(photo, tmp_path):
+    with pytest.raises(ValueError, match="2 ids in one plane"):
+        Pair(photo, save(tmp_path / "a.png", 1 + rough_classes().clip(0, 1)), Options("masks"))
+    stack = np.stack([rough_classes() == n for n in (1, 2)]).astype("u1")
+    stack[:, :, :3] = 255
+    path = save(tmp_path / "masks.npy", stack)
+    with pytest.raises(ValueError, match="nodata=255"):
+        Pair(photo, path, Options("masks"))
+    sample = Pair(photo, path, Options("masks", nodata=255)).sample
+    np.testing.assert_array_equal(sample["masks"], stack == 1)
+
+
+def test_a_pillow_palette_stands_for_its_greys(photo):
+    picture = Image.fromarray(255 - soft_mask())
+    picture.putpalette(np.arange(255, -1, -1, dtype="u1").repeat(3).tobytes())
+    found = pydcrf.refine(load(photo), probs=picture)
+    np.testing.assert_array_equal(found, pydcrf.refine(load(photo), probs=soft_mask()))
+
+
+@pytest.mark.parametrize("void", [-1, 128])
+def test_an_unusual_void_in_the_truth_is_named_with_its_flag(photo, tmp_path, void):
+    truth = (true_classes() == 1) * np.int16(255 if void == 128 else 1)
+    given = save(tmp_path / "given.npy", np.roll(truth, 2, 0))
+    truth[:, :3] = void
+    files = photo, given, save(tmp_path / "truth.npy", truth)
+    assert f"--ignore {void}" in run("evaluate", *files, status=1).output
+    run("evaluate", *files, "--ignore", void)

@@ -31,6 +31,7 @@ READABLE = (*WRITABLE, *JPEG)
 def split_suffix(path: FilePath) -> tuple[str, str]:
     """`path` without its suffix, and that suffix in lower case. `.nii.gz` is one suffix."""
     name = os.fspath(path)
+    name = name[:-1] if name.lower().endswith(".zarr/") else name  # As a shell completes it.
     length = 7 if name.lower().endswith(".nii.gz") else len(Path(name).suffix)
     return name[: len(name) - length], name[len(name) - length :].lower()
 

@@ -24,11 +24,13 @@ def read(path: Path, role: Role, key: str | None) -> Raster:
     if path.is_dir():
         import zarr
 
-        array = zarr.open_array(path, mode="r")
-        pixels, nodata = (
-            Lazy(partial(_read_zarr, path), array.shape, array.dtype),
-            array.attrs.get("nodata"),
-        )
+        array = zarr.open(path, mode="r")
+        if isinstance(array, zarr.Group):
+            inside = ", ".join(str(path / name) for name in sorted(array.keys())[:5]) or "none"
+            raise ValueError(f"it is a group, so name one array in it; it has {inside}")
+        pixels = Lazy(partial(_read_zarr, path), array.shape, array.dtype)
+        fill = array.attrs.get("_FillValue")  # xarray writes that of floats as text.
+        nodata = array.attrs.get("nodata", None if isinstance(fill, str) else fill)
         return Raster(pixels, nodata=None if nodata is None else float(nodata))
     try:
         content = np.load(path, "r", allow_pickle=False)

@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import Lazy, Shape, Window, rearranged, windows
+from pydcrf._base.lazy import Lazy, Shape, Window, pointwise, rearranged, windows
 from pydcrf.io.formats.arrays import mapped
 from pydcrf.io.formats.raster import Raster, full_palette
 from pydcrf.io.formats.tiff_tags import NODATA, place_of, spacing_of, volume_options
@@ -45,8 +45,14 @@ def read(path: Path) -> Raster:
         is_stack = "Z" in axes and (file.is_imagej or file.is_ome)
         spacing, unit = spacing_of(file) if pixels.ndim > 2 else (None, None)
         model, is_jpeg = _MODELS.get(page.photometric, "bands"), page.compression == 7
-        if page.samplesperpixel == 2 and model == "bands" and any(page.extrasamples):
-            model = "RGB"  # Grey with alpha, as in a PNG.
+        masks, nodata = _parts(file, masks=True), page.tags.valueof(NODATA)
+        valid, place = _pixels(path, masks, masks=True) if masks else None, place_of(page)
+        if model == "bands" and axis is not None and any(page.extrasamples[-1:]):
+            if page.samplesperpixel == 2 and pixels.dtype.kind == "u" and not place:
+                model = "RGB"  # Grey with alpha, as in a PNG.
+            else:  # As GDAL marks the points that have data.
+                pixels, valid, axis = _without_alpha(pixels, axis)
+                is_default = is_default and axis is not None
         palette = None
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.dtype == np.uint8:
             colours = page.colormap.T[:256]
@@ -54,7 +60,6 @@ def read(path: Path) -> Raster:
         # A description that names files would point the result to the input's planes.
         keeps = (file.is_imagej or file.is_ome) and "FileName=" not in page.description
         resolution = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-        masks, nodata = _parts(file, masks=True), page.tags.valueof(NODATA)
         return Raster(
             pixels,
             "tiff",
@@ -68,9 +73,9 @@ def read(path: Path) -> Raster:
             lossy=is_jpeg,
             orientation=int(page.tags.valueof("Orientation", 1)) if len(parts[0]) == 1 else 1,
             nodata=float(nodata.replace(",", ".")) if nodata else None,
-            valid=_pixels(path, masks, masks=True) if masks else None,
+            valid=valid,
             spacing=spacing,
-            place=place_of(page),
+            place=place,
             header=TiffHeader(
                 resolution,
                 unit,
@@ -79,6 +84,14 @@ def read(path: Path) -> Raster:
                 (pixels.shape, pixels.dtype),
             ),
         )
+
+
+def _without_alpha(pixels: Lazy, axis: int) -> tuple[Lazy, Lazy, int | None]:
+    """The other bands, the last one, and the axis of the others if there are several."""
+    count = pixels.shape[axis] - 1
+    own_axis, others = (axis, np.arange(count)) if count > 1 else (None, np.intp(0))
+    bands = pointwise(partial(np.take, indices=others, axis=axis), (pixels, axis), axis=own_axis)
+    return bands, pointwise(partial(np.take, indices=-1, axis=axis), (pixels, axis)), own_axis
 
 
 def _parts(file: Any, masks: bool) -> list[Any]:
