@@ -246,7 +246,11 @@ class DenseCRF:
         return Scores.from_array(self._grid, logits, "logits", threads=self._threads)
 
     def _unary(self) -> Scores:
-        return self._scores or self._borrow(self._zeros())
+        if self._scores:
+            return self._scores
+        # Unknown labels give zeros without an (L, N) array, which a system may grant but not have.
+        unknown = np.full(self._grid.size, -1, np.int32)
+        return Scores.from_labels(self._grid, unknown, self._num_labels, 0.5, threads=self._threads)
 
     def _logits(self) -> Floats:
         """The negated unary (L, N), exactly. The engine holds the only copy."""

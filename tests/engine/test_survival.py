@@ -1,6 +1,7 @@
 """The process outlives Ctrl-C, memory caps, forks, many threads and many calls."""
 
 import ctypes
+import mmap
 import multiprocessing
 import subprocess
 import sys
@@ -88,6 +89,24 @@ def test_a_job_larger_than_the_machine_points_to_tiling():
     crf = pydcrf.DenseCRF2D(4000, 4000, 60_000)
     with pytest.raises(MemoryError, match="refine_tiled"):
         crf.inference(1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux grants memory that it lacks")
+def test_memory_that_is_granted_but_not_there_is_refused_too(monkeypatch):
+    """As under `vm.overcommit_memory=1`, or gVisor. A private map without a reserve does so too."""
+
+    def granted(grid, *leading, dtype=np.float32):
+        shape, no_reserve = (*leading, grid.size), getattr(mmap, "MAP_NORESERVE", 0x4000)
+        size = np.prod(shape) * np.dtype(dtype).itemsize
+        try:
+            room = mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve)
+        except OSError:
+            pytest.skip("this system grants no memory that it lacks")
+        return np.frombuffer(room, dtype).reshape(shape)
+
+    monkeypatch.setattr(pydcrf._engine.Grid, "_new", granted)
+    with pytest.raises(MemoryError, match="the CRF does not fit in memory"):
+        pydcrf.DenseCRF2D(4000, 4000, 60_000).inference(1)
 
 
 @pytest.mark.skipif(
