@@ -162,7 +162,7 @@ class _Example(NamedTuple):
         for_bias = gradients.scores.sum(axis=1, dtype=float)
         # The logits are z / T + bias, so their slope by log T is the bias less themselves.
         logits = infer(scores, [], 0, "logits", threads=self.study.threads).values
-        logits[logits < -1e30] = 0
+        logits[np.abs(logits) > 1e30] = 0
         products = np.einsum("ln,ln->l", gradients.scores, logits).sum(dtype=float)
         for_temperature = np.array(np.sum(for_bias * bias) - products)
         for_bias = for_bias if bias.shape == for_bias.shape else np.zeros_like(bias)

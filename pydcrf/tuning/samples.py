@@ -78,7 +78,7 @@ class Sample:
         place = first_place(unknown)
         raise InputError(
             f"truth holds {truth[place]} at index {place}, but the "
-            f"{'labels' if is_labels else 'scores'} have the classes 0 to {class_ids.max()}",
+            f"{'labels' if is_labels else 'scores'} have the classes 0 to {int(class_ids.max())}",
             Fix("void", int(truth[place]), "if it marks unlabelled points"),
         )
 

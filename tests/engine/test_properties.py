@@ -289,7 +289,8 @@ def by_tiles(image, logits, width):
 
 
 def by_truth(image, logits, width):
-    sample = {"image": image, "labels": np.eye(4, 5), "truth": logits[0], "confidence": width / 4}
+    truth = np.abs(logits[0])  # Beside labels from 0 on, a negative id is an undeclared void.
+    sample = {"image": image, "labels": np.eye(4, 5), "truth": truth, "confidence": width / 4}
     return pydcrf.evaluate([sample]).after.miou
 
 
@@ -334,6 +335,11 @@ def test_extreme_values_give_finite_results_or_a_clear_error(run, rng, name, val
         impossible = run is by_layer and name == "logits" and value < -1e38
         assert np.all(np.isfinite(result) | (impossible and np.isneginf(result)))
         assert not np.isnan(value)
+
+
+def test_fit_takes_the_largest_logits():
+    image, logits = whole_numbers(np.random.default_rng(0), (4, 5), 3)
+    assert np.isfinite(by_fit(image, np.full(logits.shape, 3e38), 3)).all()
 
 
 @pytest.mark.parametrize("run", [by_class, by_utils, by_logits])
