@@ -47,7 +47,7 @@ _TINY_POINTS, _THREADS_FOR_TINY = 10_000, 3
 def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     """Refine the predictions for a batch of images, each as `pydcrf.refine` would.
 
-    Only the images and the scores as they are cross to the host, where the batch uses every core.
+    Only the images and the scores as they are cross to the host, whose cores share the batch.
 
     Parameters
     ----------
@@ -112,12 +112,7 @@ def _over_batch(
     for name in {"channel_axis", "class_axis"} & arguments.keys():
         raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
     pixels, values = real_array(_on_host(images), "images"), real_array(_on_host(scores), kind)
-    are_grey = pixels.ndim == 3 and values.ndim == 3 + (kind != "labels")
-    # SAM gives (N, 1, h, w) or (N, 3, h, w) for one image, so three planes are its colours.
-    are_grey = (
-        are_grey and len(values) == len(pixels) and not (hard == "masks" and len(pixels) == 3)
-    )
-    is_batch = pixels.ndim > 3 or are_grey
+    is_batch = _is_batch(pixels, values, kind, hard)
     pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels
     if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:
@@ -180,6 +175,15 @@ def _on_host(tensor: torch.Tensor) -> torch.Tensor:
     # NumPy has no bfloat16, and the device widens it faster than the host.
     dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
     return _host_buffer(tensor.shape, dtype, tensor.device).copy_(tensor.detach().to(dtype))
+
+
+def _is_batch(pixels: NDArray[Any], values: NDArray[Any], kind: str, hard: str) -> bool:
+    if pixels.ndim != 3:
+        return pixels.ndim > 3
+    # SAM gives (N, 1, h, w) or (N, 3, h, w) for one image, so three planes are its colours.
+    if hard == "masks" and len(pixels) == 3:
+        return False
+    return values.ndim == 3 + (kind != "labels") and len(values) == len(pixels)
 
 
 def _is_class_last(values: NDArray[Any], shape: tuple[int, ...]) -> bool:

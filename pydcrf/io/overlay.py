@@ -93,13 +93,11 @@ class Overlay:
     def scores(self, reading: Reading) -> Any:
         """Logits, or probabilities up to 1. No-data gets even odds, which favour no class."""
         values, axis = self.values, self.layout.class_position
-        if reading.hard_masks:
-            values = pointwise(partial(_divided, 1), (values, axis), axis=axis)
-            return self._filled(values, np.float32(0))
-        if reading.scale != 1 or reading.options.scale:
+        if reading.scale != 1 or reading.options.scale or reading.hard_masks:
             values = pointwise(partial(_divided, reading.scale), (values, axis), axis=axis)
         classes = 2 if axis is None else values.shape[axis]
-        return self._filled(values, np.float32(0 if reading.kind == "logits" else 1 / classes))
+        filler = 0 if reading.kind == "logits" or reading.hard_masks else 1 / classes
+        return self._filled(values, np.float32(filler))
 
     def _filled(self, values: Any, filler: Any) -> Any:
         axis = self.layout.class_position

@@ -109,13 +109,7 @@ class Pair:
         try:
             overlay = self._overlay(raster, options)
             layout, axis = overlay.layout, overlay.layout.class_axis
-            are_masks = self._kind == "masks" and not options.scale
-            if are_masks and overlay.holds_hard_masks():
-                reading = hard_masks(overlay.content, options, axis is not None)
-            else:
-                if are_masks:
-                    refuse_ids_as_masks(overlay.content, axis is not None)
-                reading = decide(overlay.content, options, axis is not None, overlay.total)
+            reading = _reading_of(overlay, options, are_masks=self._kind == "masks")
             _check_labels(overlay, reading, self.image)
         except Doubt as doubt:
             if usual is None:
@@ -227,6 +221,15 @@ def _of_values(options: Options, raster: Raster) -> Options:
     return replace(options, ignore=None) if options.kind == "instances" else options
 
 
+def _reading_of(overlay: Overlay, options: Options, are_masks: bool) -> Reading:
+    content, has_classes = overlay.content, overlay.layout.class_axis is not None
+    if are_masks and not options.scale:
+        if overlay.holds_hard_masks():
+            return hard_masks(content, options, has_classes)
+        refuse_ids_as_masks(content, has_classes)
+    return decide(content, options, has_classes, overlay.total)
+
+
 def _check_labels(overlay: Overlay, reading: Reading, image: Raster) -> None:
     content, shape = overlay.content, overlay.layout.image_shape
     if (
@@ -264,9 +267,10 @@ def _refuse_empty_bands(pixels: Any, axis: int, nodata: float | None) -> None:
 
 def _zeros_of(mask: Content) -> list[Any]:
     """The ids that a mask leaves out: what is clear, and black too unless that is all it shows."""
-    clear, black = mask.ids_of(TRANSPARENT).tolist(), mask.ids_of((0, 0, 0)).tolist()
+    clear = mask.ids_of(TRANSPARENT).tolist()
     if not clear:
         return [0]
+    black = mask.ids_of((0, 0, 0)).tolist()
     return clear if len({*clear, *black}) == len(mask.levels) else clear + black
 
 

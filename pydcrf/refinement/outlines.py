@@ -23,7 +23,7 @@ _SURE_LEAD = 0.4
 
 def roughness(image: WholeImage, labels: Any, ignore: int | None) -> float:
     """0 for outlines that lie on edges, 1 for those that ignore them, or 0.5."""
-    on = beside = 1e-9
+    beside = 1e-9
     by_axis, counts = np.zeros((2, len(image.form.shape)))
     windows = list(sample_windows(image.form.shape))
     for window in windows:
@@ -41,13 +41,14 @@ def roughness(image: WholeImage, labels: Any, ignore: int | None) -> float:
             before = points + stride * np.c_[[-1, -1 - _BESIDE, -1 + _BESIDE]]
             steps = channels.T[before + 3 * stride].astype(np.float32) - channels.T[before]
             strengths = np.sqrt(np.linalg.norm(steps, axis=-1)).sum(axis=1)
-            on, beside = on + strengths[0], beside + strengths[1:].mean()
+            beside += strengths[1:].mean()
             by_axis[axis] += strengths[0]
             counts[axis] += len(points)
     # After a shift along one axis, the sides that stay on their edges must not hide the others.
     means = by_axis[counts >= _LEAST_POINTS] / counts[counts >= _LEAST_POINTS]
     if len(means) and means.min() < _MISSED_EDGE * means.max():
         return 1.0
+    on = by_axis.sum() + 1e-9
     return round(2 * float(np.clip((_EXACT - on / beside) / (_EXACT - _ROUGH), 0, 1))) / 2
 
 

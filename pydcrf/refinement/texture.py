@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf.refinement.census import VOID, runs
+from pydcrf.refinement.census import VOID, distinct, runs
 
 MANY_LEVELS = 64
 _MOST_STEPS = 100_000
@@ -132,7 +132,7 @@ def are_ids_over_255(values: NDArray[Any]) -> bool:
         ids = np.rint(part * 255)
         if np.any(np.abs(part * 255 - ids) > 1e-3 * ids):
             return False
-    levels = np.unique(runs(ids)[1])
+    levels = distinct(ids)
     steps = measure_steps(ids, levels)
     # A fifth is 51, and people do write such probabilities by hand.
     has_small = bool(np.any((levels > 0) & (levels < 51)))

@@ -72,19 +72,20 @@ def _find_void(truths: list[_Look], predictions: list[_Look]) -> int | Colour | 
         return tuple(class_palette()[VOID, :3].tolist()) if is_voc else None
     with_255 = [look for look in truths if VOID in look.classes]
     others = set().union(*(look.classes for look in truths)) - {0, VOID}
-    are_masks = all(look.classes <= {0, VOID} for look in with_255) and others <= {1}
+    masks = sum(look.classes <= {0, VOID} for look in with_255)
+    are_masks = masks == len(with_255) and others <= {1}
     predicted = [p for p in predictions if VOID in p.classes and not p.has_plain_void]
-    is_predicted = 2 * len(predicted) >= len(with_255) and not any(t.has_plain_void for t in truths)
+    has_outlines = any(look.has_plain_void for look in truths)
+    is_predicted = 2 * len(predicted) >= len(with_255) and not has_outlines
     are_known = others <= set().union(*(look.classes for look in predictions))
     if with_255 and (are_masks or (is_predicted and are_known)):
         return None
-    odd = [look for look in truths if look.classes - {0, VOID}]
-    are_mostly_masks = 2 * sum(look not in odd for look in with_255) > len(with_255)
-    has_outlines = any(look.has_plain_void for look in truths)
+    are_mostly_masks = 2 * masks > len(with_255)
     if with_255 and (are_mostly_masks or is_predicted) and 1 not in others and not has_outlines:
-        stray = min(odd[0].classes - {0, VOID})
+        odd = next(look for look in truths if look.classes - {0, VOID})
+        stray = min(odd.classes - {0, VOID})
         raise InputError(
-            f"255 looks like the foreground of the truth, but {odd[0].path} also holds {stray}",
+            f"255 looks like the foreground of the truth, but {odd.path} also holds {stray}",
             "save that file as 0 and 255",
             Fix("ignore", stray, "if that is void, as in a trimap"),
             Fix("ignore", VOID, "if 255 is void"),

@@ -70,9 +70,10 @@ class Sample:
                         "same ids, such as labels > 0 and truth > 0"
                     )
                 truth = np.where(truth == other, given, truth)
-        unknown = ((truth < 0) | (truth >= len(class_ids))) & self.valid
         if is_labels:  # They may lack a class of the truth, but classes from 0 on have no -1.
             unknown = (truth < 0) & self.valid & (class_ids.min() == 0)
+        else:
+            unknown = ((truth < 0) | (truth >= len(class_ids))) & self.valid
         if not unknown.any():
             return truth
         place = first_place(unknown)
