@@ -11,8 +11,8 @@ from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
 from pydcrf._base.atomic import FilePath, atomic_path
-from pydcrf.refinement.census import distinct
-from pydcrf.refinement.value_range import channels_last
+from pydcrf.inputs.runs import distinct
+from pydcrf.inputs.value_range import channels_last
 
 _PANEL_SIDE = 512
 _GAP, _TITLE_HEIGHT, _LEGEND_ROW = 16, 44, 32

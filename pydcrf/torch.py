@@ -32,8 +32,8 @@ from pydcrf.crfrnn.weights import (
     convert_weights,
     initial_weights,
 )
-from pydcrf.refinement.clues import roughest_axis
-from pydcrf.refinement.placement import grid_fit
+from pydcrf.inputs.clues import roughest_axis
+from pydcrf.inputs.placement import grid_fit
 from pydcrf.refinement.solve import check_output
 
 __all__ = ["CrfRnn", "refine", "refine_masks"]

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import pointwise
+from pydcrf.inputs.arguments import Kind
+from pydcrf.inputs.clues import class_total
+from pydcrf.io.census import blanked, pieces, take_census
 from pydcrf.io.colours import Colour, matches, pack, unpack
 from pydcrf.io.formats.raster import Raster
-from pydcrf.refinement.census import blanked, pieces, take_census
-from pydcrf.refinement.clues import class_total
-from pydcrf.refinement.summary import Kind
-from pydcrf.refinement.texture import MANY_LEVELS, measure_steps
+from pydcrf.io.texture import MANY_LEVELS, measure_steps
 
 # More colours than this with one sum are probabilities.
 _MOST_PURE_COLOURS = 16

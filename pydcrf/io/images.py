@@ -12,11 +12,11 @@ from PIL import Image
 
 from pydcrf._base.errors import naming
 from pydcrf._base.lazy import pointwise, read_window, rearranged, without
+from pydcrf.inputs.placement import require_shape
+from pydcrf.io.census import pieces
 from pydcrf.io.formats import FilePath, read_raster
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.overlay import header_extent
-from pydcrf.refinement.census import pieces
-from pydcrf.refinement.placement import require_shape
 
 # Which axes EXIF's orientations reverse, once those from 5 up have swapped the two.
 _FLIPS = {2: [1], 3: [0, 1], 4: [0], 5: [], 6: [1], 7: [0, 1], 8: [0]}

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from pydcrf._base.errors import Doubt, Fix, InputError
+from pydcrf.inputs.clues import SCALES
+from pydcrf.io import texture
+from pydcrf.io.census import VOID, common_levels
 from pydcrf.io.colours import class_palette, unpack
 from pydcrf.io.content import Content
 from pydcrf.io.reading import Options, Reading
-from pydcrf.refinement import texture
-from pydcrf.refinement.census import VOID, common_levels
-from pydcrf.refinement.clues import SCALES
-from pydcrf.refinement.texture import MANY_LEVELS
+from pydcrf.io.texture import MANY_LEVELS
 from pydcrf.utils import PROBABILITY_RANGE
 
 _AS_LABELS = Fix("kind", "labels", "if each is a class")

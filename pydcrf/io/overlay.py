@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, inserted, pointwise, rearranged, resampled, without
+from pydcrf.inputs import placement
+from pydcrf.inputs.axes import Known, find_layout
+from pydcrf.inputs.clues import class_total
+from pydcrf.inputs.placement import OVER_THE_IMAGE, Extent
+from pydcrf.io import axis_order
+from pydcrf.io.census import blanked, find_missing, pieces
 from pydcrf.io.content import Content
 from pydcrf.io.formats.arrays import NNUNET_KEYS
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading
-from pydcrf.refinement import axis_order, placement
-from pydcrf.refinement.axes import Known, find_layout
-from pydcrf.refinement.census import blanked, find_missing, pieces
-from pydcrf.refinement.clues import class_total
-from pydcrf.refinement.placement import OVER_THE_IMAGE, Extent
 
 
 class Overlay:

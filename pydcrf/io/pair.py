@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from pydcrf._base.checks import widths
 from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.lazy import pointwise, without
+from pydcrf.inputs.placement import covered_shape, keeps_proportions
+from pydcrf.io.axis_order import spell_order
+from pydcrf.io.census import find_missing, is_nodata, pieces
 from pydcrf.io.colours import TRANSPARENT
 from pydcrf.io.content import Content
 from pydcrf.io.formats import FilePath, read_raster, write_raster
@@ -21,9 +24,6 @@ from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_masks
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import result_raster
-from pydcrf.refinement.axis_order import spell_order
-from pydcrf.refinement.census import find_missing, is_nodata, pieces
-from pydcrf.refinement.placement import covered_shape, keeps_proportions
 
 ImageFiles = FilePath | Sequence[FilePath]
 

@@ -6,11 +6,11 @@ from typing import Any, Literal, get_args
 from pydcrf._base.checks import one_of, whole_number, widths
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape
+from pydcrf.inputs.arguments import Kind
+from pydcrf.inputs.axes import ChannelAxis
+from pydcrf.inputs.placement import Extent, as_extent
 from pydcrf.io.colours import TRANSPARENT, Colour, parse_colour
 from pydcrf.io.formats import FilePath
-from pydcrf.refinement.axes import ChannelAxis
-from pydcrf.refinement.placement import Extent, as_extent
-from pydcrf.refinement.summary import Kind
 
 FileKind = Kind | Literal["masks", "instances"]
 FILE_KINDS = (*get_args(Kind), "masks", "instances")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, Window
-from pydcrf.refinement.image import WholeImage
+from pydcrf.inputs.image import WholeImage
 
 # On the balanced scale, nearby points usually differ by this many levels.
 USUAL_DIFFERENCE = 6.0

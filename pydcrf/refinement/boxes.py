@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pydcrf._base.lazy import Shape, Window
+from pydcrf.inputs.image import ImageForm
+from pydcrf.inputs.placement import Positions
 from pydcrf.params import Params
-from pydcrf.refinement.image import ImageForm
-from pydcrf.refinement.placement import Positions
 
 
 @dataclass(frozen=True)

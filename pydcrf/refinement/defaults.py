@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pydcrf.inputs.labels import margin
 from pydcrf.params import Params
-from pydcrf.refinement.labels import margin
 from pydcrf.refinement.summary import Summary
 
 # The widths below are in points, for an image with sides of about this length, or for scores

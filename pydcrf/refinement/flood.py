@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, read_window, windows
 from pydcrf._engine.cells import Cells
+from pydcrf.inputs.image import WholeImage
+from pydcrf.inputs.labels import LabelForm
 from pydcrf.refinement.bands import balancing_matrix
-from pydcrf.refinement.image import WholeImage
-from pydcrf.refinement.labels import LabelForm
 
 _MOST_CELLS = 2**17
 _BLURS = (1.5, 0.7, 3.0)  # In cells. The first breaks ties.

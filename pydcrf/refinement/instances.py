@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from pydcrf._base.checks import first_place, real_array
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import read_window
+from pydcrf.inputs.image import ImageForm
+from pydcrf.inputs.runs import runs
 from pydcrf.params import FIELDS, Params, ParamsLike, as_setting, settle
 from pydcrf.refinement.bands import sample_windows
-from pydcrf.refinement.census import runs
-from pydcrf.refinement.image import ImageForm
 from pydcrf.refinement.refiner import BorrowingRefiner
 
 # An object that would keep less than this share of its points stays as it was.

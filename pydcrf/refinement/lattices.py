@@ -11,9 +11,9 @@ from pydcrf._base.checks import widths
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Kernel, NormalizationType, Term
 from pydcrf._engine.cells import Cells
+from pydcrf.inputs.image import ImageForm, WholeImage, scaled_channels
 from pydcrf.params import TermName
 from pydcrf.refinement.bands import balancing_matrix
-from pydcrf.refinement.image import ImageForm, WholeImage, scaled_channels
 from pydcrf.refinement.plan import Plan
 
 _KEPT_LATTICES = 6

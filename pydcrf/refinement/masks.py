@@ -13,16 +13,16 @@ from pydcrf._base.checks import real_array, whole_number
 from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
+from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind
+from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_shape
+from pydcrf.inputs.prediction import only_prediction
 from pydcrf.params import ParamsLike
-from pydcrf.refinement.arguments import PREDICTION_KEYS
 from pydcrf.refinement.instances import require_whole
 from pydcrf.refinement.nearby import box_around, refine_within, worthwhile
-from pydcrf.refinement.placement import Fit, as_extent, covered_shape, grid_fit, require_shape
 from pydcrf.refinement.plan import Plan
-from pydcrf.refinement.prediction import Prediction, only_prediction
+from pydcrf.refinement.prediction import Prediction
 from pydcrf.refinement.refiner import BorrowingRefiner, Refiner
 from pydcrf.refinement.solve import Output, check_output, solve
-from pydcrf.refinement.summary import Kind
 
 
 def refine_masks(

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import inserted, read_window
+from pydcrf.inputs.image import WholeImage
+from pydcrf.inputs.scores import LEAST_PROBABILITY, ScoreForm
 from pydcrf.refinement.bands import sample_windows
-from pydcrf.refinement.image import WholeImage
-from pydcrf.refinement.scores import LEAST_PROBABILITY, ScoreForm
 
 _LEAST_POINTS, _MOST_POINTS = 30, 4000
 _BESIDE = 5

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape
+from pydcrf.inputs.image import WholeImage
+from pydcrf.inputs.labels import LabelForm
+from pydcrf.inputs.placement import covered_shape
+from pydcrf.inputs.scores import ScoreForm
 from pydcrf.params import Params, Setting, settle
 from pydcrf.refinement.bands import balancing_matrix
 from pydcrf.refinement.defaults import default_for
 from pydcrf.refinement.flood import Flood, flood
-from pydcrf.refinement.image import WholeImage
-from pydcrf.refinement.labels import LabelForm
 from pydcrf.refinement.outlines import has_thin_parts, roughness
-from pydcrf.refinement.placement import covered_shape
-from pydcrf.refinement.scores import ScoreForm
 from pydcrf.refinement.summary import Summary
 
 

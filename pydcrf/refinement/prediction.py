@@ -1,103 +1,20 @@
 """A prediction of any kind, made ready for inference."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.errors import Fix, InputError
-from pydcrf._base.lazy import Shape, rearranged
+from pydcrf._base.lazy import Shape
 from pydcrf._engine import Grid, Scores
-from pydcrf.params import Params, Setting, num_labels_of
-from pydcrf.refinement.axes import ChannelAxis, Known, Layout
-from pydcrf.refinement.labels import LabelForm, describe_labels
-from pydcrf.refinement.lattices import PreparedImage
-from pydcrf.refinement.placement import (
+from pydcrf.inputs.labels import LabelForm
+from pydcrf.inputs.placement import (
     Positions,
-    as_extent,
-    checked_extent,
-    require_shape,
 )
+from pydcrf.inputs.prediction import PredictionForm
+from pydcrf.params import Params
+from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.plan import Plan, Planner
-from pydcrf.refinement.scores import ScoreForm, describe_scores
-from pydcrf.refinement.summary import Kind
-from pydcrf.refinement.survey import Scan, scan_whole
-
-PredictionForm = ScoreForm | LabelForm
-
-
-def only_prediction(
-    arguments: Mapping[Kind, Any], convert: Callable[[Any, str], Any]
-) -> tuple[Kind, Any]:
-    """The name and converted value of the one argument that was given."""
-    given = [kind for kind, value in arguments.items() if value is not None]
-    if len(given) != 1:
-        found = " and ".join(given) or "none"
-        raise ValueError(f"pass exactly one of probs=, logits= and labels=, not {found}")
-    kind, value = given[0], arguments[given[0]]
-    if kind != "labels" and hasattr(value, "getpalette") and value.mode == "P":
-        value = value.convert("L")  # PNG optimizers store a soft mask's greys in any order.
-    return kind, convert(value, kind)
-
-
-@dataclass(frozen=True)
-class Description:
-    """The arguments of `refine` that describe a prediction."""
-
-    class_axis: int | None = None
-    extent: Any = None
-    align_corners: bool = False
-    confidence: float | None = None
-    ignore: int | None = None
-    num_labels: int | None = None
-
-    def known(self, channel_axis: ChannelAxis, spacing: Any) -> Known:
-        """What these, and two arguments that describe the image, say about the axes."""
-        is_volume = spacing is not None or channel_axis is None
-        return Known(channel_axis, self.class_axis, as_extent(self.extent), is_volume)
-
-
-def describe_prediction(
-    kind: Kind,
-    values: Any,
-    layout: Layout,
-    mask: Any,
-    params: Setting,
-    given: Description,
-    scan: Scan = scan_whole,
-) -> tuple[Any, PredictionForm]:
-    """Check a prediction and its description. Returns it without spare axes, and its form."""
-    values, shape, num_labels = (
-        rearranged(values, layout.axes),
-        layout.image_shape,
-        given.num_labels,
-    )
-    extent = checked_extent(as_extent(given.extent), shape)
-    if kind == "labels":
-        if extent is not None:
-            raise InputError("is for scores", "crop hard labels to the image", about="extent")
-        num_labels = num_labels_of(params) if num_labels is None else num_labels
-        return values, describe_labels(
-            values, shape, mask, given.confidence, given.ignore, num_labels, scan
-        )
-    for name, value in ("ignore", given.ignore), ("confidence", given.confidence):
-        if value is not None:
-            instead = [Fix("mask", when="to leave points out")] * (name == "ignore")
-            problem = f"is for hard labels, but the prediction holds {kind}"
-            raise InputError(problem, "leave it out", *instead, about=name)
-    if layout.grid == shape[::-1] and given.extent is None:
-        require_shape(layout.grid, shape, f"the grid of {kind}")
-    form = describe_scores(
-        kind, values, layout.class_position, shape, mask, extent, given.align_corners, scan
-    )
-    if num_labels not in (None, form.num_labels):
-        raise ValueError(
-            f"num_labels is {num_labels!r}, but {kind} of the shape {values.shape} give "
-            f"{form.num_labels}; leave num_labels out, or check class_axis"
-        )
-    return values, form
 
 
 class Prediction:

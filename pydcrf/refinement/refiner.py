@@ -11,20 +11,15 @@ from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._base.threads import thread_count
 from pydcrf._engine import check_size
+from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind, sorted_arguments
+from pydcrf.inputs.axes import ChannelAxis, Layout, channel_axes, find_layout
+from pydcrf.inputs.image import as_mask, describe_image
+from pydcrf.inputs.prediction import Description, describe_prediction, only_prediction
 from pydcrf.params import FIELDS, Params, ParamsLike, Setting, as_setting
-from pydcrf.refinement.arguments import PREDICTION_KEYS, sorted_arguments
-from pydcrf.refinement.axes import ChannelAxis, Layout, channel_axes, find_layout
 from pydcrf.refinement.defaults import default_for
-from pydcrf.refinement.image import as_mask, describe_image
 from pydcrf.refinement.lattices import PreparedImage
-from pydcrf.refinement.prediction import (
-    Description,
-    WholePrediction,
-    describe_prediction,
-    only_prediction,
-)
+from pydcrf.refinement.prediction import WholePrediction
 from pydcrf.refinement.solve import Output, solve
-from pydcrf.refinement.summary import Kind
 from pydcrf.utils import in_colour
 
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from pydcrf._base.checks import one_of
 from pydcrf._engine import Grid, Inference, infer
-from pydcrf.refinement.labels import LabelForm
+from pydcrf.inputs.labels import LabelForm
+from pydcrf.inputs.scores import ScoreForm
 from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
-from pydcrf.refinement.scores import ScoreForm
 
 Output = Literal["labels", "probs"]
 

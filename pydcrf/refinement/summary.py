@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 from operator import truediv
-from typing import Literal
 
-Kind = Literal["probs", "logits", "labels"]
+from pydcrf.inputs.arguments import Kind
 
 
 @dataclass(frozen=True)

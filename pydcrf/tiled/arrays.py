@@ -12,24 +12,23 @@ from pydcrf._base.checks import whole_number
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, inserted
 from pydcrf._base.threads import thread_count
-from pydcrf.io import Options, Pair
-from pydcrf.io.formats.raster import Raster
-from pydcrf.io.results import marked
-from pydcrf.params import FIELDS, ParamsLike, as_setting
-from pydcrf.refinement.arguments import sorted_arguments
-from pydcrf.refinement.axes import find_layout
-from pydcrf.refinement.boxes import scores_under
-from pydcrf.refinement.image import ImageForm, WholeImage, describe_image
-from pydcrf.refinement.plan import Plan, Planner
-from pydcrf.refinement.prediction import (
+from pydcrf.inputs.arguments import Kind, sorted_arguments
+from pydcrf.inputs.axes import find_layout
+from pydcrf.inputs.image import ImageForm, WholeImage, describe_image
+from pydcrf.inputs.prediction import (
     Description,
     PredictionForm,
     describe_prediction,
     only_prediction,
 )
-from pydcrf.refinement.scores import ScoreForm
+from pydcrf.inputs.scores import ScoreForm
+from pydcrf.io import Options, Pair
+from pydcrf.io.formats.raster import Raster
+from pydcrf.io.results import marked
+from pydcrf.params import FIELDS, ParamsLike, as_setting
+from pydcrf.refinement.boxes import scores_under
+from pydcrf.refinement.plan import Plan, Planner
 from pydcrf.refinement.solve import Output, check_output
-from pydcrf.refinement.summary import Kind
 from pydcrf.tiled.blocks import Part, call, cut, in_blocks, lazy_array, scan_blocks
 from pydcrf.tiled.inputs import as_source, is_path
 from pydcrf.tiled.job import BlockJob, Threads, default_overlap

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, Window, inserted, read_window, windows, without
+from pydcrf.inputs.image import as_mask
+from pydcrf.inputs.survey import Piece, T
 from pydcrf.refinement.boxes import Box
-from pydcrf.refinement.image import as_mask
-from pydcrf.refinement.survey import Piece, T
 
 
 def cut(shape: Shape, sides: Shape) -> list[Box]:

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, inserted
 from pydcrf.cluster import in_worker
+from pydcrf.inputs.image import ImageForm, as_mask
+from pydcrf.inputs.placement import Positions
+from pydcrf.inputs.prediction import PredictionForm
 from pydcrf.refinement.boxes import Box, reach
-from pydcrf.refinement.image import ImageForm, as_mask
 from pydcrf.refinement.lattices import PreparedImage
-from pydcrf.refinement.placement import Positions
 from pydcrf.refinement.plan import Plan
-from pydcrf.refinement.prediction import Prediction, PredictionForm
+from pydcrf.refinement.prediction import Prediction
 from pydcrf.refinement.solve import decided_points, solve_labels, solve_probs
 from pydcrf.tiled.scribbles import Patch, Seeds
 

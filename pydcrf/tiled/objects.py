@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 
 from pydcrf._base.lazy import pointwise
+from pydcrf.inputs.image import ImageForm
 from pydcrf.params import Setting, settle
-from pydcrf.refinement.image import ImageForm
 from pydcrf.refinement.instances import instance_default, mean_chord, share_among_objects
 from pydcrf.tiled.arrays import refine_tiled
 from pydcrf.tiled.blocks import in_blocks

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from pydcrf._base.atomic import refuse_overwriting
 from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf.io import Match, Pair, Reading
+from pydcrf.io.census import VOID, common_levels
 from pydcrf.io.colours import Colour, class_palette, pack
 from pydcrf.io.content import Content
 from pydcrf.io.formats import read_raster
 from pydcrf.io.meaning import has_plain_void, is_blurred_mask
-from pydcrf.refinement.census import VOID, common_levels
 from pydcrf.tuning.samples import Sample
 
 _BLACK = 0

@@ -64,7 +64,7 @@ def test_one_block_is_the_untiled_result():
 
 
 def test_blocks_share_the_whole_images_range_and_scale(monkeypatch):
-    monkeypatch.setattr("pydcrf.refinement.value_range._MOST_SAMPLES", 1000)
+    monkeypatch.setattr("pydcrf.inputs.value_range._MOST_SAMPLES", 1000)
     image = IMAGE * np.where(np.arange(130) < 60, 0.004, 30)[:, None]
     probs = (255 * softmax(LOGITS, axis=0)).astype("u1")
     probs[:, :20, :20] //= 128

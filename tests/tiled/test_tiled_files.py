@@ -30,7 +30,7 @@ PIXEL_SCALE = (33550, "d", 3, (0.5, 0.5, 0.0), True)
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pydcrf.refinement.census._PIECE_VALUES", 6000)
+    monkeypatch.setattr("pydcrf.io.census._PIECE_VALUES", 6000)
     monkeypatch.setattr("pydcrf.io.formats.tiff._SEGMENT_SIDE", 48)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf.refinement.axes import ChannelAxis
+from pydcrf.inputs.axes import ChannelAxis
 
 Family = Literal["array", "picture", "tiff", "nifti"]
 

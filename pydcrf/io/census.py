@@ -9,22 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import pointwise, read_window, windows
+from pydcrf.inputs.runs import distinct
 
 VOID = 255
 _STRAY_POINTS = 8
 _PIECE_VALUES = 2**22
-
-
-def runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """The start and id of each run of equal labels. There are far fewer runs than points."""
-    flat = labels.ravel()
-    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    return starts, flat[starts]
-
-
-def distinct(values: NDArray[Any]) -> NDArray[Any]:
-    """The distinct values, in order."""
-    return np.unique(runs(values.ravel("K"))[1])
 
 
 def pieces(array: Any, whole_axis: int | None = None) -> Iterator[NDArray[Any]]:

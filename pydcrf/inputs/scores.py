@@ -12,9 +12,9 @@ from pydcrf._base.checks import as_float32, first_place
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Scores, check_size
+from pydcrf.inputs.placement import Extent, Positions, covered_shape, positions
+from pydcrf.inputs.survey import Piece, Scan
 from pydcrf.params import Params
-from pydcrf.refinement.placement import Extent, Positions, covered_shape, positions
-from pydcrf.refinement.survey import Piece, Scan
 from pydcrf.utils import PROBABILITY_RANGE
 
 LEAST_PROBABILITY = 1e-5

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf.refinement.census import VOID, distinct, runs
+from pydcrf.inputs.runs import distinct, runs
+from pydcrf.io.census import VOID
 
 MANY_LEVELS = 64
 _MOST_STEPS = 100_000

@@ -5,7 +5,7 @@ from itertools import permutations
 
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape
-from pydcrf.refinement.placement import is_scaled, keeps_proportions
+from pydcrf.inputs.placement import is_scaled, keeps_proportions
 
 
 def find_order(grid: Shape, shape: Shape, may_be_reversed: bool) -> Shape:

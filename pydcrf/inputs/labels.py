@@ -12,11 +12,11 @@ from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size, infer
+from pydcrf.inputs.arguments import Kind
+from pydcrf.inputs.placement import require_shape
+from pydcrf.inputs.runs import distinct, runs
+from pydcrf.inputs.survey import Piece, Scan
 from pydcrf.params import Params
-from pydcrf.refinement.census import distinct, runs
-from pydcrf.refinement.placement import require_shape
-from pydcrf.refinement.summary import Kind
-from pydcrf.refinement.survey import Piece, Scan
 
 USUAL_CONFIDENCE = 0.7
 # Of the margin, so that the given label stays the best one.

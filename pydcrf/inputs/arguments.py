@@ -1,9 +1,11 @@
 """Samples: dicts of `refine`'s input arguments."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydcrf._base.checks import one_of
+
+Kind = Literal["probs", "logits", "labels"]
 
 _IMAGE_KEYS = ("channel_axis", "value_range", "spacing", "mask")
 PREDICTION_KEYS = (

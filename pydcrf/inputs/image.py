@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import finite_range, widths
 from pydcrf._base.lazy import Shape, Window, inserted, read_window, without
+from pydcrf.inputs.placement import require_shape
+from pydcrf.inputs.survey import Scan, scan_whole
+from pydcrf.inputs.value_range import Range, channels_last, find_ranges
 from pydcrf.params import Params, TermName
-from pydcrf.refinement.placement import require_shape
-from pydcrf.refinement.survey import Scan, scan_whole
-from pydcrf.refinement.value_range import Range, channels_last, find_ranges
 
 # Outliers stop here, far from every other colour but still within what the lattice resolves.
 _FARTHEST_COLOUR = 2**15

@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 from pydcrf._base.checks import whole_number
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape, without
-from pydcrf.refinement import clues
-from pydcrf.refinement.placement import Extent, Fit, covered_shape, grid_fit, require_shape
-from pydcrf.refinement.summary import Kind
+from pydcrf.inputs import clues
+from pydcrf.inputs.arguments import Kind
+from pydcrf.inputs.placement import Extent, Fit, covered_shape, grid_fit, require_shape
 
 ChannelAxis = int | Literal["auto"] | None
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydcrf._base.checks import finite_range, real_array
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import without
-from pydcrf.refinement.survey import Piece, Scan
+from pydcrf.inputs.survey import Piece, Scan
 
 Range = tuple[float, float]
 

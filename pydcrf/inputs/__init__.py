@@ -1,0 +1,1 @@
+"""Arrays to one image and one prediction in one layout, by their shapes and keywords."""

@@ -1,0 +1,18 @@
+"""The ids in an array of labels, found by its runs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """The start and id of each run of equal labels. There are far fewer runs than points."""
+    flat = labels.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    return starts, flat[starts]
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """The distinct values, in order."""
+    return np.unique(runs(values.ravel("K"))[1])
