@@ -26,8 +26,9 @@ if TYPE_CHECKING:
     )
     from pydcrf.densecrf.alias import install_as_pydensecrf
     from pydcrf.learning import fit, fit_model
+    from pydcrf.objects import refine_instances, refine_masks
     from pydcrf.params import PRESETS, Params
-    from pydcrf.refinement import Refiner, default_params, refine, refine_instances, refine_masks
+    from pydcrf.refinement import Refiner, default_params, refine
     from pydcrf.tiled import refine_tiled
     from pydcrf.tuning import tune
     from pydcrf.tuning.evaluation import evaluate
@@ -81,8 +82,8 @@ _HOMES = {
     "fit_model": "learning",
     "install_as_pydensecrf": "densecrf.alias",
     "refine": "refinement",
-    "refine_instances": "refinement",
-    "refine_masks": "refinement",
+    "refine_instances": "objects",
+    "refine_masks": "objects",
     "refine_many": "batch",
     "refine_tiled": "tiled",
     "tune": "tuning",

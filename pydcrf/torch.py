@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf import refinement
+from pydcrf import objects, refinement
 from pydcrf._base.checks import real_array
 from pydcrf._base.errors import naming
 from pydcrf._base.ordered import map_in_order
@@ -95,7 +95,7 @@ def refine_masks(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     >>> pydcrf.torch.refine_masks(torch.rand(3, 32, 48), logits=torch.randn(4, 8, 12)).shape
     torch.Size([4, 32, 48])
     """
-    one = partial(refinement.refine_masks, progress=False)
+    one = partial(objects.refine_masks, progress=False)
     return _over_batch(one, images, "masks", torch.bool, arguments)
 
 

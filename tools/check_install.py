@@ -26,7 +26,16 @@ ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
 TESTED_EXTRAS = ("nifti", "dask")
 # What depends on the versions of the libraries that read and write files.
-FILE_TESTS = ("io", "tiled", "cli", "refinement", "test_released.py", "test_batch.py")
+FILE_TESTS = (
+    "io",
+    "tiled",
+    "cli",
+    "inputs",
+    "refinement",
+    "objects",
+    "test_released.py",
+    "test_batch.py",
+)
 
 
 def run(*command: object, cwd: Path | None = None, **environment: str) -> str:

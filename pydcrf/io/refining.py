@@ -13,8 +13,9 @@ from pydcrf.io.formats import ARRAY, FilePath, check_writable, suffix_of
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import check_holds_probabilities
+from pydcrf.objects import refine_instances, refine_masks
 from pydcrf.params import Params, ParamsLike
-from pydcrf.refinement import Refiner, refine_instances, refine_masks
+from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output
 
 _NO_CRF = Params(iterations=0, gaussian_weight=0, bilateral_weight=0)

@@ -9,8 +9,8 @@ import numpy as np
 
 from pydcrf._base.lazy import pointwise
 from pydcrf.inputs.image import ImageForm
+from pydcrf.objects.instances import instance_default, mean_chord, share_among_objects
 from pydcrf.params import Setting, settle
-from pydcrf.refinement.instances import instance_default, mean_chord, share_among_objects
 from pydcrf.tiled.arrays import refine_tiled
 from pydcrf.tiled.blocks import in_blocks
 

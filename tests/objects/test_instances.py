@@ -8,7 +8,7 @@ from skimage.segmentation import expand_labels
 from synthetic import disc_sample
 
 import pydcrf
-from pydcrf.refinement.instances import share_among_objects
+from pydcrf.objects.instances import share_among_objects
 
 IMAGE, TRUTH = disc_sample(0)["image"], disc_sample(0)["truth"]
 ROUGH = expand_labels(TRUTH, 2)

@@ -16,9 +16,9 @@ from pydcrf._base.progress import with_progress
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind
 from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_shape
 from pydcrf.inputs.prediction import only_prediction
+from pydcrf.objects.instances import require_whole
+from pydcrf.objects.nearby import box_around, refine_within, worthwhile
 from pydcrf.params import ParamsLike
-from pydcrf.refinement.instances import require_whole
-from pydcrf.refinement.nearby import box_around, refine_within, worthwhile
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 from pydcrf.refinement.refiner import BorrowingRefiner, Refiner
