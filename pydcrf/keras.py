@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
 
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf._engine import MAX_LABELS, Floats
-from pydcrf.crfrnn.keras_backends import BACKENDS
+from pydcrf._keras_backends import BACKENDS
 from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.weights import (
     WEIGHT_NAMES,

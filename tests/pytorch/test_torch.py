@@ -22,14 +22,11 @@ torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from pydcrf import NormalizationType, _engine  # noqa: E402
-from pydcrf.crfrnn import (  # noqa: E402
-    WEIGHT_NAMES,
-    tickets,
-    torch_device,
-    torch_host,
-)
-from pydcrf.crfrnn.torch_lattice import Lattice  # noqa: E402
+from pydcrf.crfrnn import WEIGHT_NAMES, tickets  # noqa: E402
 from pydcrf.torch import CrfRnn  # noqa: E402
+from pydcrf.torch import device as torch_device  # noqa: E402
+from pydcrf.torch import host as torch_host  # noqa: E402
+from pydcrf.torch.lattice import Lattice  # noqa: E402
 
 
 @pytest.fixture(params=["core", "torch operations", "cuda"])
@@ -357,7 +354,7 @@ def test_bad_input_gets_the_numpy_layers_errors(device):
 
 
 def test_the_training_example_learns():
-    example = runpy.run_path(Path(__file__).parents[1] / "examples" / "training" / "shapes.py")
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "training" / "shapes.py")
     model, losses = example["train"](steps=40)
     assert np.mean(losses[-5:]) < 0.5 * np.mean(losses[:5])
     untrained = example["Segmenter"]()

@@ -13,8 +13,8 @@ from pydcrf._engine import MAX_FEATURE_VALUE, MAX_FEATURES
 from pydcrf.crfrnn import passes
 from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.shapes import batch_shape
-from pydcrf.crfrnn.torch_lattice import Lattice
 from pydcrf.crfrnn.weights import checked_matrices
+from pydcrf.torch.lattice import Lattice
 
 # More points at once would take more memory, and keep a GPU no busier.
 _POINTS_AT_ONCE = 2**21

@@ -1,11 +1,4 @@
-"""PyTorch: refining batches of tensors, and CRF as RNN (Zheng et al. 2015) as a module."""
-
-try:
-    import torch
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"pydcrf.torch needs PyTorch ({error}); run: pip install torch", name=error.name
-    ) from error
+"""Refining batches of tensors."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from pydcrf import objects, refinement
@@ -22,21 +16,10 @@ from pydcrf._base.errors import naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
 from pydcrf._base.threads import thread_count
-from pydcrf._engine import Floats
-from pydcrf.crfrnn.passes import Settings
-from pydcrf.crfrnn.torch_dispatch import crf_rnn
-from pydcrf.crfrnn.weights import (
-    WEIGHT_NAMES,
-    Convention,
-    Weights,
-    convert_weights,
-    initial_weights,
-)
 from pydcrf.inputs.clues import roughest_axis
 from pydcrf.inputs.placement import grid_fit
 from pydcrf.refinement.solve import check_output
-
-__all__ = ["CrfRnn", "refine", "refine_masks"]
+from pydcrf.torch.tensors import require_tensors
 
 # PyTorch keeps pinned memory for reuse, and the system cannot page it out.
 _MOST_PINNED_BYTES = 2**30
@@ -107,7 +90,7 @@ def _over_batch(
         raise ValueError(f"pass exactly one of logits=, probs= and {hard}=")
     (kind,), threads = given, arguments.pop("threads", None)
     scores = arguments.pop(kind)
-    _require_tensors(images=images, **{kind: scores})
+    require_tensors(images=images, **{kind: scores})
     check_output(arguments.get("output", "labels"))
     for name in {"channel_axis", "class_axis"} & arguments.keys():
         raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
@@ -202,94 +185,3 @@ def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:
     if len(array) != count:
         raise ValueError(f"{name} is for {len(array)} images, but there are {count}")
     return array[:, 0] if array.ndim == ndim + 2 and array.shape[1] == 1 else array
-
-
-def _require_tensors(**values: Any) -> None:
-    for name, value in values.items():
-        if not isinstance(value, torch.Tensor):
-            raise TypeError(
-                f"{name} must be a tensor, not {type(value).__name__}; use torch.as_tensor"
-            )
-        if value.is_complex():
-            raise TypeError(f"{name} must be an array of real numbers, not {value.dtype}")
-
-
-class CrfRnn(torch.nn.Module):
-    """Mean-field steps as a trainable layer from logits to logits.
-
-    The state dict is that of crfasrnn_pytorch's layer.
-
-    Parameters
-    ----------
-    num_labels, num_iterations, theta_alpha, theta_beta, theta_gamma
-        As in `pydcrf.crfrnn.CrfRnn`.
-    threads : int, optional
-        By default, the cores that this process may use, up to `torch.get_num_threads()`.
-
-    Attributes
-    ----------
-    spatial_ker_weights, bilateral_ker_weights, compatibility_matrix
-        Parameters of shape (L, L), indexed [output, input]. They start as 3I, 5I and I.
-
-    References
-    ----------
-    Zheng et al., "Conditional Random Fields as Recurrent Neural Networks", ICCV 2015.
-
-    Examples
-    --------
-    >>> import torch
-    >>> layer = pydcrf.torch.CrfRnn(num_labels=2)
-    >>> layer(torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5)).sum().backward()
-    >>> layer.compatibility_matrix.grad.shape
-    torch.Size([2, 2])
-    """
-
-    def __init__(
-        self,
-        num_labels: int,
-        num_iterations: int = 5,
-        theta_alpha: float = 160,
-        theta_beta: float = 3,
-        theta_gamma: float = 3,
-        *,
-        threads: int | None = None,
-    ) -> None:
-        super().__init__()
-        given = Settings(num_labels, num_iterations, theta_alpha, theta_beta, theta_gamma, threads)
-        for name, value in given.checked()._asdict().items():
-            setattr(self, name, value)
-        for name in WEIGHT_NAMES:
-            matrix = torch.empty(self.num_labels, self.num_labels)
-            self.register_parameter(name, torch.nn.Parameter(matrix))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Give the three matrices their initial values."""
-        self.import_weights(initial_weights(self.num_labels), "torch")
-
-    def extra_repr(self) -> str:
-        return str(Settings.of(self))
-
-    def forward(self, image: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        """Refine `logits` (B, L, H, W) along the edges of `image` (B, C, H, W).
-
-        One image may leave out B, and a volume is (B, C, D, H, W). The image gets no gradient.
-        The work is done in float32. The result has the shape and device of `logits`, and the
-        wider of its dtype and the parameters'.
-        """
-        _require_tensors(image=image, logits=logits)
-        matrices = [getattr(self, name) for name in WEIGHT_NAMES]
-        output = crf_rnn(Settings.of(self), image, logits, *matrices)
-        return output.to(torch.promote_types(logits.dtype, matrices[0].dtype))
-
-    def import_weights(self, weights: Weights, source: Convention) -> None:
-        """Take the matrices of another layer; see `pydcrf.crfrnn.convert_weights`."""
-        matrices = convert_weights(weights, source, "torch", num_labels=self.num_labels)
-        with torch.no_grad():
-            for name, matrix in matrices.items():
-                getattr(self, name).copy_(torch.from_numpy(matrix))
-
-    def export_weights(self, target: Convention) -> dict[str, Floats]:
-        """The three matrices by name as arrays, for a `"torch"`, `"keras"` or `"caffe"` layer."""
-        matrices = [getattr(self, name).cpu() for name in WEIGHT_NAMES]
-        return convert_weights(matrices, "torch", target)

@@ -2,8 +2,8 @@
 
 import torch
 
-from pydcrf.crfrnn import torch_device, torch_host
 from pydcrf.crfrnn.passes import Settings
+from pydcrf.torch import device, host
 
 
 def crf_rnn(settings: Settings, *inputs: torch.Tensor) -> torch.Tensor:
@@ -11,5 +11,5 @@ def crf_rnn(settings: Settings, *inputs: torch.Tensor) -> torch.Tensor:
     # PyTorch would silently take a custom operator's forward-mode derivative to be zero.
     if any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in inputs[1:]):
         raise NotImplementedError("the CRF-RNN layer has no forward-mode derivative; use backward")
-    path = torch_host if inputs[1].device.type in ("cpu", "meta") else torch_device
+    path = host if inputs[1].device.type in ("cpu", "meta") else device
     return path.crf_rnn(settings, *inputs)

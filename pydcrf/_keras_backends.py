@@ -84,7 +84,7 @@ def _on_jax(settings: Callable[[], Settings], training: bool, *inputs: Any) -> A
 
 
 def _on_torch(settings: Callable[[], Settings], training: bool, *inputs: Any) -> Any:
-    from pydcrf.crfrnn.torch_dispatch import crf_rnn
+    from pydcrf.torch.dispatch import crf_rnn
 
     return crf_rnn(settings(), *inputs)
 
