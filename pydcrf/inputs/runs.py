@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_STRAY_POINTS = 8
+
 
 def runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
     """The start and id of each run of equal labels. There are far fewer runs than points."""
@@ -16,3 +18,9 @@ def runs(labels: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """The distinct values, in order."""
     return np.unique(runs(values.ravel("K"))[1])
+
+
+def common_levels(ids: NDArray[Any]) -> NDArray[Any]:
+    """The distinct values, less those of a few stray points."""
+    levels, sizes = np.unique(ids, return_counts=True)
+    return levels[sizes > _STRAY_POINTS]

@@ -12,7 +12,6 @@ from pydcrf._base.lazy import pointwise, read_window, windows
 from pydcrf.inputs.runs import distinct
 
 VOID = 255
-_STRAY_POINTS = 8
 _PIECE_VALUES = 2**22
 
 
@@ -60,12 +59,6 @@ def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = T
 
 def blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
     return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
-
-
-def common_levels(ids: NDArray[Any]) -> NDArray[Any]:
-    """The distinct values, less those of a few stray points."""
-    levels, sizes = np.unique(ids, return_counts=True)
-    return levels[sizes > _STRAY_POINTS]
 
 
 class Census(NamedTuple):

@@ -7,8 +7,9 @@ import numpy as np
 
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf.inputs.clues import SCALES
+from pydcrf.inputs.runs import common_levels
 from pydcrf.io import texture
-from pydcrf.io.census import VOID, common_levels
+from pydcrf.io.census import VOID
 from pydcrf.io.colours import class_palette, unpack
 from pydcrf.io.content import Content
 from pydcrf.io.reading import Options, Reading

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from pydcrf._base.atomic import refuse_overwriting
 from pydcrf._base.errors import Fix, InputError, naming
+from pydcrf.inputs.runs import common_levels
 from pydcrf.io import Match, Pair, Reading
-from pydcrf.io.census import VOID, common_levels
+from pydcrf.io.census import VOID
 from pydcrf.io.colours import Colour, class_palette, pack
 from pydcrf.io.content import Content
 from pydcrf.io.formats import read_raster

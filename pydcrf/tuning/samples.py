@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf.inputs.arguments import required, sorted_arguments
-from pydcrf.io.census import common_levels
+from pydcrf.inputs.runs import common_levels
 from pydcrf.params import Setting
 from pydcrf.refinement.refiner import BorrowingRefiner
 from pydcrf.refinement.solve import solve
