@@ -10,7 +10,7 @@ import scored_sets as sets
 
 import pydcrf
 
-SETS = ("camvid", "espnet", "clothing")
+SETS = ("camvid", "camvid/espnet", "clothing", "voc_val", "flood")
 
 
 def print_rows(name: str, step: int) -> None:

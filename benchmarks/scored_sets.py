@@ -2,10 +2,12 @@
 
 import argparse
 import sys
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+import tifffile
 from PIL import Image
 from scenes import DATA
 from scipy import ndimage
@@ -14,33 +16,55 @@ import pydcrf
 
 Sample = dict[str, Any]
 
-SETS = ("voc", "camvid", "espnet", "clothing")  # espnet is camvid with ESPNetv2's scores.
+# A name is a folder of ../shared/data, and after a slash which of its networks gave the scores.
+COARSE = (
+    *("voc_val", "voc_val/small", "voc_val/espnet", "camvid", "camvid/espnet", "clothing"),
+    "dubai/dino",
+)
+SHARP = ("ecssd", "dubai", "flood", "nuclei", "histology", "cracks", "hippocampus", "acdc")
+WEAK = ("ecssd/patches", "voc_val/cam")
+HALVES = {"choose": slice(0, None, 2), "report": slice(1, None, 2), "all": slice(None)}
 VOID = 255
 # CamVid has no background class, so its foreground is poles, cars and pedestrians.
 CAMVID_FOREGROUND = [2, 8, 9]
 
 
-def load(name: str, half: Literal["choose", "report"], step: int = 1) -> list[Sample]:
-    """Every second image by name: the first, third, ... to choose on, the others to report on."""
-    name, scores = ("camvid", "logits_espnet") if name == "espnet" else (name, "logits")
-    scored = {path.stem for path in (DATA / name / scores).iterdir()}
-    images = (path for path in (DATA / name / "images").iterdir() if path.stem in scored)
-    paths = sorted(images)[half == "report" :: 2]
-    return [
-        {
-            "image": np.asarray(Image.open(path).convert("RGB")),
-            "logits": np.load(DATA / name / scores / f"{path.stem}.npy"),
-            "truth": np.asarray(Image.open(DATA / name / "labels" / f"{path.stem}.png")),
+def read(folder: Path, stem: str) -> np.ndarray:
+    (path,) = folder.glob(f"{stem}.*")
+    readers = {".npy": np.load, ".tif": tifffile.imread}
+    return np.asarray(readers.get(path.suffix, Image.open)(path))
+
+
+def load(name: str, half: str = "all", step: int = 1) -> list[Sample]:
+    """A set's samples by name. The half to choose on is the first, third, fifth and so on."""
+    folder, _, network = name.partition("/")
+    root, samples = DATA / folder, []
+    scores = root / f"logits_{network}".rstrip("_")
+    for path in sorted(scores.iterdir())[HALVES[half]][::step]:
+        truth = read(root / "labels", path.stem)
+        sample = {
+            "name": path.stem,
+            "image": read(root / "images", path.stem),
+            "logits": np.load(path).astype(np.float32),
+            "truth": (truth > 0).astype(np.uint8) if folder == "nuclei" else truth,
         }
-        for path in paths[::step]
-    ]
+        if truth.ndim == 3:
+            sample["spacing"] = tuple(np.loadtxt(root / "spacing.txt"))
+        if network == "cam":
+            sample["probs"] = sample.pop("logits").clip(0) / 5
+        samples.append(sample)
+    return samples
+
+
+def inputs(sample: Sample) -> Sample:
+    """A sample as the arguments of `refine`."""
+    return {key: value for key, value in sample.items() if key not in ("name", "truth")}
 
 
 def hard(sample: Sample) -> Sample:
     """The scores' best labels in place of the scores."""
-    rest = dict(sample)
-    scores = {"logits": rest.pop("logits")}
-    return {**rest, "labels": pydcrf.refine(rest["image"], **scores, params=pydcrf.Params(0))}
+    rest = {key: value for key, value in sample.items() if key not in ("logits", "probs")}
+    return {**rest, "labels": pydcrf.refine(**inputs(sample), params=pydcrf.Params(0))}
 
 
 def _foreground(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
@@ -89,8 +113,7 @@ def scaled_bands(sample: Sample) -> Sample:
 
 def exact(sample: Sample) -> Sample:
     """The truth itself as the labels."""
-    truth = sample["truth"]
-    return {"image": sample["image"], "labels": truth, "ignore": VOID, "truth": truth}
+    return {**hard(sample), "labels": sample["truth"], "ignore": VOID}
 
 
 def scribbles(sample: Sample) -> Sample:

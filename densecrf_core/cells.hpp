@@ -1,50 +1,64 @@
-// Mean field on cells of a few points each, and the way back to the points.
-//
-// A point takes the mean Q of the cells around it, weighted by nearness in place and in colour:
-// joint bilateral upsampling (Kopf et al. 2007). That puts an edge back on its pixel, and outvotes
-// specks. With cells of one point it only does the latter.
+// An image in cells of a few points each, on which mean field has less to do.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "team.hpp"
+#include "tiling.hpp"
 
 namespace dcrf {
 
-// An image and its division into cells. Every pointer is borrowed.
-struct CellImage {
-  std::array<int, 3> shape, steps;  // z, y, x. The last cell along an axis may be smaller.
-
-  const void* channels = nullptr;  // uint8, or else float.
-  bool channels_are_bytes = false;
+// An image's channels, which are borrowed.
+struct Channels {
+  const void* values = nullptr;  // uint8, or else float.
+  bool are_bytes = false;
+  int count = 0;
   std::ptrdiff_t channel_stride = 0, point_stride = 0;  // In elements.
-  const std::uint8_t* mask = nullptr;                   // Null if every point takes part.
 
-  const float* matrix = nullptr;  // [feature][channel]: makes a point's features.
-  int channel_count = 0, feature_count = 0;
+  template <class Pixel>
+  const Pixel* of(int channel, size_t point) const {
+    return static_cast<const Pixel*>(values) + channel * channel_stride +
+           static_cast<std::ptrdiff_t>(point) * point_stride;
+  }
+  float at(int channel, size_t point) const {
+    return are_bytes ? *of<std::uint8_t>(channel, point) : *of<float>(channel, point);
+  }
+};
+
+// The division of an array into cells. The last cell along an axis may be smaller.
+struct Cells {
+  Cells(Shape points, Shape steps) : points(points), steps(steps) {
+    for (int axis : {0, 1, 2}) shape[axis] = (points[axis] - 1) / steps[axis] + 1;
+    size = size_t{1} * shape[0] * shape[1] * shape[2];
+  }
+
+  size_t index(int z, int y, int x) const { return (size_t{1} * z * shape[1] + y) * shape[2] + x; }
+
+  // Calls line(z, y, first point) for each line of points in a row of cells.
+  template <class Line>
+  void each_line(int z, int y, const Line& line) const {
+    for (int k = z * steps[0]; k < std::min((z + 1) * steps[0], points[0]); ++k) {
+      for (int j = y * steps[1]; j < std::min((y + 1) * steps[1], points[1]); ++j) {
+        line(k, j, (size_t{1} * k * points[1] + j) * points[2]);
+      }
+    }
+  }
+
+  Shape points, steps, shape;
+  size_t size;
+};
+
+// Every pointer is borrowed.
+struct CellImage {
+  Shape shape, steps;
+  Channels channels;
+  const std::uint8_t* mask = nullptr;  // Null if every point takes part.
+  const float* matrix = nullptr;       // [feature][channel]: makes a point's features.
+  int feature_count = 0;
 };
 
 // Writes each cell's mean features, [feature][cell], and whether any of its points takes part.
 void pool_cells(const CellImage& image, float* features, std::uint8_t* occupied, Runtime runtime);
-
-struct SpreadRequest {
-  const float* features = nullptr;  // As `pool_cells` gave them.
-  const std::uint8_t* occupied = nullptr;
-  const float* tolerances = nullptr;  // Per feature: the difference that halves a cell's weight.
-  std::array<float, 3> widths = {};   // Per axis, in cells. Zero keeps to a point's own cell.
-
-  int labels = 0;
-  const std::uint16_t* best = nullptr;  // Per cell. Only `point_labels` needs it.
-  const float* marginals = nullptr;     // [label][cell]. Without them, cells vote for `best`
-  const float* confidence = nullptr;    // with this strength.
-
-  // One of these is written, at the points that take part.
-  std::uint16_t* point_labels = nullptr;
-  float* point_marginals = nullptr;
-};
-
-void spread_cells(const CellImage& image, const SpreadRequest& request, Runtime runtime);
 
 }  // namespace dcrf

@@ -60,6 +60,20 @@ EIGEN_ALWAYS_INLINE void store(float* to, const P& value) {
 }
 EIGEN_ALWAYS_INLINE Packet all(float value) { return pset1<Packet>(value); }
 
+// The same for up to a packet of values, at the end of a row.
+EIGEN_ALWAYS_INLINE Packet load_first(const float* from, int count) {
+  if (count == kLanes) return load(from);
+  float lanes[kLanes] = {};
+  for (int i = 0; i < kLanes; ++i) lanes[i] = from[std::min(i, count - 1)];
+  return load(lanes);
+}
+EIGEN_ALWAYS_INLINE void store_first(float* to, const Packet& value, int count) {
+  if (count == kLanes) return store(to, value);
+  float lanes[kLanes];
+  store(lanes, value);
+  std::copy_n(lanes, count, to);
+}
+
 template <class T>
 EIGEN_ALWAYS_INLINE void prefetch([[maybe_unused]] const T* address) {
 #if defined(__GNUC__)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pydcrf.densecrf.alias import install_as_pydensecrf
     from pydcrf.learning import fit, fit_model
     from pydcrf.objects import refine_instances, refine_masks
-    from pydcrf.params import PRESETS, Params
+    from pydcrf.params import DEFAULT, PRESETS, Params
     from pydcrf.refinement import Refiner, default_params, refine
     from pydcrf.tiled import refine_tiled
     from pydcrf.tuning import tune
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CONST_KERNEL",
+    "DEFAULT",
     "DIAG_KERNEL",
     "FULL_KERNEL",
     "NORMALIZE_AFTER",
@@ -73,6 +74,7 @@ _SUBMODULES = (
 )
 # The public names that are not listed here live in `densecrf`.
 _HOMES = {
+    "DEFAULT": "params",
     "PRESETS": "params",
     "Params": "params",
     "Refiner": "refinement",

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydcrf import cluster
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf._base.ordered import map_in_order
-from pydcrf.params import ParamsLike, Setting, as_setting
+from pydcrf.params import Params, ParamsLike, as_params
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output
 
@@ -70,11 +70,11 @@ def refine_many(
     jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
     if executor is not None:
         jobs = jobs or cluster.capacity()
-    task = partial(_refine_one, as_setting(params, **changes), output)
+    task = partial(_refine_one, as_params(params, **changes), output)
     return _results(map_in_order(task, iter(samples), executor, jobs), errors)
 
 
-def _refine_one(params: Setting, output: Output | None, sample: Any, threads: int) -> Any:
+def _refine_one(params: Params, output: Output | None, sample: Any, threads: int) -> Any:
     if not isinstance(sample, Mapping) or "prediction" not in sample:
         refiner, prediction = Refiner.from_sample(sample, params, threads)
         return refiner.run(prediction, output=output or "labels")

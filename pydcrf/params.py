@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,27 +15,31 @@ from numpy.typing import NDArray
 from pydcrf._base.atomic import atomic_path
 from pydcrf._base.checks import one_of, real_array, whole_number, widths
 from pydcrf._base.errors import InputError
-from pydcrf._engine import check_costs, cost_matrix
+from pydcrf._engine import MAX_COST, check_costs, cost_matrix
 
 Width = float | tuple[float, ...]
 Compatibility = tuple[float, ...] | tuple[tuple[float, ...], ...]
 TermName = Literal["gaussian", "bilateral", "contrast"]
 
 _FORMAT = "pydcrf-params"
-_VERSION = 2
+_VERSION = 3
 _WIDTH_LIMITS = (1e-30, 1e30)
-_LARGEST_CELL = 64
-_MOST_SLACK = 64
-# Version 1 files and their pickles may have this set, and then stand for the default.
+TEMPERATURE_LIMITS = (1e-37, 1e38)
+LARGEST_CELL = 64
+_MOST_STRENGTH = 10
+# Older files and pickles may have this set, and then hold the default.
 _DEFAULT_MARK = "adaptive"
+_LENGTHS = ("gaussian_sxy", "bilateral_sxy", "spread", "label_slack", "cell_size")
+LOGITS = ("gaussian_weight", "bilateral_weight", "slack_weight", "bias")
+_MAY_BE_RELATIVE = (*_LENGTHS, *LOGITS, "temperature", "smoothing", "fill")
 
 
 @dataclass(frozen=True, repr=False)
 class Params:
     """The settings of a dense CRF with a Gaussian, a bilateral and a contrast term.
 
-    `Params()` is the classic model of Krähenbühl and Koltun [1]_, not the default. Get that from
-    `default_params`, and change a copy with `dataclasses.replace(params, iterations=10)`.
+    `Params()` is the classic model of Krähenbühl and Koltun [1]_, not the default. That is
+    `DEFAULT`. Change a copy of either with `dataclasses.replace(params, iterations=10)`.
 
     Parameters
     ----------
@@ -65,20 +69,32 @@ class Params:
     channels : {"given", "balanced"}, default "given"
         "balanced" replaces the channels by at most four principal components, each scaled to its
         own noise and contrast so that nearby points usually differ by 6 levels.
-    cell_size : int, default 1
-        Mean field runs on cells with this many points along each axis.
-    smoothing : float, default 0
-        The width, in cells, over which the result is averaged among similar neighbours at the
-        end. It reaches the adjacent cells only.
-    flood : bool, default False
-        Whether unknown labels get a first guess by watershed, while known ones are kept.
-    label_slack : int, default 0
-        How many points the outlines of hard labels may be off by, up to 64. Within that, a label
-        across the outline starts out nearly as likely as the given one.
     temperature : float, default 1
         The logits are divided by it.
     bias : array of shape (L,), optional
         It is then added to them.
+    spread : float, default 0
+        How far a label may spread from where it wins, in the units of `bilateral_sxy`. A small
+        region spreads less far. 0 is no limit.
+    label_slack : float, default 0
+        How many pixels the prediction's outlines may be off by. Within that, the label across an
+        outline gains on the given one, though not at thin regions.
+    slack_weight : float, optional
+        The most logits that it gains. By default nearly the lead of a hard label, and 0 for scores.
+    fill : float, default 0
+        Above 0, unknown pixels start with the nearest known label, where an edge counts as far.
+        Known pixels are held the more firmly the greater this is, and at 1 they are kept.
+    flood : bool, default False
+        Whether unknown pixels start with the labels of a watershed instead. Known ones are kept.
+    cell_size : int, default 1
+        For speed, mean field runs on cells with this many pixels along each axis.
+    smoothing : float, default 0
+        The width, in cells, over which a pixel takes the result of the cells around it.
+    relative : tuple of str, default ()
+        The fields that are in the prediction's own units: lengths as multiples of how far its
+        edges may be off, and logits as if it were scaled to a usual lead of 4.
+    strength : float, default 1
+        How far and how firmly the `relative` fields may move edges, from 0 to 10.
 
     References
     ----------
@@ -106,9 +122,14 @@ class Params:
     cell_size: int = 1
     smoothing: float = 0.0
     flood: bool = False
-    label_slack: int = 0
+    label_slack: float = 0.0
     temperature: float = 1.0
     bias: tuple[float, ...] | None = None
+    spread: float = 0.0
+    slack_weight: float | None = None
+    fill: float = 0.0
+    relative: tuple[str, ...] = ()
+    strength: float = 1.0
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():
@@ -117,8 +138,16 @@ class Params:
         if len(set(sizes.values())) > 1:
             found = " and ".join(f"{name} is for {size} labels" for name, size in sizes.items())
             raise ValueError(f"{found}; give them the same number")
+        if self.strength != 1 and not self.relative:
+            raise _strength_error()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(DEFAULT) if state.get(_DEFAULT_MARK) else state)
+        vars(self).pop(_DEFAULT_MARK, None)
 
     def __repr__(self) -> str:
+        if self == DEFAULT:
+            return "pydcrf.DEFAULT"
         shown = (
             f"{name}=<shape {np.shape(value)}>" if np.size(value) > 16 else f"{name}={value!r}"
             for name, value in self._given().items()
@@ -137,7 +166,8 @@ class Params:
             "bilateral": self.bilateral_weight,
             "contrast": self.bilateral_weight * self.bilateral_contrast,
         }
-        return tuple(term for term, weight in weights.items() if weight and self.iterations)
+        is_on = self.iterations and self.strength
+        return tuple(term for term, weight in weights.items() if weight and is_on)
 
     @property
     def normalizes_after(self) -> bool:
@@ -180,15 +210,13 @@ class Params:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write these parameters as JSON. An older file is replaced only by a whole new one."""
         document = {"format": _FORMAT, "version": _VERSION, **self._given()}
-        if _stands_for_default(self):
-            document[_DEFAULT_MARK] = True
         # One line per key and per matrix row; `indent` would give every number a line.
         lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in document.items())
         with atomic_path(path) as temporary:
             temporary.write_text("{\n" + lines.replace("], [", "],\n    [") + "\n}\n", "utf-8")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: str | os.PathLike[str]) -> "Params":
         """Read a file that `save` wrote, in this release or an earlier one.
 
         Any other content raises `ValueError`.
@@ -196,8 +224,7 @@ class Params:
         try:
             document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
             stored = _stored_fields(document)
-            is_default = stored.pop(_DEFAULT_MARK, False)
-            return standing_for_default(cls(**stored)) if is_default else cls(**stored)
+            return DEFAULT if stored.pop(_DEFAULT_MARK, False) else cls(**stored)
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             problem = f"it is cut short, or is not JSON ({error})"
         except (TypeError, ValueError) as error:
@@ -205,21 +232,17 @@ class Params:
         raise ValueError(f"cannot read parameters from {os.fspath(path)}: {problem}")
 
 
-_Params = TypeVar("_Params", bound=Params)
 FIELDS = tuple(member.name for member in fields(Params))
 _REQUIRED = FIELDS[:6]
 _PER_LABEL = ("gaussian_compatibility", "bilateral_compatibility", "bias")
 
 
-def standing_for_default(params: _Params) -> _Params:
-    """A copy that means the default wherever it is used or saved, unless it is changed."""
-    marked = replace(params)
-    vars(marked)[_DEFAULT_MARK] = True
-    return marked
-
-
-def _stands_for_default(params: Params) -> bool:
-    return bool(vars(params).get(_DEFAULT_MARK))
+def _strength_error() -> InputError:
+    return InputError(
+        "is for the default and for what `tune` and `fit` make of it, but this setting is fixed",
+        "leave out one of the two",
+        about="strength",
+    )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -236,7 +259,7 @@ def _stored_fields(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
         raise ValueError(f'it lacks "format": "{_FORMAT}"; write it with Params.save')
     version = document.pop("version", None)
-    if version not in (1, _VERSION) or isinstance(version, bool):
+    if version not in range(1, _VERSION + 1) or isinstance(version, bool):
         raise ValueError(
             f"its version is {version!r}, and this release reads 1 to {_VERSION}; "
             "upgrade pydcrf if a newer one wrote it"
@@ -283,16 +306,26 @@ def _bias(value: Any, name: str) -> Compatibility | None:
     return _compatibility(value, name)
 
 
-def _at_least(least: float, value: Any, name: str) -> float:
-    if (number := _weight(value, name)) < least:
-        raise InputError(f"must be at least {least:g}, not {value!r}", about=name)
-    return number
+def _within(least: float, greatest: float, value: Any, name: str) -> float:
+    array = real_array(value, name)
+    if array.size != 1 or not least <= array.item() <= greatest:
+        raise InputError(
+            f"must be a number from {least:g} to {greatest:g}, not {value!r}", about=name
+        )
+    return float(array.item())
 
 
 def _switch(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def _names(value: Any, name: str) -> tuple[str, ...]:
+    if not isinstance(value, tuple | list):
+        raise TypeError(f"{name} must be a tuple of the names of fields, not {value!r}")
+    given = [one_of(each, _MAY_BE_RELATIVE, f"each name in {name}") for each in value]
+    return tuple(field for field in _MAY_BE_RELATIVE if field in given)
 
 
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
@@ -302,11 +335,14 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(["gaussian_compatibility", "bilateral_compatibility"], _compatibility),
     "normalization": lambda value, name: value and one_of(value, ("symmetric", "after"), name),
     "channels": lambda value, name: one_of(value, ("given", "balanced"), name),
-    "cell_size": partial(whole_number, minimum=1, maximum=_LARGEST_CELL),
-    "smoothing": partial(_at_least, 0),
+    "cell_size": partial(whole_number, minimum=1, maximum=LARGEST_CELL),
+    **dict.fromkeys(["smoothing", "label_slack", "spread"], partial(_within, 0, 1e30)),
+    "slack_weight": lambda value, name: value and _within(0, MAX_COST, value, name),
     "flood": _switch,
-    "label_slack": partial(whole_number, maximum=_MOST_SLACK),
-    "temperature": partial(_at_least, 1e-3),
+    "fill": partial(_within, 0, 1),
+    "relative": _names,
+    "strength": partial(_within, 0, _MOST_STRENGTH),
+    "temperature": partial(_within, *TEMPERATURE_LIMITS),
     "bias": _bias,
 }
 
@@ -321,25 +357,38 @@ PRESETS: Mapping[str, Params] = MappingProxyType(
 )
 
 
-@dataclass(frozen=True)
-class ChangedDefault:
-    """The default for an input that is yet to come, with some of its values changed."""
+DEFAULT = Params(
+    iterations=4,
+    gaussian_sxy=0.125,
+    gaussian_weight=3.2,
+    bilateral_sxy=0.95,
+    bilateral_srgb=6.5,
+    bilateral_weight=7.8,
+    bilateral_contrast=1.08,
+    normalization="after",
+    channels="balanced",
+    smoothing=1.2,
+    fill=1,
+    spread=1.6,
+    label_slack=0.95,
+    slack_weight=3.8,
+    relative=_MAY_BE_RELATIVE,
+)
+"""What `refine` does unless it is told otherwise. `default_params` gives it in pixels."""
 
-    changes: tuple[tuple[str, Any], ...]
+ParamsLike = Params | str | os.PathLike[str] | None
 
 
-Setting = Params | ChangedDefault | None
-ParamsLike = Setting | str | os.PathLike[str]
-
-
-def as_setting(params: ParamsLike, **changes: Any) -> Setting:
-    """What a `params` argument stands for once `changes` are made. None is the default."""
+def as_params(params: ParamsLike, **changes: Any) -> Params:
+    """What a `params` argument stands for once `changes`, in pixels and logits, are made."""
     for name in changes:
         if name not in FIELDS:
             raise TypeError(
                 f"{name!r} is no argument here, and no field of Params: {', '.join(FIELDS)}"
             )
-    if isinstance(params, str) and params in PRESETS:
+    if params is None:
+        params = DEFAULT
+    elif isinstance(params, str) and params in PRESETS:
         params = PRESETS[params]
     elif isinstance(params, str) and not (
         params.lower().endswith(".json") or Path(params).is_file()
@@ -347,25 +396,11 @@ def as_setting(params: ParamsLike, **changes: Any) -> Setting:
         one_of(params, PRESETS, "params, unless it is a Params, a file's path or None,")
     if isinstance(params, str | os.PathLike):
         params = Params.load(params)
-    if isinstance(params, Params) and not _stands_for_default(params):
-        return replace(params, **changes) if changes else params
-    if isinstance(params, ChangedDefault):
-        changes = dict(params.changes) | changes
-    elif not isinstance(params, Params | None):
+    if not isinstance(params, Params):
         raise TypeError(f"params must be a Params, a preset's name, a path or None, not {params!r}")
-    if not changes:
-        return None
-    checked = Params(**changes)
-    return ChangedDefault(tuple((name, getattr(checked, name)) for name in changes))
-
-
-def settle(setting: Setting, default: Callable[[], Params]) -> Params:
-    """The parameters of a setting. `default` is called only if they depend on it."""
-    if isinstance(setting, Params):
-        return setting
-    return default() if setting is None else replace(default(), **dict(setting.changes))
-
-
-def num_labels_of(setting: Setting) -> int | None:
-    """How many labels a setting's learned values are for, if it has any."""
-    return None if setting is None else settle(setting, Params).num_labels
+    if changes.get("strength", 1) is None:
+        del changes["strength"]
+    if "strength" in changes and not params.relative:
+        raise _strength_error()
+    relative = tuple(name for name in params.relative if name not in changes)
+    return replace(params, **{"relative": relative, **changes}) if changes else params

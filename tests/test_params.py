@@ -34,6 +34,11 @@ LATER_FIELDS = {
     "label_slack": 4,
     "temperature": 2.0,
     "bias": [0.25, -0.25],
+    "spread": 1.5,
+    "slack_weight": 2.0,
+    "fill": 0.5,
+    "relative": ["spread", "temperature"],
+    "strength": 2.0,
 }
 
 
@@ -100,7 +105,7 @@ def test_the_file_format_is_stable(tmp_path):
     path = tmp_path / "new folder" / "é.json"
     params = dataclasses.replace(LEARNED, **LATER_FIELDS)
     params.save(path)
-    assert json.loads(path.read_text()) == {**json.loads(VERSION_1), "version": 2, **LATER_FIELDS}
+    assert json.loads(path.read_text()) == {**json.loads(VERSION_1), "version": 3, **LATER_FIELDS}
     assert Params.load(path) == params
 
 
@@ -137,7 +142,7 @@ def test_every_truncation_is_refused(tmp_path):
         ("[1, 2]", "lacks .format"),
         (json.dumps({"iterations": 5}), "lacks .format"),
         ("[" * 100_000, "not JSON"),
-        (VERSION_1.replace('"version": 1', '"version": 3'), "version is 3.*upgrade"),
+        (VERSION_1.replace('"version": 1', '"version": 4'), "version is 4.*upgrade"),
         (VERSION_1.replace("iterations", "iters"), "'iterations'.*not 'iters'"),
         (VERSION_1.replace('"iterations": 7,', ""), "lacks iterations"),
         (VERSION_1.replace(": 7,", ': 7, "iterations": 8,'), "'iterations' twice"),

@@ -1,5 +1,6 @@
 """The files that each release stored still open, and give the results that they gave."""
 
+import json
 import pickle
 from pathlib import Path
 
@@ -55,3 +56,36 @@ def test_crf_rnn_weights():
     image = torch.tensor(EXPECTED["image"]).permute(2, 0, 1)
     result = layer(image[None], torch.tensor(EXPECTED["logits"])[None])
     assert_allclose(result.detach(), EXPECTED["layer"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "least"),
+    [
+        ("contrast.json", "logits", 0.9999),
+        ("scores.json", "logits", 0.99),
+        ("fitted.json", "logits", 0.99),
+        ("fitted.pickle", "logits", 0.99),
+        ("labels.json", "given_labels", 0.99),
+        ("scribbles.json", "given_scribbles", 0.97),
+    ],
+)
+def test_parameters_of_version_2_give_their_labels(file, given, least):
+    path = FOLDER.with_name("0.2.0") / file
+    stored = np.load(path.with_name("expected.npz"))
+    if path.suffix == ".json":
+        params, written = pydcrf.Params.load(path), json.loads(path.read_text())
+        for name in written.keys() - {"format", "version"}:
+            assert_array_equal(getattr(params, name), written[name])
+    else:
+        params = pickle.loads(path.read_bytes())
+        assert params == pydcrf.Params.load(path.with_suffix(".json"))
+    prediction = {"logits" if given == "logits" else "labels": stored[given]}
+    prediction |= {"ignore": 255} if given == "given_scribbles" else {}
+    labels = pydcrf.refine(stored["image"], **prediction, params=params)
+    assert np.mean(labels == stored[path.stem]) >= least
+
+
+def test_a_pickle_that_stood_for_the_default_is_the_default():
+    marked = pydcrf.Params()
+    vars(marked)["adaptive"] = True
+    assert pickle.loads(pickle.dumps(marked)) == pydcrf.DEFAULT

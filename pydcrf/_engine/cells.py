@@ -1,17 +1,18 @@
-"""An image in cells of a few points each, on which mean field has less to do."""
+"""An image and its unary term in cells of a few points, on which mean field has less to do."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
 from pydcrf._base.threads import thread_count
-from pydcrf._engine import Floats, Grid, Inference
-from pydcrf._engine.grid import lift
+from pydcrf._engine.grid import Floats, Grid, flags, lift, new_array
 from pydcrf._engine.native import core
+from pydcrf._engine.winners import Winners
 
 
 class Cells:
@@ -22,8 +23,6 @@ class Cells:
 
     Attributes
     ----------
-    grid
-        The cells that hold a point which takes part.
     features : (F, cells)
     """
 
@@ -37,40 +36,71 @@ class Cells:
         threads: int | None = None,
     ) -> None:
         self.shape = tuple(-(-size // step) for size, step in zip(shape, steps, strict=True))
-        self._points, self._threads = math.prod(shape), thread_count(threads)
-        flat_mask = None if mask is None else np.ascontiguousarray(mask).ravel().view("u1")
+        self.steps, self._is_masked = tuple(steps), mask is not None
         self._native = core.CellImage(
-            lift(shape, 1), lift(steps, 1), channels, flat_mask, as_float32(matrix)
+            lift(shape, 1), lift(steps, 1), channels, flags(mask), as_float32(matrix)
         )
         self.features = np.empty((len(matrix), math.prod(self.shape)), np.float32)
         self.occupied = np.empty(self.shape, bool)
-        self._native.pool(self.features, self.occupied.ravel().view("u1"), self._threads)
-        self.grid = Grid(self.shape, None if mask is None else self.occupied)
+        self._native.pool(self.features, flags(self.occupied), thread_count(threads))
 
-    def spread_labels(
-        self, result: Inference, widths: Sequence[float], tolerances: Sequence[float]
-    ) -> NDArray[np.uint16]:
-        """The best label (N,) of each point's mean Q over the cells around it.
+    @cached_property
+    def grid(self) -> Grid:
+        """The cells that hold a point which takes part."""
+        return Grid(self.shape, self.occupied if self._is_masked else None)
 
-        A cell's weight is a Gaussian of `widths`, in cells, times 1 / (1 + d²), where d is the
-        difference in features over `tolerances`. `result` must have confidences. Without its
-        marginals, each cell's Q counts as zero for all but its best label.
+
+class Latitude(NamedTuple):
+    """How a prediction's layout changes its unary term. Lengths are in cells, along each axis.
+
+    `densecrf_core/cell_scores.hpp` explains the fields.
+    """
+
+    gain: float
+    spread: Sequence[float]
+    bar: float
+    apart: Sequence[float]
+    slack: Sequence[float]
+    ease: float
+
+
+class CellScores:
+    """The unary term on cells, and the way from there back to the points.
+
+    Attributes
+    ----------
+    labels
+        For each column, a label that it stands for.
+    unary : (columns, cells)
+        Logits, which mean something only where `is_open`.
+    is_open
+        The cells that more than one label can reach.
+    """
+
+    def __init__(
+        self, cells: Cells, winners: Winners, latitude: Latitude, threads: int | None
+    ) -> None:
+        self._cells, self._winners, self._threads = cells, winners, thread_count(threads)
+        each = (lift(value, 0) if isinstance(value, Sequence) else value for value in latitude)
+        self._native = core.CellScores(winners._native, lift(cells.steps, 1), *each)
+        self.labels, self.is_open = self._native.first_labels, cells.occupied.copy()
+        self.unary = new_array((len(self.labels), self.is_open.size))
+        if self.labels:
+            self._native.fill(self.unary, flags(self.is_open), self._threads)
+
+    def return_to_points(
+        self, logits: Floats, widths: Sequence[float], tolerances: Sequence[float], probs: bool
+    ) -> NDArray[Any]:
+        """Each point's label, or its marginals (L, ...), from mean field's last `logits`.
+
+        Those are used up. A cell's weight for a point is a Gaussian of `widths`, in cells, times
+        1 / (1 + d²), where d is their difference in features over `tolerances`.
         """
-        labels = np.empty(self._points, np.uint16)
-        marginals = result.values if result.values.ndim == 2 else None
-        self._spread(widths, tolerances, marginals, result.best, result.confidence, labels, None)
-        return labels
-
-    def spread_probs(
-        self, marginals: Floats, widths: Sequence[float], tolerances: Sequence[float]
-    ) -> Floats:
-        """That mean Q (L, N) itself."""
-        probs = np.zeros((len(marginals), self._points), np.float32)
-        self._spread(widths, tolerances, marginals, None, None, None, probs)
-        return probs
-
-    def _spread(self, widths: Sequence[float], tolerances: Sequence[float], *arrays: Any) -> None:
-        occupied, scales = self.occupied.ravel().view("u1"), np.array(tolerances, np.float32)
-        self._native.spread(
-            self.features, occupied, scales, lift(widths, 0), *arrays, self._threads
+        labels, count = self._winners.labels.copy(), self._winners.num_labels
+        marginals = new_array((count, labels.size), zeroed=True) if probs else None
+        self._native.return_to_points(
+            *(self._cells._native, self._cells.features, np.array(tolerances, np.float32)),
+            *(lift(widths, 0), flags(self.is_open), self.unary, logits, labels.ravel()),
+            *(marginals, self._threads),
         )
+        return labels if marginals is None else marginals.reshape(count, *labels.shape)

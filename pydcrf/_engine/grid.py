@@ -49,8 +49,7 @@ class Grid:
         if mask is None and self.size <= _MOST_SHARED_POINTS:
             self._native, self._gaussians = _shared_by_shape(self.shape)
         else:
-            flat = None if mask is None else np.ascontiguousarray(mask, bool).ravel().view("u1")
-            self._native, self._gaussians = core.Tiling(lift(self.shape, 1), flat), None
+            self._native, self._gaussians = core.Tiling(lift(self.shape, 1), flags(mask)), None
 
     def _gaussian(self, key: Hashable, build: Callable[[], "core.Lattice"]) -> "core.Lattice":
         """A lattice whose only features are coordinates: a known one, or else from `build`."""
@@ -67,10 +66,19 @@ class Grid:
         return lattice
 
     def _new(self, *leading: int, dtype: type = np.float32) -> NDArray[Any]:
-        try:
-            return (np.zeros if self.masked else np.empty)((*leading, self.size), dtype)
-        except MemoryError as error:
-            raise MemoryError(f"{error}; {TILING_ADVICE}") from None
+        return new_array((*leading, self.size), dtype, zeroed=self.masked)
+
+
+def new_array(shape: Sequence[int], dtype: type = np.float32, zeroed: bool = False) -> NDArray[Any]:
+    try:
+        return (np.zeros if zeroed else np.empty)(shape, dtype)
+    except MemoryError as error:
+        raise MemoryError(f"{error}; {TILING_ADVICE}") from None
+
+
+def flags(mask: NDArray[np.bool_] | None) -> Any:
+    """Booleans as the bytes that the core takes: a view, if they are contiguous."""
+    return None if mask is None else np.ascontiguousarray(mask, bool).ravel().view("u1")
 
 
 def lift(values: Sequence[Any], filler: Any) -> list[Any]:

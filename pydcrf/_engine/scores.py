@@ -57,7 +57,7 @@ class Scores:
         shape = lift(grid.shape if positions is None else floats.shape[1:], 1)
         # Interpolation may pass over a bad value, and clipping may hide one.
         if positions is not None or kind == "probs":
-            _check_scores(floats, kind, name)
+            check_scores(floats, kind, name)
         try:
             native = core.array_scores(
                 grid._native,
@@ -68,14 +68,7 @@ class Scores:
                 thread_count(threads),
             )
         except FloatingPointError:
-            _check_scores(floats, kind, name)
-            impossible = np.all(floats == (np.inf if kind == "energy" else -np.inf), axis=0)
-            place = (
-                f"point {first_place(impossible)}" if impossible.any() else "a point between two"
-            )
-            raise ValueError(
-                f"{name} makes every label impossible at {place}; leave one label finite there"
-            ) from None
+            raise no_softmax(floats, kind, name) from None
         return cls(grid, len(floats), native)
 
     @classmethod
@@ -86,30 +79,31 @@ class Scores:
         num_labels: int,
         confidence: float,
         *,
-        slack: Sequence[int] = (),
-        gain: float = 0,
         threads: int | None = None,
     ) -> Self:
         """Scores that give each point's label in `rows` (N values) the probability `confidence`.
 
         A value outside 0..num_labels-1, such as -1, means unknown: all labels are equally likely.
-        Within `slack` points of an outline, the labels across it `gain` up to so many logits.
         """
         check_size(grid.size, num_labels)
         lifted = np.ascontiguousarray(rows, np.int32).reshape(lift(grid.shape, 1))
         native = core.label_scores(
-            grid._native,
-            lifted,
-            num_labels,
-            confidence,
-            lift(slack, 0),
-            gain,
-            thread_count(threads),
+            grid._native, lifted, num_labels, confidence, thread_count(threads)
         )
         return cls(grid, num_labels, native)
 
 
-def _check_scores(values: Floats, kind: str, name: str) -> None:
+def no_softmax(values: Floats, kind: str, name: str) -> ValueError:
+    """The error for scores in which the core found a point without a best label."""
+    check_scores(values, kind, name)
+    impossible = np.all(values == (np.inf if kind == "energy" else -np.inf), axis=0)
+    place = f"point {first_place(impossible)}" if impossible.any() else "a point between two"
+    return ValueError(
+        f"{name} makes every label impossible at {place}; leave one label finite there"
+    )
+
+
+def check_scores(values: Floats, kind: str, name: str) -> None:
     """Refuse NaN, and the infinity that would make a label infinitely likely."""
     extreme = -values.min() if kind == "energy" else values.max()
     if not extreme < np.inf:

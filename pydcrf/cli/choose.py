@@ -10,7 +10,7 @@ import click
 
 from pydcrf.cli.messages import say
 from pydcrf.cli.options import INPUT, Command, jobs_option, parameter_options, prediction_options
-from pydcrf.params import Setting
+from pydcrf.params import Params
 from pydcrf.tuning.metrics import METRIC_TITLES
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _check_writable(out: Path) -> None:
 @_labelled_files
 def evaluate(
     samples: "Samples",
-    params: Setting,
+    params: Params,
     as_json: bool,
     classes: Path | None,
     preview: Path | None,

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from pydcrf.cli.messages import flag
-from pydcrf.params import PRESETS, as_setting
+from pydcrf.params import PRESETS, as_params
 
 Command = Callable[..., Any]
 
@@ -43,6 +43,12 @@ class _Numbers(click.ParamType):
 
 # The type, unit and meaning of each field of Params that is a number.
 _FIELDS: dict[str, tuple[Any, str, str]] = {
+    "strength": (
+        float,
+        "S",
+        "How far and how firmly edges may move: 0 keeps the prediction, 1 is usual, and 2 to 3 "
+        "suit activation maps, masks of patches and rough polygons. Not for a preset.",
+    ),
     "iterations": (int, "N", "Rounds in which pixels pass their labels on. More reach further."),
     "gaussian_sxy": (
         _Numbers(),
@@ -70,7 +76,13 @@ _FIELDS: dict[str, tuple[Any, str, str]] = {
     ),
     "cell_size": (int, "N", "Work on cells with this side. 1 is the slowest and the finest."),
     "smoothing": (float, "CELLS", "Width of the last step, which cleans outlines. 0 turns it off."),
-    "label_slack": (int, "N", "How many pixels the outlines of hard labels may be off by."),
+    "spread": (float, "PIXELS", "How far a label may spread from where it wins. 0 is no limit."),
+    "label_slack": (float, "PIXELS", "How far the prediction's outlines may be off."),
+    "fill": (
+        float,
+        "F",
+        "From 0 to 1: how firmly known labels are held as unknown ones are filled.",
+    ),
     "temperature": (float, "T", "The logits are divided by this. Raise it if they are too sure."),
 }
 
@@ -205,14 +217,14 @@ def _with_options(command: Command, options: list[Any]) -> Command:
 
 
 def parameter_options(command: Command) -> Command:
-    """Add the flags of the CRF's parameters. `command` gets `params`, None for the default."""
+    """Add the flags of the CRF's parameters. `command` gets `params`."""
 
     @wraps(command)
     def with_params(*, preset: str | None, params_file: str | None, **arguments: Any) -> Any:
         if preset and params_file:
             raise click.UsageError("--preset and --params both give a whole setting; keep one")
         changes = {name: value for name in _FIELDS if (value := arguments.pop(name)) is not None}
-        params = as_setting(Path(params_file) if params_file else preset, **changes)
+        params = as_params(Path(params_file) if params_file else preset, **changes)
         return command(params=params, **arguments)
 
     return _with_options(with_params, _PARAMETER_OPTIONS)

@@ -33,7 +33,7 @@ from pydcrf.io import (
 from pydcrf.io.formats import READABLE, suffix_of
 from pydcrf.io.reading import spell
 from pydcrf.io.refining import check_outputs, input_files
-from pydcrf.params import Setting
+from pydcrf.params import Params
 from pydcrf.refinement.solve import Output
 
 Task = dict[str, Any]  # A sample of files, for `refine_many`.
@@ -72,7 +72,7 @@ class RefineJob:
     prediction: Path
     out: str  # as typed, since a trailing slash means a folder
     output: Output | None
-    params: Setting
+    params: Params
     options: Options
     preview: Path | None
     resume: bool
@@ -123,7 +123,7 @@ class RefineJob:
     def _recipe(self, task: Task) -> str:
         known = task["options"]
         inputs = input_files(task["image"], task["prediction"], known)
-        return recipe(inputs, self.params and astuple(self.params), known, self.output, self.tile)
+        return recipe(inputs, astuple(self.params), known, self.output, self.tile)
 
     def _is_finished(self, task: Task, log: Log, made_by: str) -> bool:
         return self.resume and all(log.holds(path, made_by) for path in _outputs(task))

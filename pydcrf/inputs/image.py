@@ -1,6 +1,7 @@
 """How an image is read: its axes, its spacing, and its channels on a scale of 0..255."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,21 +30,22 @@ class ImageForm:
     ranges: tuple[Range, ...]  # one for all the channels, or one for each
     spacing: tuple[float, ...]
 
-    @property
+    @cached_property
     def fine_axes(self) -> list[int]:
         """The axes within a slice, or all of them if the points are about as close along each."""
         long = [axis for axis, size in enumerate(self.shape) if size > 1] or [0]
         finest = min(self.spacing[axis] for axis in long)
         return [axis for axis in long if self.spacing[axis] <= 1.5 * finest]
 
-    def span(self, count: int) -> Shape:
-        """How many points along each axis reach as far as `count` of the finest, but no more."""
-        length = count * min(self.spacing[axis] for axis in self.fine_axes)
-        return tuple(min(round(length / step), count) for step in self.spacing)
+    @property
+    def point_size(self) -> float:
+        """The finest spacing."""
+        return min(self.spacing[axis] for axis in self.fine_axes)
 
     def steps(self, cell_size: int) -> Shape:
         """A cell's points along each axis. Thick slices are not merged."""
-        return tuple(max(points, 1) for points in self.span(cell_size))
+        length = cell_size * self.point_size
+        return tuple(max(min(round(length / step), cell_size), 1) for step in self.spacing)
 
     def axis_widths(self, term: TermName, params: Params) -> tuple[float, ...]:
         """A term's spatial widths in points, in array order."""

@@ -12,6 +12,7 @@ from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size, infer
+from pydcrf._engine.winners import NO_LABEL
 from pydcrf.inputs.arguments import Kind
 from pydcrf.inputs.placement import require_shape
 from pydcrf.inputs.runs import distinct, runs
@@ -19,13 +20,12 @@ from pydcrf.inputs.survey import Piece, Scan
 from pydcrf.params import Params
 
 USUAL_CONFIDENCE = 0.7
-# Of the margin, so that the given label stays the best one.
-_GAIN_AT_OUTLINES = 0.9
 
 
 def margin(num_labels: int, confidence: float = USUAL_CONFIDENCE) -> float:
     """The logits by which a hard label leads each other one."""
-    return math.log(max(num_labels - 1, 1) * confidence / (1 - confidence))
+    odds = confidence / (1 - confidence) if confidence < 1 else math.inf
+    return math.log(max(num_labels - 1, 1) * odds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +48,18 @@ class LabelForm:
     def positions(self, shape: Shape) -> None:
         """Hard labels always lie on the image's own points."""
 
-    def rows(self, values: NDArray[Any]) -> NDArray[np.int32]:
-        """Each point's row of the scores, or -1 if it is unknown."""
+    def rows(self, values: NDArray[Any]) -> NDArray[np.uint16]:
+        """Each point's row of the scores, or `NO_LABEL` if it is unknown."""
         starts, ids = runs(values)
-        rows = np.where(ids == self.ignore, -1, np.searchsorted(self.class_ids, ids))
+        rows = np.where(ids == self.ignore, NO_LABEL, np.searchsorted(self.class_ids, ids))
         lengths = np.diff(starts, append=values.size)
-        return np.repeat(rows.astype(np.int32), lengths).reshape(values.shape)
+        return np.repeat(rows.astype(np.uint16), lengths).reshape(values.shape)
 
     def scores(
-        self, grid: Grid, rows: NDArray[np.int32], slack: Shape, params: Params, threads: int | None
+        self, grid: Grid, values: NDArray[Any], params: Params, threads: int | None
     ) -> Scores:
-        # A higher confidence holds at outlines too.
-        gain = _GAIN_AT_OUTLINES * margin(self.num_labels, min(self.confidence, USUAL_CONFIDENCE))
-        scores = Scores.from_labels(
-            grid, rows, self.num_labels, self.confidence, slack=slack, gain=gain, threads=threads
-        )
+        rows = self.rows(values)
+        scores = Scores.from_labels(grid, rows, self.num_labels, self.confidence, threads=threads)
         if not params.changes_scores:
             return scores
         logits = infer(scores, [], 0, "logits", threads=threads).values

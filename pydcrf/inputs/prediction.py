@@ -16,7 +16,7 @@ from pydcrf.inputs.placement import (
 )
 from pydcrf.inputs.scores import ScoreForm, describe_scores
 from pydcrf.inputs.survey import Scan, scan_whole
-from pydcrf.params import Setting, num_labels_of
+from pydcrf.params import Params
 
 PredictionForm = ScoreForm | LabelForm
 
@@ -57,7 +57,7 @@ def describe_prediction(
     values: Any,
     layout: Layout,
     mask: Any,
-    params: Setting,
+    params: Params,
     given: Description,
     scan: Scan = scan_whole,
 ) -> tuple[Any, PredictionForm]:
@@ -71,7 +71,7 @@ def describe_prediction(
     if kind == "labels":
         if extent is not None:
             raise InputError("is for scores", "crop hard labels to the image", about="extent")
-        num_labels = num_labels_of(params) if num_labels is None else num_labels
+        num_labels = params.num_labels if num_labels is None else num_labels
         return values, describe_labels(
             values, shape, mask, given.confidence, given.ignore, num_labels, scan
         )

@@ -1,6 +1,8 @@
 """Probabilities and logits as a unary term."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -69,6 +71,17 @@ class ScoreForm:
         threads: int | None,
         name: str,
     ) -> Scores:
+        with self.checked(values, name, as_logits=params.changes_scores) as (floats, kind):
+            floats = params.changed_logits(floats) if params.changes_scores else floats
+            return Scores.from_array(
+                grid, floats, kind, positions=positions, threads=threads, name=name
+            )
+
+    @contextmanager
+    def checked(
+        self, values: NDArray[Any], name: str, as_logits: bool
+    ) -> Iterator[tuple[NDArray[np.float32], Literal["probs", "logits"]]]:
+        """The scores as the engine takes them. Its errors get places on the caller's own axes."""
         floats = self.class_first(values)
         least, greatest = PROBABILITY_RANGE
         try:
@@ -79,15 +92,12 @@ class ScoreForm:
                     Fix("logits"),
                     "scale it to 0..1",
                 )
-            kind = self.kind
-            if params.changes_scores:
-                logits = floats if kind == "logits" else np.log(floats.clip(LEAST_PROBABILITY, 1))
-                floats, kind = params.changed_logits(logits), "logits"
-            return Scores.from_array(
-                grid, floats, kind, positions=positions, threads=threads, name=name
-            )
+            if self.kind == "probs" and as_logits:
+                yield np.log(floats.clip(LEAST_PROBABILITY, 1)), "logits"
+            else:
+                yield floats, self.kind
         except ValueError:
-            if np.isnan(values).any():  # The place, on the caller's own axes.
+            if np.isnan(values).any():
                 place = first_place(np.isnan(values))
                 raise ValueError(
                     f"{name} holds nan at index {place}; replace it with a number"

@@ -3,13 +3,14 @@
 import time
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydcrf._base.checks import one_of
 from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import choose_loss
 from pydcrf.learning.sample_problem import COMPATS, SampleProblem
-from pydcrf.params import Params, ParamsLike, Setting, as_setting
+from pydcrf.params import DEFAULT, Params, ParamsLike, as_params
 from pydcrf.tuning.searching import Direction, climb, width_directions
 from pydcrf.tuning.study import Study
 
@@ -76,7 +77,8 @@ def fit(
     Returns
     -------
     Params
-        The best that were found, or the start if none is as good on the held-out samples.
+        The best that were found, or the start if none is as good on the held-out samples. It is
+        never worse there than no CRF. From the default, it is in the prediction's own units.
 
     References
     ----------
@@ -85,11 +87,12 @@ def fit(
 
     Examples
     --------
-    >>> len(pydcrf.fit(samples, passes=4, progress=False).bias)  # One for each class.
+    >>> timid = [{**each, "logits": each["logits"] + [[[2.5]], [[0]], [[0]]]} for each in samples]
+    >>> len(pydcrf.fit(timid, passes=4, progress=False).bias)  # One for each class.
     3
     """
     one_of("potts" if compat is None else compat, COMPATS, "compat")
-    chosen, setting = choose_loss(loss, balance), as_setting(params)
+    chosen, setting = choose_loss(loss, balance), as_params(params)
     Descent(regularization, passes, None, False)  # It checks them before the long part.
     study = Study(
         samples,
@@ -121,7 +124,9 @@ def fit(
         )
         starts = [unknown.start for unknown in problem.unknowns]
         halfway = [(first + last) / 2 for first, last in zip(starts, found, strict=True)]
-        return [problem.params(found), problem.params(halfway)]
+        settings = [problem.params(found), problem.params(halfway)]
+        # It was learned with no limit to the spread, and a rare class may do better without one.
+        return settings + [replace(each, spread=0) for each in settings if each.spread]
 
     def latest() -> Params:
         return max(candidates, key=lambda p: study.gain(p, study.learning, "both"), default=start)
@@ -141,7 +146,7 @@ def fit(
     report = study.report(best, "both")
     if progress:
         print(report)
-    elif best is None:
+    elif report.is_default:
         warnings.warn(
             "nothing was better than the start on the held-out samples, so it is returned; if "
             "time_budget or passes cut the search short, raise it",
@@ -150,10 +155,10 @@ def fit(
     return report.params
 
 
-def _open_widths(setting: Setting, study: Study) -> list[Direction]:
+def _open_widths(setting: Params, study: Study) -> list[Direction]:
     """The ways to change the widths that the caller did not give."""
-    if isinstance(setting, Params):
-        return []
-    given = dict(setting.changes if setting else ())
+    is_open = {*setting.relative}
+    if is_open and setting.bilateral_srgb == DEFAULT.bilateral_srgb:
+        is_open.add("bilateral_srgb")
     directions = width_directions(study, by_axis=("bilateral_sxy", "gaussian_sxy"))
-    return [(name, step) for name, step in directions if name not in given]
+    return [(name, step) for name, step in directions if name in is_open]

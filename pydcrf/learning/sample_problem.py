@@ -1,8 +1,9 @@
 """The loss of `refine` on labelled samples, as a function of the values of `Params`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,15 @@ from pydcrf._engine import Floats, Gradients, Scores, Term, cost_matrix, infer
 from pydcrf.learning.losses import LossMaker, Reals, Target
 from pydcrf.learning.objective import Objective, Values, compat_gradient
 from pydcrf.learning.unknowns import Unknown, bias_unknown, compat_unknown
-from pydcrf.params import Params
+from pydcrf.params import LARGEST_CELL, Params, TermName
+from pydcrf.refinement.on_cells import cell_scores
 from pydcrf.tuning.metrics import near_boundaries
 from pydcrf.tuning.study import Study
 
 COMPATS = ("potts", "diagonal", "matrix")
 # A pass takes time by cells times labels. Past this many, learning takes larger cells, though
 # at most so many times as wide as those of the setting.
-_MOST_VALUES, _MOST_COARSENING, _LARGEST_CELL = 4_000_000, 3, 12
+_MOST_VALUES, _MOST_COARSENING = 4_000_000, 3
 # Changes that cost as much to the regulariser as a change of 1 to a weight.
 _TEMPERATURE_STEP, _CONTRAST_STEP = 0.25, 0.15
 
@@ -37,18 +39,13 @@ class SampleProblem:
         self._start, self._has_bias = start, has_bias
         self._terms = [term for term in start.terms if term != "contrast"]
         labels = study.num_labels if has_bias or compat != "potts" else start.num_labels
-        self._cell_size = start.cell_size
-        while (
-            self._cell_size < min(_MOST_COARSENING * start.cell_size, _LARGEST_CELL)
-            and study.points * (study.num_labels or 2) > _MOST_VALUES * self._cell_size**2
-        ):
-            self._cell_size += 1
-        # Row i is id i wherever values are learned for each label.
-        opened = replace(
-            start,
-            cell_size=self._cell_size,
-            bias=start.bias or (labels and (0.0,) * labels) or None,
-        )
+        # Row i is id i wherever values are learned for each label. The bias is added later, and
+        # may raise a label anywhere, so none is barred.
+        opened = replace(start, bias=(labels and (0.0,) * labels) or None, spread=0)
+        cells = sum(_cell_count(study, index, opened) for index in study.learning)
+        coarsening = math.ceil(math.sqrt(cells * (study.num_labels or 2) / _MOST_VALUES))
+        cell_size = min(start.cell_size * min(coarsening, _MOST_COARSENING), LARGEST_CELL)
+        self.opened = opened = replace(opened, cell_size=cell_size)
         truths = [_truth_at_cells(study, index, opened) for index in study.learning]
         ids = np.unique(np.concatenate([class_ids for _, _, class_ids in truths]))
         examples = [
@@ -93,9 +90,6 @@ class SampleProblem:
             **changes,
         )
 
-    def params_at_cells(self, values: Values) -> Params:
-        return replace(self.params(values), cell_size=self._cell_size)
-
 
 def _as_compat(cost: Reals, kind: str) -> Reals:
     """The nearest `compat` of a kind to `cost`, which is mu or its diagonal."""
@@ -103,6 +97,12 @@ def _as_compat(cost: Reals, kind: str) -> Reals:
     if kind == "matrix":
         return cost if cost.ndim == 2 else np.diag(cost)
     return diagonal if kind == "diagonal" else np.array(-diagonal.mean())
+
+
+def _cell_count(study: Study, index: int, params: Params) -> float:
+    sample = study.open(index, params)
+    cell_size = sample.prediction.planner.settled(params).cell_size
+    return sample.truth.size / math.prod(sample.prediction.image.form.steps(cell_size))
 
 
 def _truth_at_cells(
@@ -116,12 +116,8 @@ def _truth_at_cells(
     counted = sample.valid & np.isin(sample.truth, class_ids)
     if sample.refiner.mask is not None:
         counted &= sample.refiner.mask
-    # A cell's scores are those at its centre, but its hard label is that of its first point.
-    is_centred = sample.prediction.form.kind != "labels"
     along = zip(sample.truth.shape, steps, strict=True)
-    places = np.ix_(
-        *(np.minimum(np.arange(0, n, step) + step // 2 * is_centred, n - 1) for n, step in along)
-    )
+    places = np.ix_(*(np.minimum(np.arange(0, n, step) + step // 2, n - 1) for n, step in along))
     truth, counted, edges = (
         each[places] for each in (sample.truth, counted, near_boundaries(sample.truth))
     )
@@ -129,7 +125,8 @@ def _truth_at_cells(
     return rows.astype(np.min_scalar_type(-len(class_ids))), edges.ravel(), class_ids
 
 
-class _Example(NamedTuple):
+@dataclass
+class _Example:
     """A sample, which is opened anew for each use so that memory does not grow with the set."""
 
     problem: SampleProblem
@@ -137,12 +134,30 @@ class _Example(NamedTuple):
     position: int
     target: Target
     needs_steps: bool = False
+    units: Mapping[str, float] = field(default_factory=dict)  # of each value, in this sample
 
     def crf(self, values: Values) -> tuple[Scores, Sequence[Term]]:
-        params = self.problem.params_at_cells(values)
-        prediction = self.study.open(self.position, params).prediction
-        plan = prediction.planner.plan(params)
-        return prediction.scores(plan), prediction.image.terms(plan, prediction.num_labels)
+        opened, params = self.problem.opened, self.problem.params(values)
+        prediction = self.study.open(self.position, opened).prediction
+        image, plan, threads = prediction.image, prediction.planner.plan(opened), self.study.threads
+        grid, self.units = image.layer(plan).grid, prediction.planner.units(opened)
+        if plan.is_on_cells:
+            logits = cell_scores(prediction, plan).unary
+        else:
+            logits = infer(prediction.scores(grid, plan.params), [], 0, "logits").values
+        with np.errstate(over="ignore"):
+            logits *= np.float32(opened.temperature / params.temperature)
+        logits += np.float32(np.reshape(params.bias or 0, (-1, 1)) * self.units["bias"])
+        terms = [
+            Term(image.kernel(term, plan), params.cost(term, len(logits)) * self._unit(term))
+            for term in opened.terms
+        ]
+        return Scores.from_array(grid, logits, "logits", threads=threads), terms
+
+    def _unit(self, term: TermName) -> float:
+        if term == "contrast":
+            return self._unit("bilateral") * self.units["bilateral_contrast"]
+        return self.units[f"{term}_weight"]
 
     def pull_back(
         self,
@@ -153,13 +168,14 @@ class _Example(NamedTuple):
         gradients: Gradients,
     ) -> Values:
         _, bias, contrast, *compats = values
-        for_costs = gradients.compatibilities[: len(compats)]
+        pairs = zip(self.problem.opened.terms, gradients.compatibilities, strict=True)
+        for_costs = [self._unit(term) * gradient for term, gradient in pairs]
         for_contrast = np.array(0.0)
         if len(terms) > len(compats):  # Its cost is minus the contrast times the bilateral term's.
-            for_plain_mean = gradients.compatibilities[-1]
+            for_plain_mean = for_costs.pop()
             for_contrast -= np.sum(compats[-1] * compat_gradient(compats[-1], for_plain_mean))
-            for_costs[-1] = for_costs[-1] - contrast * for_plain_mean
-        for_bias = gradients.scores.sum(axis=1, dtype=float)
+            for_costs[-1] -= contrast * for_plain_mean
+        for_bias = gradients.scores.sum(axis=1, dtype=float) * self.units["bias"]
         # The logits are z / T + bias, so their slope by log T is the bias less themselves.
         logits = infer(scores, [], 0, "logits", threads=self.study.threads).values
         logits[np.abs(logits) > 1e30] = 0

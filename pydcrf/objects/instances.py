@@ -1,6 +1,5 @@
 """Images of instance ids: the foreground is refined, and then shared out among the objects."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,17 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import first_place, real_array
 from pydcrf._base.errors import Fix, InputError
-from pydcrf._base.lazy import read_window
-from pydcrf.inputs.image import ImageForm
 from pydcrf.inputs.runs import runs
-from pydcrf.params import FIELDS, Params, ParamsLike, as_setting, settle
-from pydcrf.refinement.bands import sample_windows
+from pydcrf.params import FIELDS, ParamsLike, as_params
 from pydcrf.refinement.refiner import BorrowingRefiner
 
 # An object that would keep less than this share of its points stays as it was.
 _LEAST_SHARE = 0.15
-# The default's widths are for objects of about this mean chord, in points.
-_USUAL_CHORD = 18
 
 
 def refine_instances(
@@ -38,10 +32,10 @@ def refine_instances(
     instance_ids : array of the image's spatial shape
         Whole numbers. 0 is the background.
     params : Params, str or path, optional
-        For the foreground. By default its widths follow the size of the objects.
+        For the foreground.
     **arguments
-        `channel_axis`, `value_range`, `spacing`, `mask`, `confidence`, `threads` and the fields
-        of `Params`, as for `refine`.
+        `channel_axis`, `value_range`, `spacing`, `mask`, `confidence`, `strength`, `threads` and
+        the fields of `Params`, as for `refine`.
 
     Returns
     -------
@@ -50,12 +44,13 @@ def refine_instances(
 
     Examples
     --------
-    >>> image = np.repeat([[0, 0, 200, 200, 200, 0, 0, 0, 0, 0]], 10, axis=0)
-    >>> pydcrf.refine_instances(image, np.repeat([[0, 0, 7, 7, 7, 7, 0, 0, 0, 0]], 10, axis=0))[0]
-    array([0, 0, 7, 7, 7, 0, 0, 0, 0, 0])
+    >>> image = np.repeat([[0] * 12 + [200] * 14 + [0] * 14], 40, axis=0)
+    >>> ids = np.repeat([[0] * 10 + [7] * 18 + [0] * 12], 40, axis=0)
+    >>> pydcrf.refine_instances(image, ids)[0, 8:16]
+    array([0, 0, 0, 0, 7, 7, 7, 7])
     """
     ids = require_whole(instance_ids, "instance_ids", Fix("pydcrf.refine", when="for a soft mask"))
-    setting = as_setting(params, **{key: arguments.pop(key) for key in FIELDS if key in arguments})
+    setting = as_params(params, **{key: arguments.pop(key) for key in FIELDS if key in arguments})
     confidence = arguments.pop("confidence", None)
     refiner = BorrowingRefiner(image, **arguments)
     try:
@@ -66,7 +61,7 @@ def refine_instances(
         advice = ", or use pydcrf.refine_masks for a stack" * (ids.ndim > 2)
         raise ValueError(f"instance_ids{str(error).removeprefix('labels')}{advice}") from None
     form, ids = prediction.image.form, ids.reshape(refiner.shape)
-    foreground = refiner.run(prediction, settle(setting, lambda: instance_default(ids, form)))
+    foreground = refiner.run(prediction, setting)
     result = share_among_objects(ids, foreground, form.spacing)
     return result if refiner.mask is None else np.where(refiner.mask, result, ids)
 
@@ -79,37 +74,6 @@ def require_whole(values: ArrayLike, name: str, otherwise: Fix) -> NDArray[Any]:
         problem = f"{name} holds {array[place]} at index {place}"
         raise InputError(problem, "give whole numbers", otherwise)
     return array
-
-
-def mean_chord(ids: Any, axes: Sequence[int]) -> float:
-    """The mean length, in points, of a line's way through an object."""
-    inside = entries = 0
-    for window in sample_windows(ids.shape):
-        part = read_window(ids, window)
-        for axis in axes:
-            along = np.moveaxis(part, axis, 0)
-            inside += int(np.count_nonzero(along))
-            entries += int(np.count_nonzero((along[1:] != along[:-1]) & (along[1:] != 0)))
-    return inside / entries if entries else _USUAL_CHORD
-
-
-def instance_default(ids: Any, image: ImageForm) -> Params:
-    """Parameters that suit these objects. They were chosen on nuclei."""
-    half_octaves = round(2 * math.log2(mean_chord(ids, image.fine_axes) / _USUAL_CHORD))
-    length = 2 ** (min(max(half_octaves, -1), 4) / 2) * min(
-        image.spacing[a] for a in image.fine_axes
-    )
-    return Params(
-        iterations=5,
-        gaussian_sxy=3 * length,
-        gaussian_weight=1,
-        bilateral_sxy=5 * length,
-        bilateral_srgb=7.5,
-        bilateral_weight=7,
-        bilateral_contrast=0.63,
-        channels="balanced",
-        smoothing=1,
-    )
 
 
 def share_among_objects(

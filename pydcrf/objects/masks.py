@@ -19,8 +19,7 @@ from pydcrf.inputs.prediction import only_prediction
 from pydcrf.objects.instances import require_whole
 from pydcrf.objects.nearby import box_around, refine_within, worthwhile
 from pydcrf.params import ParamsLike
-from pydcrf.refinement.plan import Plan
-from pydcrf.refinement.prediction import Prediction
+from pydcrf.refinement.planner import WholePrediction
 from pydcrf.refinement.refiner import BorrowingRefiner, Refiner
 from pydcrf.refinement.solve import Output, check_output, solve
 
@@ -40,9 +39,8 @@ def refine_masks(
 ) -> NDArray[Any]:
     """Refine a stack of masks, each as its own foreground, so that they may overlap.
 
-    Each result is that of `refine` on its map alone. The image's lattices are built once, and
-    a small mask in a large image is refined within a box around it, which leaves about one pixel
-    in 100,000 different.
+    Each result is that of `refine` on its map alone. A small mask in a large image is refined
+    within a box around it, which under a preset leaves about one pixel in 100,000 different.
 
     Parameters
     ----------
@@ -64,7 +62,7 @@ def refine_masks(
     progress : bool, default True
         Whether a terminal gets a progress bar once this has taken a second.
     **arguments
-        The other arguments of `refine`, such as `extent`, `spacing` or `iterations`.
+        The other arguments of `refine`, such as `strength`, `extent` or `spacing`.
 
     Returns
     -------
@@ -73,8 +71,8 @@ def refine_masks(
 
     Examples
     --------
-    >>> image = np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0)
-    >>> pydcrf.refine_masks(image, probs=[[[0.2, 0.8]], [[0.9, 0.9]]])[:, 0].astype(int)
+    >>> image = np.repeat([[0] * 13 + [255] * 19], 32, axis=0)
+    >>> pydcrf.refine_masks(image, probs=[[[0.2, 0.8]], [[0.9, 0.9]]])[:, 0, 10:18].astype(int)
     array([[0, 0, 0, 1, 1, 1, 1, 1],
            [1, 1, 1, 1, 1, 1, 1, 1]])
     """
@@ -98,19 +96,26 @@ def refine_masks(
     if kind == "probs" and stack.dtype == np.uint8 and stack.max(initial=0) > 1:
         stack = stack / np.float32(255)  # Alone, a faint map would look like one of 0 and 1.
     result = np.zeros((len(stack), *refiner.shape), bool if output == "labels" else np.float32)
-    maps = _prepared(refiner, stack != 0 if kind == "labels" else stack, kind, said)
-    boxes = [box_around(*each) if output == "labels" else None for each in maps]
+    params, maps = refiner.params, _prepared(refiner, stack, kind, said)
+    # Fixed widths let the masks share lattices, or else each takes a box that is planned here.
+    is_fixed = not (params.relative or params.spread)
+    boxes = [
+        box_around(ready, ready.planner.plan(params)) if is_fixed and output == "labels" else None
+        for ready in maps
+    ]
     boxes, building = worthwhile(boxes, math.prod(refiner.shape)), Lock()
 
     def refine_one(index: int, threads: int) -> None:
-        (ready, plan), box, image = maps[index], boxes[index], copy.copy(maps[index][0].image)
+        ready, box, image = maps[index], boxes[index], copy.copy(maps[index].image)
         image.threads = threads
-        prediction = Prediction(image, ready.form, ready.values, ready.positions, kind)
+        prediction = WholePrediction(image, ready.form, ready.values)
         with naming(f"mask {index}"):
+            plan = prediction.planner.plan(params)
             if box is not None and refine_within(box, prediction, plan, result[index]):
                 return
-            with building:  # The first mask to get here builds the lattices for the others.
-                image.terms(plan, prediction.num_labels)
+            if is_fixed:
+                with building:  # The first mask to get here builds the lattices for the others.
+                    image.terms(plan, prediction.num_labels)
             found = solve(image, prediction, plan, output)
         is_stack = kind == "labels" and output == "probs"
         result[index] = found[-1] * ready.values.any() if is_stack else found
@@ -125,16 +130,16 @@ def refine_masks(
 
 def _prepared(
     refiner: Refiner, stack: NDArray[Any], kind: Kind, said: dict[str, Any]
-) -> list[tuple[Prediction, Plan]]:
-    """Each map and its plan. Scores share the first one's, which depends on shapes alone."""
-    maps: list[tuple[Prediction, Plan]] = []
+) -> list[WholePrediction]:
+    """Each map. Scores share the first one's form, which depends on shapes alone."""
+    maps: list[WholePrediction] = []
     for values in stack:
-        if maps and kind != "labels":
-            first, plan = maps[0]
-            maps.append((Prediction(first.image, first.form, values, first.positions, kind), plan))
+        if kind == "labels":
+            maps.append(refiner.prepare(labels=values != 0, **said))
+        elif maps:
+            maps.append(WholePrediction(maps[0].image, maps[0].form, values))
         else:
-            ready = refiner.prepare(**{kind: values}, **said)  # type: ignore[arg-type]
-            maps.append((ready, ready.planner.plan(refiner.params)))
+            maps.append(refiner.prepare(**{kind: values}, **said))  # type: ignore[arg-type]
     return maps
 
 

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import inserted
 from pydcrf.params import Params
-from pydcrf.refinement.boxes import Box, reach, scores_under
-from pydcrf.refinement.lattices import PreparedImage
+from pydcrf.refinement.boxes import Box
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 from pydcrf.refinement.solve import solve
@@ -37,7 +35,7 @@ def box_around(prediction: Prediction, plan: Plan) -> Box | None:
         return Box((0,) * seeds.ndim, (0,) * seeds.ndim)
     box = _points_near(_bounds(seeds), prediction)
     margin = _HARD_MARGIN if prediction.form.kind == "labels" else _MARGIN
-    return box.grown(reach(image.form, params, margin), image.shape, plan.steps)
+    return box.grown(plan.reach(image.form, margin), image.shape, plan.steps)
 
 
 def worthwhile(boxes: Sequence[Box | None], points: int) -> list[Box | None]:
@@ -52,7 +50,7 @@ def refine_within(box: Box, prediction: Prediction, plan: Plan, out: NDArray[np.
     if box.size and (found := _solve_within(box, prediction, plan)).any():
         image, inner = prediction.image, _bounds(found)
         needed = Box(*(tuple(np.add(end, box.start)) for end in (inner.start, inner.stop)))
-        needed = needed.grown(reach(image.form, plan.params, _FREE_MARGIN), image.shape)
+        needed = needed.grown(plan.reach(image.form, _FREE_MARGIN), image.shape)
         if np.less(needed.start, box.start).any() or np.greater(needed.stop, box.stop).any():
             return False
         out[box.window] = found
@@ -100,11 +98,5 @@ def _points_near(scores: Box, prediction: Prediction) -> Box:
 
 
 def _solve_within(box: Box, prediction: Prediction, plan: Plan) -> NDArray[Any]:
-    image, form = prediction.image, prediction.form
-    pixels = image.whole.pixels[inserted(box.window, image.form.channel_axis, slice(None))]
-    mask = None if image.mask is None else image.mask[box.window]
-    part = PreparedImage(pixels, image.form, mask, image.threads, box.start)
-    scores, positions = scores_under(box, prediction.positions)
-    positions = positions and list(map(np.subtract, positions, scores.start))
-    values = prediction.values[scores.window]
-    return solve(part, Prediction(part, form, values, positions, form.kind), plan, "labels")
+    part = prediction.within(box)
+    return solve(part.image, part, plan, "labels")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ _PAIRS = 3000
 _STRETCH_POWER, _LEAST_SHARE = 0.8, 0.2
 # In levels of 0..255: what a drawing without noise gets, and the most that edges alone may give.
 _NOISELESS_DIFFERENCE, _MOST_DIFFERENCE = 4.0, 32.0
+_PRIMES = np.array([7_919, 4_271, 2_593])
+
+# Windows of an image, each with the indices of some of its points.
+Places = Sequence[tuple[Window, NDArray[np.intp]]]
 
 
 def sample_windows(shape: Shape) -> Iterator[Window]:
@@ -33,9 +37,12 @@ def sample_windows(shape: Shape) -> Iterator[Window]:
     return itertools.product(*spans)
 
 
-def balancing_matrix(image: WholeImage, steps: Shape) -> NDArray[np.float32]:
-    """The matrix (components, channels) that takes scaled channels to the balanced scale."""
-    far, near = _differences(image, steps)
+def balancing_matrix(image: WholeImage, steps: Shape, places: Places = ()) -> NDArray[np.float32]:
+    """The matrix (components, channels) that takes scaled channels to the balanced scale.
+
+    It suits the surroundings of `places`, or without any, the whole image.
+    """
+    far, near = _differences(image, steps, places)
     channels = image.form.channels
     if not len(far):  # Without noise or texture, any edge counts.
         mixing = np.eye(channels) if channels <= _MOST_COMPONENTS else _bins(channels)
@@ -66,15 +73,24 @@ def _bins(channels: int) -> NDArray[np.float64]:
     return members / members.sum(axis=1, keepdims=True)
 
 
-def _differences(image: WholeImage, steps: Shape) -> tuple[NDArray[Any], NDArray[Any]]:
+def _scattered(points: NDArray[np.intp], shape: Shape, distance: int, room: Any) -> NDArray[Any]:
+    """Coordinates near `points`. Each depends on its own point alone."""
+    moves = points[:, None] * _PRIMES[: len(shape)] % 10_007 * (4 * distance) // 10_007
+    places = np.transpose(np.unravel_index(points, shape)) + moves - 2 * distance
+    return places.clip(0, room - 1)
+
+
+def _differences(
+    image: WholeImage, steps: Shape, places: Places
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Between cells a few apart, and between neighbouring points, (pairs, channels) each.
 
     Flat ground, such as a scan's background, says nothing about the noise and is left out.
     """
-    windows = list(sample_windows(image.form.shape))
+    windows: Any = places or [(window, None) for window in sample_windows(image.form.shape)]
     rng, tried, noisy = np.random.default_rng(0), 0, 0
     far, near = [np.empty((0, image.form.channels))], [np.empty((0, image.form.channels))]
-    for window in windows:
+    for window, points in windows:
         channels, mask, shape = image.read(window)
         strides = np.cumprod([1, *shape[:0:-1]])[::-1]
         within = [np.dot(offset, strides) for offset in np.ndindex(*map(min, steps, (2, 2, 2)))]
@@ -84,7 +100,12 @@ def _differences(image: WholeImage, steps: Shape) -> tuple[NDArray[Any], NDArray
             room[axis] -= distance + 1
             if not distance or room.min() < 1:
                 continue
-            starts = rng.integers(room, size=(_PAIRS // len(windows) // 2, len(shape))) @ strides
+            if points is None:
+                starts = (
+                    rng.integers(room, size=(_PAIRS // len(windows) // 2, len(shape))) @ strides
+                )
+            else:
+                starts = _scattered(points[:: len(windows)], shape, distance, room) @ strides
             ends = np.stack([starts, starts + distance * strides[axis]])
             if mask is not None:
                 ends = ends[

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape, Window
-from pydcrf.inputs.image import ImageForm
 from pydcrf.inputs.placement import Positions
-from pydcrf.params import Params
 
 
 @dataclass(frozen=True)
@@ -20,6 +18,10 @@ class Box:
 
     start: Shape
     stop: Shape
+
+    @classmethod
+    def of(cls, window: Window) -> "Box":
+        return cls(tuple(span.start for span in window), tuple(span.stop for span in window))
 
     @property
     def window(self) -> Window:
@@ -41,12 +43,13 @@ class Box:
         return tuple(slice(start - origin, stop - origin) for start, stop, origin in ends)
 
 
-@lru_cache(8)
-def reach(image: ImageForm, params: Params, factor: float) -> Shape:
-    """In points along each axis: this many times the widest width, and at least the slack."""
-    widths = [image.axis_widths(term, params) for term in params.terms]
-    widest = np.max([(0,) * len(image.shape), *widths], axis=0)
-    return tuple(map(math.ceil, np.maximum(factor * widest, image.span(params.label_slack))))
+def at_points(
+    cells: NDArray[Any], steps: Shape, origin: Sequence[int], shape: Shape
+) -> NDArray[Any]:
+    """The value of its cell for each point of a block."""
+    for axis, (step, start, size) in enumerate(zip(steps, origin, shape, strict=True)):
+        cells = cells.take(np.arange(start, start + size) // step, axis)
+    return cells
 
 
 def scores_under(box: Box, positions: Positions) -> tuple[Box, Positions]:

@@ -51,22 +51,24 @@ class PreparedImage:
     def colour_widths(self, plan: Plan) -> tuple[float, ...]:
         return widths(plan.params.bilateral_srgb, len(self.layer(plan).features), "bilateral_srgb")
 
-    def kernel(self, term: TermName, plan: Plan) -> Kernel:
-        """A term's lattice, which depends on its widths alone."""
-        in_points = self.form.axis_widths(term, plan.params)
-        return self._kernel(
-            self.layer(plan),
+    def kernel(self, term: TermName, plan: Plan, grid: Grid | None = None) -> Kernel:
+        """A term's lattice, which depends on its widths alone. On another `grid` it is not kept."""
+        in_points, layer = self.form.axis_widths(term, plan.params), self.layer(plan)
+        return (self._kernel if grid is None else self._kernel.__wrapped__)(
+            grid or layer.grid,
+            layer,
             tuple(start // step for start, step in zip(self.origin, plan.steps, strict=True)),
             tuple(width / step for width, step in zip(in_points, plan.steps, strict=True)),
             self.colour_widths(plan) if term == "bilateral" else None,
             plan.params.normalizes_after,
         )
 
-    def terms(self, plan: Plan, num_labels: int) -> list[Term]:
+    def terms(self, plan: Plan, num_labels: int, grid: Grid | None = None) -> list[Term]:
         """The pairwise terms that have an effect."""
         params = plan.params
         return [
-            Term(self.kernel(term, plan), params.cost(term, num_labels)) for term in params.terms
+            Term(self.kernel(term, plan, grid), params.cost(term, num_labels))
+            for term in params.terms
         ]
 
 
@@ -83,22 +85,27 @@ class _Layer:
     ) -> None:
         self.cells: Cells | None = None
         if matrix is None and not is_on_cells:
-            self.grid, self.features = Grid(shape, mask), channels
+            self._points, self.features = Grid(shape, mask), channels
         else:
             mixing = np.eye(len(channels)) if matrix is None else np.array(matrix)
             self.cells = Cells(shape, steps, channels, mask, mixing, threads)
-            self.grid, self.features = self.cells.grid, self.cells.features
+            self.features = self.cells.features
+
+    @property
+    def grid(self) -> Grid:
+        return self._points if self.cells is None else self.cells.grid
 
 
 def _build_kernel(
     threads: int | None,
+    grid: Grid,
     layer: _Layer,
     origin: Shape,
     axis_widths: tuple[float, ...],
     colour_widths: tuple[float, ...] | None,
     normalizes_after: bool,
 ) -> Kernel:
-    build = partial(Kernel, layer.grid, axis_widths=axis_widths, origin=origin, threads=threads)
+    build = partial(Kernel, grid, axis_widths=axis_widths, origin=origin, threads=threads)
     if normalizes_after:
         build = partial(build, normalization=NormalizationType.NORMALIZE_AFTER)
     if colour_widths is None:

@@ -15,10 +15,9 @@ from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind, sorted_arguments
 from pydcrf.inputs.axes import ChannelAxis, Layout, channel_axes, find_layout
 from pydcrf.inputs.image import as_mask, describe_image
 from pydcrf.inputs.prediction import Description, describe_prediction, only_prediction
-from pydcrf.params import FIELDS, Params, ParamsLike, Setting, as_setting
-from pydcrf.refinement.defaults import default_for
+from pydcrf.params import FIELDS, Params, ParamsLike, as_params
 from pydcrf.refinement.lattices import PreparedImage
-from pydcrf.refinement.prediction import WholePrediction
+from pydcrf.refinement.planner import WholePrediction
 from pydcrf.refinement.solve import Output, solve
 from pydcrf.utils import in_colour
 
@@ -30,6 +29,7 @@ def refine(
     logits: ArrayLike | None = None,
     labels: ArrayLike | None = None,
     params: ParamsLike = None,
+    strength: float | None = None,
     output: Output = "labels",
     class_axis: int | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -58,7 +58,10 @@ def refine(
     labels : array of shape (H, W) or (D, H, W), optional
         Class ids, or scribbles together with `ignore`. Give one of `probs`, `logits`, `labels`.
     params : Params, str or path, optional
-        The setting, a name in `PRESETS` or a saved file. By default, `default_params`.
+        The setting, a name in `PRESETS` or a saved file. By default, `DEFAULT`.
+    strength : float, default 1
+        How far and how firmly the default may move edges. 0 returns the prediction, and 2 to 3
+        suit activation maps, masks of patches and rough polygons.
     output : {"labels", "probs"}, default "labels"
         What to return.
     class_axis : int, optional
@@ -88,7 +91,8 @@ def refine(
     threads : int, optional
         By default the cores that this process may use. It never changes the result.
     **changes
-        Any field of `Params`, such as `iterations=3`. It changes that one value of the setting.
+        Any field of `Params`, such as `iterations=3`. It changes that one value of the setting,
+        in pixels or logits.
 
     Returns
     -------
@@ -104,8 +108,8 @@ def refine(
 
     Examples
     --------
-    >>> image = np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0)
-    >>> pydcrf.refine(image, probs=[[0.2, 0.8]])[0]
+    >>> image = np.repeat([[0] * 13 + [255] * 19], 32, axis=0)
+    >>> pydcrf.refine(image, probs=[[0.2, 0.8]])[0, 10:18]
     array([0, 0, 0, 1, 1, 1, 1, 1], dtype=uint8)
     """
     refiner = BorrowingRefiner(
@@ -117,6 +121,7 @@ def refine(
         mask=mask,
         threads=threads,
         **changes,
+        **({} if strength is None else {"strength": strength}),
     )
     return refiner.refine(
         probs=probs,
@@ -133,14 +138,14 @@ def refine(
 
 
 def default_params(image: ArrayLike, **inputs: Any) -> Params:
-    """The parameters that `refine` would pick for this input.
+    """The setting that `refine` would use for this input, in pixels and logits.
 
     Parameters
     ----------
     image : array
         As for `refine`.
     **inputs
-        The prediction, and any of `refine`'s arguments that describe the two.
+        The prediction, and any other arguments of `refine` but `output`.
 
     Returns
     -------
@@ -148,15 +153,19 @@ def default_params(image: ArrayLike, **inputs: Any) -> Params:
 
     Examples
     --------
-    >>> pydcrf.default_params(np.zeros((480, 640, 3)), logits=np.zeros((5, 30, 40))).bilateral_sxy
-    16.0
+    >>> image, logits = np.zeros((480, 640, 3)), np.linspace(-4, 4, 12).reshape(3, 4)
+    >>> small, large = (pydcrf.default_params(image[::n, ::n], logits=logits) for n in (2, 1))
+    >>> round(large.spread / small.spread)
+    2
     """
-    _, prediction = BorrowingRefiner.from_sample({"image": image, **inputs})
-    return default_for(prediction.planner.summary)
+    changes = {key: inputs.pop(key) for key in FIELDS if key in inputs}
+    params, threads = as_params(inputs.pop("params", None), **changes), inputs.pop("threads", None)
+    _, prediction = BorrowingRefiner.from_sample({"image": image, **inputs}, params, threads)
+    return prediction.planner.settled(params)
 
 
 class Refiner:
-    """Refines any number of predictions for one image, and builds its lattices only once.
+    """Refines any number of predictions for one image. Under fixed widths, they share lattices.
 
     It keeps a copy of the image, and the six lattices that it used last. Threads may share it. It
     pickles, without the lattices.
@@ -168,11 +177,11 @@ class Refiner:
 
     Examples
     --------
-    >>> refiner = pydcrf.Refiner(np.repeat([[0, 0, 0, 255, 255, 255, 255, 255]], 8, axis=0))
-    >>> refiner.refine(probs=[[0.2, 0.8]])[0]
+    >>> refiner = pydcrf.Refiner(np.repeat([[0] * 13 + [255] * 19], 32, axis=0))
+    >>> refiner.refine(probs=[[0.2, 0.8]])[0, 10:18]
     array([0, 0, 0, 1, 1, 1, 1, 1], dtype=uint8)
-    >>> refiner.refine(probs=[[0.2, 0.8]], iterations=0)[0]
-    array([0, 0, 0, 0, 1, 1, 1, 1], dtype=uint8)
+    >>> refiner.refine(probs=[[0.2, 0.8]], strength=0)[0, 10:18]
+    array([0, 0, 0, 0, 0, 0, 1, 1], dtype=uint8)
     """
 
     _copies_image = True
@@ -189,7 +198,7 @@ class Refiner:
         threads: int | None = None,
         **changes: Any,
     ) -> None:
-        self.params = as_setting(params, **changes)
+        self.params = as_params(params, **changes)
         self.threads = None if threads is None else thread_count(threads)
         self._pixels = real_array(in_colour(image), "image")
         self._channel_axis = channel_axis
@@ -244,8 +253,8 @@ class Refiner:
         ready = self.prepare(params=setting, **prediction)
         return solve(ready.image, ready, ready.planner.plan(setting), output)
 
-    def _setting(self, params: ParamsLike, **changes: Any) -> Setting:
-        return as_setting(self.params if params is None else params, **changes)
+    def _setting(self, params: ParamsLike, **changes: Any) -> Params:
+        return as_params(self.params if params is None else params, **changes)
 
     def prepare(
         self,

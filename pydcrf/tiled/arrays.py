@@ -25,9 +25,10 @@ from pydcrf.inputs.scores import ScoreForm
 from pydcrf.io import Options, Pair
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.results import marked
-from pydcrf.params import FIELDS, ParamsLike, as_setting
+from pydcrf.params import FIELDS, ParamsLike, as_params
 from pydcrf.refinement.boxes import scores_under
-from pydcrf.refinement.plan import Plan, Planner
+from pydcrf.refinement.plan import Plan
+from pydcrf.refinement.planner import Planner
 from pydcrf.refinement.solve import Output, check_output
 from pydcrf.tiled.blocks import Part, call, cut, in_blocks, lazy_array, scan_blocks
 from pydcrf.tiled.inputs import as_source, is_path
@@ -89,7 +90,7 @@ def refine_tiled(
     30
     """
     check_output(output)
-    params = as_setting(params, **{key: inputs.pop(key) for key in FIELDS if key in inputs})
+    params = as_params(params, **{key: inputs.pop(key) for key in FIELDS if key in inputs})
     of_files = {key: inputs.pop(key) for key in _FILE_OPTIONS if key in inputs}
     _, of_image, said = sorted_arguments({"image": image, **inputs})
     image = as_source(in_colour(image), "image")

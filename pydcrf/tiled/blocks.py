@@ -17,7 +17,7 @@ from pydcrf.refinement.boxes import Box
 
 def cut(shape: Shape, sides: Shape) -> list[Box]:
     """The blocks, in C order."""
-    return [Box(*zip(*((s.start, s.stop) for s in w), strict=True)) for w in windows(shape, sides)]
+    return [Box.of(window) for window in windows(shape, sides)]
 
 
 class Part(NamedTuple):

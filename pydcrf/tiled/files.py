@@ -16,7 +16,7 @@ from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import FileKind, Options, Reading
 from pydcrf.io.refining import check_outputs, chosen_output, input_files
 from pydcrf.io.results import result_raster
-from pydcrf.params import ParamsLike, as_setting
+from pydcrf.params import ParamsLike, as_params
 from pydcrf.refinement.solve import Output
 from pydcrf.tiled.arrays import Sides, missing_points, refine_tiled
 from pydcrf.tiled.objects import tiled_instances, tiled_masks
@@ -68,11 +68,11 @@ def refine_files(
     pydcrf.io.Reading
         How the prediction was read.
     """
-    params, known = as_setting(params), reading or Options(kind, **options)
+    params, known = as_params(params), reading or Options(kind, **options)
     inputs, out = input_files(image_path, prediction_path, known), Path(out_path).absolute()
     check_outputs(out, output, None, inputs)
     check_replaceable(out)
-    made_by = recipe(inputs, params and astuple(params), known, output, tile)
+    made_by = recipe(inputs, astuple(params), known, output, tile)
     cores = thread_count(threads)
     at_once = max(n for n in range(1, _MOST_BLOCKS_AT_ONCE + 1) if n <= cores and cores % n <= 1)
     each = cores // at_once if dask.base.get_scheduler() is None else None

@@ -11,7 +11,7 @@ from pydcrf.cluster import in_worker
 from pydcrf.inputs.image import ImageForm, as_mask
 from pydcrf.inputs.placement import Positions
 from pydcrf.inputs.prediction import PredictionForm
-from pydcrf.refinement.boxes import Box, reach
+from pydcrf.refinement.boxes import Box
 from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
@@ -28,9 +28,9 @@ Inputs = Any
 
 def default_overlap(image: ImageForm, form: PredictionForm, plan: Plan) -> Shape:
     """The margin, along each axis, beyond which points barely affect a block."""
-    must_travel = form.unknown_share and plan.flood is None
+    must_travel = form.unknown_share and plan.guess is None
     factor = _SCRIBBLE_OVERLAP_IN_WIDTHS if must_travel else _OVERLAP_IN_WIDTHS
-    return reach(image, plan.params, factor)
+    return plan.reach(image, factor)
 
 
 class Threads(NamedTuple):

@@ -7,10 +7,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from pydcrf._base.lazy import pointwise
+from pydcrf._base.lazy import pointwise, read_window
 from pydcrf.inputs.image import ImageForm
-from pydcrf.objects.instances import instance_default, mean_chord, share_among_objects
-from pydcrf.params import Setting, settle
+from pydcrf.objects.instances import share_among_objects
+from pydcrf.params import Params
+from pydcrf.refinement.bands import sample_windows
 from pydcrf.tiled.arrays import refine_tiled
 from pydcrf.tiled.blocks import in_blocks
 
@@ -37,14 +38,13 @@ def tiled_masks(class_axis: int | None, **sample: Any) -> da.Array:
     return results[0] if class_axis is None else da.stack(results, class_axis)
 
 
-def tiled_instances(labels: Any, ignore: None, params: Setting, **sample: Any) -> da.Array:
+def tiled_instances(labels: Any, ignore: None, params: Params, **sample: Any) -> da.Array:
     """The refined instance ids."""
     form = ImageForm(labels.shape, None, 1, (), sample["spacing"])
-    chosen = settle(params, lambda: instance_default(labels, form))
     is_inside = pointwise(partial(np.not_equal, 0), (labels, None))
-    foreground = refine_tiled(**sample, labels=is_inside, params=chosen)
+    foreground = refine_tiled(**sample, labels=is_inside, params=params)
     ids = in_blocks(labels, foreground.chunksize)
-    reach = max(_OVERLAP_IN_CHORDS * mean_chord(labels, form.fine_axes), _LEAST_OVERLAP)
+    reach = max(_OVERLAP_IN_CHORDS * _mean_chord(labels, form.fine_axes), _LEAST_OVERLAP)
     lengths = zip(form.spacing, labels.shape, strict=True)
     depth = tuple(min(math.ceil(reach * min(form.spacing) / step), size) for step, size in lengths)
     share = partial(share_among_objects, spacing=form.spacing)
@@ -52,3 +52,15 @@ def tiled_instances(labels: Any, ignore: None, params: Setting, **sample: Any) -
     if sample["mask"] is not None:
         shared = da.where(in_blocks(sample["mask"], ids.chunksize), shared, ids)
     return shared.rechunk(ids.chunks)
+
+
+def _mean_chord(ids: Any, axes: list[int]) -> float:
+    """The mean length, in points, of a line's way through an object."""
+    inside = entries = 0
+    for window in sample_windows(ids.shape):
+        part = read_window(ids, window)
+        for axis in axes:
+            along = np.moveaxis(part, axis, 0)
+            inside += int(np.count_nonzero(along))
+            entries += int(np.count_nonzero((along[1:] != along[:-1]) & (along[1:] != 0)))
+    return inside / max(entries, 1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf.params import Params, ParamsLike, as_setting
+from pydcrf.params import Params, ParamsLike, as_params
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
 from pydcrf.tuning.samples import Sample, numbered
 from pydcrf.tuning.tables import aligned, percent
@@ -205,7 +205,7 @@ def evaluate(
     >>> report.after.miou > report.before.miou
     True
     """
-    setting = as_setting(params, **changes)
+    setting = as_params(params, **changes)
     before, after, images = [], [], []
     for index, given in numbered(samples):
         sample = Sample(given, index, void, threads, setting)

@@ -10,7 +10,7 @@ from pydcrf._base.checks import first_place, real_array, whole_number
 from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf.inputs.arguments import required, sorted_arguments
 from pydcrf.inputs.runs import common_levels
-from pydcrf.params import Setting
+from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.refiner import BorrowingRefiner
 from pydcrf.refinement.solve import solve
 
@@ -34,7 +34,7 @@ class Sample:
         index: int,
         void: int | None,
         threads: int | None,
-        params: Setting = None,
+        params: Params = DEFAULT,
     ) -> None:
         self.given = sample
         self.name = (isinstance(sample, Mapping) and sample.get("name")) or f"sample {index}"
@@ -45,8 +45,8 @@ class Sample:
             self.prediction = self.refiner.prepare(**prediction)
             self.truth = self._in_the_results_ids(truth)
 
-    def refined(self, params: Setting) -> NDArray[Any]:
-        """The labels under `params`, where None is the default."""
+    def refined(self, params: Params) -> NDArray[Any]:
+        """The labels under `params`."""
         prediction = self.prediction
         with naming(self.name):
             return solve(prediction.image, prediction, prediction.planner.plan(params), "labels")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import one_of, whole_number
-from pydcrf.params import Params
+from pydcrf.params import DEFAULT, Params
 from pydcrf.tuning.study import GOALS, Study, Tuning
 
 # What a step of the search multiplies each value by. It goes at most three steps from the start.
@@ -139,8 +139,8 @@ def search(
     Returns
     -------
     Tuning
-        The report, whose `params` are never worse in `metric` than the default on the held-out
-        samples.
+        The report, whose `params` are never worse in `metric` than the default or than no CRF on
+        the held-out samples. They are in the prediction's own units, as the default is.
 
     Examples
     --------
@@ -151,7 +151,7 @@ def search(
     trials = whole_number(trials, "trials", 1)
     study = Study(
         samples,
-        None,
+        DEFAULT,
         held_out=held_out,
         seed=seed,
         time_budget=time_budget,

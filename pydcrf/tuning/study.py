@@ -3,17 +3,16 @@
 import math
 import numbers
 import time
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import whole_number
-from pydcrf.params import Params, Setting, settle, standing_for_default
-from pydcrf.refinement.defaults import default_for
+from pydcrf.params import DEFAULT, Params
 from pydcrf.tuning.evaluation import NO_CRF
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
 from pydcrf.tuning.samples import Sample, numbered
@@ -25,6 +24,7 @@ _EDGE_GAIN, _EDGE_LOSS = 0.25, 2.0
 # Classes with less than this share of the points count as equally rare.
 _RARE_SHARE = 1e-3
 _BIAS_STRENGTHS = (0.125, 0.25, 0.375, 0.5)
+_WEAKENINGS = (0.5, 0.25)
 # Samples are kept in memory up to this many points, and the others are read again each time.
 _KEPT_POINTS = 2**24
 # Hard labels with ids above this get no values of their own: they are colours or instances.
@@ -55,10 +55,9 @@ class Tuning:
     Attributes
     ----------
     params : Params
-        The result, which is the starting point if nothing was better. If that is the default and
-        differs among the samples, it shows the commonest values, but is used as the default.
+        The result. If nothing was better it is the starting point, or no CRF if that is better.
     is_default : bool
-        Whether that happened.
+        Whether it is the starting point.
     metric : str
         What was raised.
     trials : int
@@ -94,8 +93,8 @@ class Tuning:
             lines.append(f"Nothing had better {title} than the start, so that is kept.")
         if gain(tuned, self.figures["default"], self.metric) < 0:
             lines.append(f"On these images the default has better {title}.")
-        if gain(tuned, self.figures["no CRF"], self.metric) < 0:
-            lines.append("On these images it is better to use no CRF.")
+        if not self.params.terms:
+            lines.append("On these images it is better to use no CRF, so the result has none.")
         return "\n".join([*lines, repr(self.params)])
 
 
@@ -107,7 +106,7 @@ class Study:
     learning, checking
         The indices of the samples to learn from, and of those that are held out.
     start
-        `params` as they are for most of the samples.
+        The setting to start from.
     num_labels
         The number of classes, if a row of the scores is the same class in every sample.
     rarity
@@ -119,7 +118,7 @@ class Study:
     def __init__(
         self,
         samples: Iterable[Mapping[str, Any]],
-        params: Setting,
+        params: Params,
         *,
         held_out: float,
         seed: int,
@@ -135,22 +134,18 @@ class Study:
         self._samples, self._void, self.threads = samples, void, threads
         self._kept: dict[int, tuple[Mapping[str, Any], Truth]] = {}
         self._room, self.trials = _KEPT_POINTS, 0
-        self._counts: dict[tuple[Setting, int], Counts] = {}
+        self._counts: dict[tuple[Params, int], Counts] = {}
         self.learning, self.checking = _split(len(samples), held_out, seed)
 
-        started, defaults, self.points = time.monotonic(), Counter[Params](), 0
+        started, self.start = time.monotonic(), params
         self._ids: list[NDArray[Any]] = []
         self._are_labels, self.is_planar = False, True
         for index in range(len(samples)):
             sample = self.open(index, params)
-            defaults[default_for(sample.prediction.planner.summary)] += 1
             self._ids.append(sample.prediction.class_ids)
             self._are_labels |= sample.prediction.form.kind == "labels"
             self.is_planar &= sample.truth.ndim == 2
-            self.points += sample.truth.size * (index in self.learning)
         self.num_labels = self._shared_classes()
-        self.start = settle(params, lambda: defaults.most_common(1)[0][0])
-        self._baseline, self._start_varies = params, params is None and len(defaults) > 1
         plain, _ = self._total([NO_CRF, params], range(len(samples)))
         plain.check_void()
         if not all(
@@ -166,7 +161,7 @@ class Study:
     def has_time(self) -> bool:
         return time.monotonic() < self.deadline
 
-    def open(self, index: int, params: Setting) -> Sample:
+    def open(self, index: int, params: Params) -> Sample:
         given = self._kept[index][0] if index in self._kept else self._samples[index]
         return Sample(given, index, self._void, self.threads, params)
 
@@ -177,13 +172,13 @@ class Study:
             return count if are_small else None
         return count if all(len(ids) == count for ids in self._ids) else None
 
-    def _total(self, settings: Sequence[Setting], indices: Iterable[int]) -> list[Counts]:
+    def _total(self, settings: Sequence[Params], indices: Iterable[int]) -> list[Counts]:
         totals = [Counts() for _ in settings]
         for index in indices:
             sample, opened_for = None, None
             for position, params in enumerate(settings):
                 if (params, index) not in self._counts:
-                    labels = params.num_labels if isinstance(params, Params) else None
+                    labels = params.num_labels
                     if sample is None or (self._are_labels and labels != opened_for):
                         sample, opened_for = self.open(index, params), labels
                     self._counts[params, index] = self._truth(index, sample).count(
@@ -201,13 +196,13 @@ class Study:
             self._kept[index] = sample.given, truth
         return truth
 
-    def metrics(self, settings: Sequence[Setting], indices: Iterable[int]) -> list[Metrics]:
+    def metrics(self, settings: Sequence[Params], indices: Iterable[int]) -> list[Metrics]:
         """Each setting's figures over the samples at `indices`."""
         return [counts.metrics() for counts in self._total(settings, indices)]
 
     def gain(self, params: Params, indices: Sequence[int], goal: str) -> float:
         """By how many points `params` beat the setting that the study started from."""
-        found, base = self.metrics([params, self._baseline], indices)
+        found, base = self.metrics([params, self.start], indices)
         return gain(found, base, goal)
 
     def _rarity(self) -> NDArray[np.float64] | None:
@@ -220,39 +215,47 @@ class Study:
         """No CRF, but the bias towards rare classes that gives the best mIoU."""
         if self.rarity is None:
             return NO_CRF
-        settings = [NO_CRF, *(Params(0, bias=tuple(k * self.rarity)) for k in _BIAS_STRENGTHS)]
+        biases = (tuple(k * self.rarity) for k in _BIAS_STRENGTHS)
+        settings = [NO_CRF, *(replace(DEFAULT, iterations=0, bias=bias) for bias in biases)]
         return settings[int(np.argmax([m.miou for m in self.metrics(settings, self.learning)]))]
 
+    def _keeps_up(self, params: Params, rival: Params, goal: str) -> bool:
+        """Whether `params` are as good as `rival` on the held-out samples, or else on all."""
+        found, other, plain = self.metrics([params, rival, NO_CRF], self.checking or self.learning)
+        holds = found.miou >= other.miou and found.accuracy >= min(other.accuracy, plain.accuracy)
+        return gain(found, other, goal) >= 0 and (holds or goal != "both")
+
     def is_no_worse(self, params: Params, goal: str) -> bool:
-        """Whether `params` are as good as the start on the held-out samples, or else on all."""
-        indices = self.checking or self.learning
-        found, start, plain = self.metrics([params, self._baseline, NO_CRF], indices)
-        keeps_up = found.miou >= start.miou and found.accuracy >= min(
-            start.accuracy, plain.accuracy
-        )
-        return gain(found, start, goal) >= 0 and (keeps_up or goal != "both")
+        """Whether `params` are as good as both the start and no CRF."""
+        return all(self._keeps_up(params, rival, goal) for rival in (self.start, NO_CRF))
 
     def best_of(self, candidates: Iterable[Params], goal: str) -> Params | None:
-        """The best of those that pass `is_no_worse`, if it is better than the start."""
+        """The best of those that pass `is_no_worse`, unless the start passes and is as good."""
         parts = [part for part in (self.learning, self.checking) if part]
         # The held-out samples are fewer, but nothing was fitted to them, so both count equally.
-        gains: dict[Params | None, float] = {None: 0}
-        for params in candidates:
-            if self.is_no_worse(params, goal):
-                gains[params] = sum(self.gain(params, part, goal) for part in parts)
-        return max(gains, key=gains.__getitem__)
+        gains = {
+            params: sum(self.gain(params, part, goal) for part in parts)
+            for params in (self.start, *candidates)
+            if self.is_no_worse(params, goal)
+        }
+        best = max(gains, key=gains.__getitem__, default=self.start)
+        return None if best == self.start else best
 
     def report(self, found: Params | None, goal: str) -> Tuning:
-        """The report on what was `found`, or on the start if that is None."""
-        rows = {"no CRF": NO_CRF, "bias alone": self.biased, "default": None}
-        settings = {**rows, "tuned": found or self._baseline}
+        """The report on what was `found`, or else on the start, weakened until it does no harm."""
+        weaker = (replace(self.start, strength=self.start.strength * k) for k in _WEAKENINGS)
+        fallbacks = chain([self.start], weaker if self.start.relative else (), [NO_CRF])
+        params = found or next(each for each in fallbacks if self._keeps_up(each, NO_CRF, goal))
+        settings = {
+            "no CRF": NO_CRF,
+            "bias alone": self.biased,
+            "default": DEFAULT,
+            "tuned": params,
+        }
         shown = self.metrics(list(settings.values()), self.checking or self.learning)
-        params = found or self.start
-        if found is None and self._start_varies:  # No one setting is as good as the default.
-            params = standing_for_default(params)
         split = tuple(self.learning), tuple(self.checking)
         figures = dict(zip(settings, shown, strict=True))
-        return Tuning(params, found is None, goal, self.trials, *split, figures)
+        return Tuning(params, params == self.start, goal, self.trials, *split, figures)
 
 
 def _split(count: int, held_out: float, seed: int) -> tuple[list[int], list[int]]:

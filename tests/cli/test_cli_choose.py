@@ -214,7 +214,7 @@ def test_fit_keeps_a_width_or_iterations_that_a_flag_gives(samples):
     run("fit", "-o", "fitted.json", "--passes", "3", "--iterations", "2", "--bilateral-sxy", "5")
     fitted = pydcrf.Params.load("fitted.json")
     assert (fitted.iterations, fitted.bilateral_sxy) == (2, 5)
-    assert fitted.bias is not None
+    assert "bilateral_sxy" not in fitted.relative
 
 
 def test_fit_takes_a_balance(samples):

@@ -7,10 +7,11 @@
 #include <limits>
 #include <random>
 
-#include "cells.hpp"
 #include "filter_bank.hpp"
 #include "label_source.hpp"
 #include "mean_field.hpp"
+#include "outlines.hpp"
+#include "way_back.hpp"
 
 using namespace dcrf;
 using Floats = std::vector<float>;
@@ -40,42 +41,44 @@ Features features_of(int axes, float axis_width, const Floats& channels, size_t 
 
 Work least_work = {1, 1};
 
-// A channel that is pooled into cells, and spread back as if it were marginals.
-Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats& channels, int seed,
-                     Runtime runtime) {
-  CellImage image;
-  size_t points = 1, cells = 1;
-  for (int axis : {0, 1, 2}) {
-    image.shape[axis] = shape[axis];
-    image.steps[axis] = 1 + (seed + axis) % 3;
-    points *= shape[axis];
-    cells *= (shape[axis] + image.steps[axis] - 1) / image.steps[axis];
+// Measures a prediction, takes it to cells, and brings it back with its own logits as messages.
+Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats& channels,
+                     const ScoreArray& array, int labels, int seed, Runtime runtime) {
+  Prediction prediction;
+  prediction.shape = shape, prediction.mask = mask, prediction.margin = 2;
+  prediction.bias.assign(labels, 0);
+  std::vector<std::uint16_t> winners(prediction.points());
+  array.find_winners(prediction.bias, mask, winners.data(), runtime);
+  for (size_t i = 0; seed % 2 && i < winners.size(); ++i) {
+    if (winners[i] != kNoLabel)
+      winners[i] = static_cast<std::uint16_t>(i * labels / winners.size());
   }
-  const Floats matrix = {1, 0.5f}, tolerances = {0.3f, 0.3f};
-  image.channels = channels.data();
-  image.point_stride = image.channel_count = 1;
-  image.mask = mask;
-  image.matrix = matrix.data();
-  image.feature_count = 2;
-  Floats features(2 * cells), spread(2 * points);
-  std::vector<std::uint8_t> occupied(cells);
-  pool_cells(image, features.data(), occupied.data(), runtime);
+  prediction.winners = winners.data();
+  if (seed % 2 == 0) prediction.scores = &array;
 
-  SpreadRequest request;
-  request.features = request.marginals = features.data();
-  request.occupied = occupied.data();
-  request.tolerances = tolerances.data();
-  request.widths = {1, 1, 1};
-  request.labels = 2;
-  request.point_marginals = spread.data();
-  spread_cells(image, request, runtime);
-  std::vector<std::uint16_t> labels(points), best(cells);
-  for (size_t i = 0; i < cells; ++i) best[i] = features[cells + i] > features[i];
-  request.best = best.data();
-  request.point_marginals = nullptr;
-  request.point_labels = labels.data();
-  spread_cells(image, request, runtime);
-  return spread;
+  const Floats matrix = {1, 0.5f}, tolerances = {0.3f, 0.3f};
+  const Shape steps = {1 + seed % 3, 1 + (seed + 1) % 3, 1 + (seed + 2) % 3};
+  const CellImage image{shape, steps, {channels.data(), false, 1, 0, 1}, mask, matrix.data(), 2};
+  const Outlines outlines = trace_outlines(prediction, image.channels, {1, 1, 1}, 300, runtime);
+
+  Latitude latitude;
+  latitude.bar = 8, latitude.ease = 1.5f, latitude.slack = {1.5f, 2.5f, 2.5f};
+  if (seed % 3 != 1) latitude.spread = latitude.apart = {1.5f, 3, 3};
+  CellScores scores(prediction, steps, latitude);
+  const size_t cells = scores.cells.size, points = prediction.points();
+  Floats features(2 * cells), unary(scores.columns() * cells), results(labels * points);
+  std::vector<std::uint8_t> open(cells);
+  pool_cells(image, features.data(), open.data(), runtime);
+  scores.fill({unary.data(), cells}, open.data(), runtime);
+  Floats logits = unary;
+  for (float& logit : logits) logit += std::max(logit, -4.0f);
+  std::vector<std::uint16_t> decided = winners;
+  const WayBack request{features.data(), tolerances.data(),       {1, 1, 1},
+                        open.data(),     {unary.data(), cells},   {logits.data(), cells},
+                        decided.data(),  {results.data(), points}};
+  return_to_points(image, scores, request, runtime);
+  for (double contrast : outlines.contrasts) results.push_back(static_cast<float>(contrast));
+  return results;
 }
 
 // Every result for one scene. Its choices cycle at different rates, so that they mix.
@@ -113,12 +116,11 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
   }
   std::vector<std::int32_t> hard(points);
   for (size_t i = 0; i < points; ++i) hard[i] = static_cast<std::int32_t>(i / 50 % 3) - 1;
-  const Scores scores(
-      tiling, labels,
-      seed % 6 == 4
-          ? label_source(hard.data(), shape, labels, 0.7, {1, 2, static_cast<int>(seed % 5)}, 0.5f)
-          : array_source(coarse.data(), {2, 3, 11}, ScoreKind::kLogits, positions),
-      seed % 2, runtime);
+  const Scores scores(tiling, labels,
+                      seed % 6 == 4
+                          ? label_source(hard.data(), shape, labels, 0.7)
+                          : array_source(coarse.data(), {2, 3, 11}, ScoreKind::kLogits, positions),
+                      seed % 2, runtime);
 
   const size_t size = labels * points;
   Floats marginals(size), logits(size), history(iterations * size), confidence(points);
@@ -156,7 +158,9 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
           {mu.begin(), mu.end()},
           transposed,
           features,
-          through_cells(shape, seed % 4 == 3 ? mask.data() : nullptr, image, seed, runtime)};
+          through_cells(shape, seed % 4 == 3 ? mask.data() : nullptr, image,
+                        {coarse.data(), {2, 3, 11}, ScoreKind::kLogits, positions}, labels, seed,
+                        runtime)};
 }
 
 template <class Error, class Call>

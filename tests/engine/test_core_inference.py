@@ -1,11 +1,8 @@
 """Mean field and its backward pass, against the NumPy twin."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import reference
-from scipy import ndimage
 from scipy.ndimage import map_coordinates
 from scipy.special import softmax
 from test_core_filter import LABEL_COUNTS
@@ -129,34 +126,6 @@ def test_hard_labels():
     scores = Scores.from_labels(Grid((3,)), np.array([2, -1, 0]), 3, 0.8)
     expected = [[0.1, 1 / 3, 0.8], [0.1, 1 / 3, 0.1], [0.8, 1 / 3, 0.1]]
     np.testing.assert_allclose(infer(scores, [], 0).values, expected, rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("shape", "slack"),
-    [((9000,), (7,)), ((150, 131), (6, 4)), ((20, 37, 40), (2, 0, 5)), ((5, 3), (64, 64))],
-)
-@pytest.mark.parametrize("masked", [False, True])
-def test_slack_gives_part_of_the_margin_to_the_labels_across_an_outline(shape, slack, masked):
-    rng = np.random.default_rng(0)
-    patches = rng.integers(-1, 30, [side // 16 + 1 for side in shape])
-    rows = patches[np.ix_(*(np.arange(side) // 16 for side in shape))]
-    rows.flat[0] = 3
-    mask = rng.random(shape) < (0.7 if masked else 2)
-    scores = Scores.from_labels(
-        Grid(shape, mask), rows, 30, 0.7, slack=slack, gain=0.9 * np.log(0.7 / 0.3 * 29)
-    )
-
-    mean = partial(ndimage.uniform_filter, size=2 * np.array(slack) + 1, mode="constant")
-    shares = np.stack([mean(1.0 * (rows == label)) / mean(np.ones(shape)) for label in range(30)])
-    lead = np.maximum(np.equal.outer(np.arange(30), rows), 3.6 * shares * (1 - shares))
-    odds = (0.7 / 0.3 * 29) ** (lead * (rows >= 0))
-    expected = (odds / odds.sum(axis=0) * mask).reshape(30, -1)
-    np.testing.assert_allclose(infer(scores, [], 0).values, expected, atol=1e-5)
-
-
-def test_slack_leaves_certain_labels_certain():
-    scores = Scores.from_labels(Grid((4,)), np.array([0, 0, 1, 1]), 2, 1, slack=(2,), gain=3)
-    np.testing.assert_array_equal(infer(scores, [], 0).values, [[1, 1, 0, 0], [0, 0, 1, 1]])
 
 
 @pytest.mark.parametrize("labels", [2, 21])

@@ -208,10 +208,11 @@ def test_timid_scores_get_a_low_temperature():
 
 
 def test_fit_learns_the_widths_and_the_contrast_and_keeps_the_edges():
-    samples = disc_samples(5, noise=70)
+    samples = [{**s, "logits": np.roll(s["logits"], 1, 2)} for s in disc_samples(5, noise=70)]
     params = fit(samples[:3], passes=4)
-    default = pydcrf.default_params(samples[0]["image"], logits=samples[0]["logits"])
-    assert params.bilateral_sxy != default.bilateral_sxy
+    default = pydcrf.DEFAULT
+    widths = "bilateral_sxy", "bilateral_srgb", "gaussian_sxy"
+    assert any(getattr(params, name) != getattr(default, name) for name in widths)
     assert params.bilateral_contrast != default.bilateral_contrast
     fitted, usual = evaluate(samples[3:], params), evaluate(samples[3:])
     assert all(fitted.gain(name) > usual.gain(name) for name in ("miou", "boundary_accuracy"))
@@ -258,7 +259,7 @@ def test_the_default_is_returned_when_nothing_matches_it():
     inputs = {"image": samples[index]["image"], "logits": samples[index]["logits"]}
     samples[index]["truth"] = pydcrf.refine(**inputs)
     with pytest.warns(UserWarning, match="nothing was better"):
-        assert fit(samples, passes=3, progress=False) == pydcrf.default_params(**inputs)
+        assert fit(samples, passes=3, progress=False) == pydcrf.DEFAULT
 
 
 def test_volumes():

@@ -9,7 +9,6 @@ from scipy.special import softmax
 from synthetic import make_scene
 
 from pydcrf import Params, densecrf, refine
-from pydcrf._engine import Inference
 from pydcrf._engine.cells import Cells
 
 CONTRAST = Params(5, 2, 1, 9, 10, 3, bilateral_contrast=0.9)
@@ -74,26 +73,6 @@ def test_a_cell_has_the_mean_features_of_its_points(shape, steps, dtype):
     for found, band in zip(cells.features, features, strict=True):
         sums = np.bincount(owners, band * mask)
         assert_allclose(found[counts > 0], sums[counts > 0] / counts[counts > 0], atol=1e-3)
-
-
-@pytest.mark.parametrize(("shape", "steps"), SHAPES)
-def test_points_take_a_mean_of_the_cells_around_them(shape, steps):
-    cells, owners, mask, _ = cells_of(shape, steps, "u1", threads=3)
-    marginals = softmax(np.random.default_rng(1).normal(0, 3, (4, cells.occupied.size)), 0).astype(
-        "f4"
-    )
-    own = cells.spread_probs(marginals, [0] * len(shape), [50, 50])
-    assert_allclose(own[:, mask], marginals[:, owners[mask]], atol=1e-5)
-
-    reach = [1.0] * len(shape), [50, 50]
-    probs = cells.spread_probs(marginals, *reach)
-    assert_allclose(probs.sum(axis=0), mask, atol=1e-5)
-    labels = cells.spread_labels(
-        Inference(marginals, None, marginals.argmax(0).astype("u2"), None, 1, 1), *reach
-    )
-    assert_array_equal(labels[mask], probs.argmax(axis=0)[mask])
-    alone = cells_of(shape, steps, "u1", threads=1)[0]
-    assert_array_equal(alone.spread_probs(marginals, *reach), probs)
 
 
 @pytest.mark.parametrize("cell_size", [2, 3])

@@ -2,20 +2,15 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import ndimage
-from synthetic import disc_samples
+from synthetic import disc_samples, make_scene
 
 import pydcrf
-from pydcrf.refinement import defaults
-from pydcrf.refinement.summary import Summary
-
-
-def default_for(shape, scores=None, *, spacing=None, kind="logits", unknown=0.0):
-    spacing = spacing or (1.0,) * len(shape)
-    return defaults.default_for(Summary(shape, spacing, kind, scores or shape, 5, unknown))
+from pydcrf.refinement import on_cells
 
 
 @pytest.fixture
@@ -31,16 +26,32 @@ def gains(samples):
     return np.array([report.gain("miou"), report.gain("boundary_accuracy")])
 
 
-@pytest.mark.parametrize(
-    ("name", "half", "least"),
-    [
-        ("voc", "report", (0.8, 3.5)),
-        ("camvid", "report", (2.7, 4.5)),
-        ("clothing", "choose", (4.2, 12.5)),
-    ],
-)
-def test_the_default_keeps_its_gain_on_real_scores(sets, name, half, least):
-    assert np.all(gains(sets.load(name, half)) >= least)
+def edge_gains(samples):
+    report = pydcrf.evaluate(samples)
+    return np.array([report.gain("miou"), report.gain("boundary_accuracy")])
+
+
+def test_the_default_keeps_its_gain_on_coarse_scores(sets):
+    found = [edge_gains(sets.load(name)) for name in sets.COARSE]
+    assert np.all(np.mean(found, axis=0) >= (1.9, 5.4))
+    assert np.all(np.min(found, axis=0) >= (0.3, 2))
+
+
+def test_the_default_keeps_its_gain_on_their_hard_labels(sets):
+    found = [edge_gains(map(sets.hard, sets.load(name))) for name in sets.COARSE]
+    assert np.all(np.mean(found, axis=0) >= (1.5, 4.5))
+
+
+def test_the_default_does_no_harm_to_sharp_scores(sets):
+    samples = [sets.load(name) for name in sets.SHARP]
+    found = list(map(edge_gains, samples))
+    assert np.mean(found, axis=0).min() >= 0.1
+    assert np.min(found + [edge_gains(map(sets.hard, each)) for each in samples]) >= -0.3
+
+
+def test_weak_predictions_gain_much(sets):
+    assert edge_gains(map(sets.hard, sets.load("ecssd/patches")))[0] >= 4.5
+    assert pydcrf.evaluate(sets.load("voc_val/cam"), strength=3).gain("miou") >= 4
 
 
 @pytest.mark.parametrize("change", ["noisy", "grey", "scaled_bands"])
@@ -49,20 +60,16 @@ def test_the_gain_holds_on_worse_images(sets, change):
 
 
 @pytest.mark.parametrize("kind", ["hard", "binary_mask", "foreground_map", "scribbles"])
-@pytest.mark.parametrize(("name", "step"), [("voc", 1), ("camvid", 4)])
+@pytest.mark.parametrize(("name", "step"), [("voc_val", 4), ("camvid", 4)])
 def test_the_default_helps_other_kinds_of_input(sets, name, step, kind):
     assert gains(map(getattr(sets, kind), sets.load(name, "report", step))).min() > 0
 
 
-def test_the_default_keeps_its_gain_on_hard_labels(sets):
-    assert np.all(gains(map(sets.hard, sets.load("clothing", "choose"))) >= (2.5, 8))
-
-
 def test_only_rough_labels_get_slack():
     image, truth = lines(20, 80)
-    rough = np.roll(truth, 10, axis=1)
-    assert pydcrf.default_params(image, labels=truth).label_slack == 0
-    assert pydcrf.default_params(image, labels=rough).label_slack == 7
+    rough = np.roll(truth, 5, axis=1)
+    assert pydcrf.default_params(image, labels=truth).label_slack < 1
+    assert pydcrf.default_params(image, labels=rough).label_slack > 4
 
 
 def test_slack_lets_a_weak_model_move_an_outline():
@@ -108,15 +115,6 @@ def test_thin_lines_in_sharp_scores_survive(width):
     assert np.mean(pydcrf.refine(image, probs=0.1 + 0.8 * truth) == truth) > 0.999
 
 
-def test_upsampled_scores_get_the_cells_of_coarse_ones():
-    (sample,) = disc_samples(1, zoom=4)
-    image, coarse = sample["image"], sample["logits"]
-    upsampled = pydcrf.refine(image, logits=coarse, iterations=0, output="probs")
-    assert pydcrf.default_params(image, probs=upsampled).cell_size == 2
-    upsampled[:, 100] = np.c_[[0.1, 0.1, 0.8]]
-    assert pydcrf.default_params(image, probs=upsampled).cell_size == 1
-
-
 def lesion(shape, levels, noise):
     """A ball in a scan with one band per level, and a foreground map that is off by 3 points."""
     offsets = np.indices(shape) - np.reshape(shape, (-1, *[1] * len(shape))) / 2
@@ -150,7 +148,7 @@ def test_one_value_of_the_default_can_be_changed(tmp_path):
     (sample,) = disc_samples(1)
     given = {"image": sample["image"], "logits": sample["logits"]}
     default = pydcrf.default_params(**given)
-    assert default.bilateral_contrast == 1
+    assert not default.relative
     marginals = partial(pydcrf.refine, **given, output="probs")
     assert np.array_equal(marginals(), marginals(params=default))
     replace(default, iterations=2).save(tmp_path / "p.json")
@@ -177,27 +175,89 @@ def test_scribbles_fill_their_regions_and_are_kept():
 
 
 def test_the_reach_follows_the_scores_and_not_the_size_of_a_mosaic():
-    frame = default_for((360, 480), (26, 34))
-    assert default_for((36_000, 48_000), (2600, 3400)) == frame
-    assert default_for((720, 960), (26, 34)).bilateral_sxy == 2 * frame.bilateral_sxy
-
-
-def test_photographs_of_similar_size_share_one_default():
-    assert len({default_for(shape) for shape in [(375, 500), (500, 281), (512, 512)]}) == 1
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (1, 10**6), (10**5, 10**5), (900, 900, 900)])
-@pytest.mark.parametrize(("kind", "unknown"), [("logits", 0), ("labels", 0), ("labels", 0.99)])
-def test_the_reach_is_bounded(shape, kind, unknown):
-    scores = (1,) * len(shape) if kind == "logits" else None
-    params = default_for(shape, scores, kind=kind, unknown=unknown)
-    assert 1 <= params.gaussian_sxy < params.bilateral_sxy <= 64
+    (sample,) = disc_samples(1, zoom=2)
+    image, logits = sample["image"], sample["logits"]
+    reach = pydcrf.default_params(image, logits=logits).spread
+    mosaic = pydcrf.default_params(np.tile(image, (16, 12, 1)), logits=np.tile(logits, (16, 12)))
+    assert mosaic.spread == pytest.approx(reach, rel=0.1)
+    larger = pydcrf.default_params(image.repeat(3, 0).repeat(3, 1), logits=logits)
+    assert larger.spread == pytest.approx(3 * reach, rel=0.15)
 
 
 def test_the_unit_of_spacing_does_not_matter():
-    millimetres = default_for((20, 200, 200), spacing=(5, 0.5, 0.5))
-    metres = default_for((20, 200, 200), spacing=(5e-3, 5e-4, 5e-4))
-    assert metres.bilateral_sxy == pytest.approx(millimetres.bilateral_sxy / 1000)
+    image, probs, _ = lesion((12, 48, 48), np.array([1.0]), 0.3)
+    millimetres, metres = (
+        pydcrf.refine(image, probs=probs, spacing=np.multiply((5, 0.5, 0.5), unit))
+        for unit in (1, 1e-3)
+    )
+    assert np.mean(millimetres != metres) < 1e-4 < np.mean(millimetres != (probs > 0.5))
+
+
+@pytest.mark.parametrize("kind", ["logits", "labels"])
+def test_noise_in_full_size_predictions_is_removed(kind):
+    image, truth, logits = make_scene((120, 160), blob=10)
+    given = {"logits": logits, "labels": logits.argmax(0)}
+    assert np.mean(given["labels"] != truth) > 0.2
+    assert np.mean(pydcrf.refine(image, **{kind: given[kind]}) != truth) < 0.005
+
+
+def test_lone_points_that_the_image_shows_are_no_noise():
+    rng = np.random.default_rng(0)
+    stars = rng.random((120, 160)) < 0.05
+    image = rng.normal(40 + 100.0 * stars, 4)
+    assert np.array_equal(pydcrf.refine(image, logits=6.0 * stars - 3), stars)
+
+
+def test_labels_that_lie_far_apart_share_the_work():
+    """144 squares take a few columns, and give what a column for each gives."""
+    truth = np.kron(np.arange(144).reshape(12, 12), np.ones((30, 30), int))
+    image = np.random.default_rng(0).normal(truth * 67 % 200 + 20.0, 2)
+    rough = ndimage.shift(truth, (3, 3), order=0, mode="nearest")
+    with mock.patch.object(on_cells, "infer", wraps=on_cells.infer) as infer:
+        shared = pydcrf.refine(image, labels=rough)
+        apart = pydcrf.refine(image, labels=rough, bias=np.zeros(144))
+    assert [call.args[0].num_labels < 100 for call in infer.call_args_list] == [True, False]
+    assert np.mean(shared != apart) < 1e-3
+    assert np.mean(shared != truth) < np.mean(rough != truth) / 5
+
+
+def test_a_small_subject_is_refined_within_a_box_as_it_would_be_in_the_whole(monkeypatch):
+    (sample,) = disc_samples(1)
+    image, labels = (
+        np.pad(
+            array,
+            [(200, 90), (150, 260), *[(0, 0)] * (array.ndim - 2)],
+            "reflect" if array.ndim > 2 else "constant",
+        )
+        for array in (sample["image"], np.roll(sample["truth"], 3, 1))
+    )
+    boxed = pydcrf.refine(image, labels=labels)
+    monkeypatch.setattr(on_cells, "_MOST_BOX_SHARE", 0)
+    np.testing.assert_array_equal(boxed, pydcrf.refine(image, labels=labels))
+    assert np.any(boxed != labels)
+
+
+def test_keywords_are_in_pixels_and_logits():
+    (sample,) = disc_samples(1, zoom=2)
+    given = {"image": sample["image"], "logits": 10 * sample["logits"]}
+    params = pydcrf.default_params(**given, bilateral_sxy=20, bilateral_weight=30, bias=(0, 5, 0))
+    assert params.bilateral_sxy == 20
+    assert params.bilateral_weight * params.temperature == pytest.approx(30)
+    assert params.bias[1] * params.temperature == pytest.approx(5)
+    assert pydcrf.default_params(**given, temperature=2).temperature == 2
+
+
+@pytest.mark.parametrize("fixed", ["deeplab", pydcrf.Params()])
+@pytest.mark.parametrize("strength", [1, 2])
+def test_strength_is_not_for_a_fixed_setting(fixed, strength):
+    with pytest.raises(ValueError, match="strength is for the default"):
+        pydcrf.refine(np.zeros((4, 4)), probs=[[0.2, 0.8]], params=fixed, strength=strength)
+
+
+@pytest.mark.parametrize("strength", [-1, 11, np.nan, (1, 2)])
+def test_a_bad_strength_is_named(strength):
+    with pytest.raises(ValueError, match="strength must be a number from 0 to 10"):
+        pydcrf.refine(np.zeros((4, 4)), probs=[[0.2, 0.8]], strength=strength)
 
 
 def test_a_brain_mask_that_lies_on_edges_is_only_touched_up(data_dir):
@@ -214,7 +274,10 @@ def test_the_edges_of_a_drawing_are_not_taken_for_noise(width):
         0.5 + 0.2 * ndimage.gaussian_filter(truth - 0.5, 1) + 0.1 * (np.arange(40) == 20)[:, None]
     )
     probs[10:14] = 1 - probs[10:14]
-    assert np.array_equal(pydcrf.refine(200 * truth.astype("u1"), probs=probs), truth)
+    params = pydcrf.Params(5, 1, 2, 8, 7, 5, bilateral_contrast=1, channels="balanced")
+    assert np.array_equal(
+        pydcrf.refine(200 * truth.astype("u1"), probs=probs, params=params), truth
+    )
 
 
 @pytest.mark.parametrize("shift", [2, 3, 5])

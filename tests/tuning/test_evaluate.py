@@ -128,7 +128,9 @@ def test_a_keyword_changes_one_value():
     sample = disc_sample(0)
     default = pydcrf.default_params(sample["image"], logits=sample["logits"])
     changed = pydcrf.evaluate([sample], bilateral_weight=1)
-    assert changed == pydcrf.evaluate([sample], replace(default, bilateral_weight=1))
+    assert changed == pydcrf.evaluate(
+        [sample], replace(default, bilateral_weight=1 / default.temperature)
+    )
     assert changed != pydcrf.evaluate([sample])
 
 

@@ -1,11 +1,10 @@
 import itertools
 import pickle
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from synthetic import disc_sample, disc_samples
+from synthetic import disc_samples
 
 import pydcrf
 from pydcrf.tuning import search, study
@@ -20,8 +19,9 @@ def overall(metrics):
 
 @pytest.fixture(scope="module")
 def noisy():
-    """Scenes whose scores are too sure of themselves for the default to correct them."""
-    return [{**sample, "logits": 4 * sample["logits"]} for sample in disc_samples(4, noise=40)]
+    """Scenes whose scores lie further off than their slope or the image lets on."""
+    samples = disc_samples(4, noise=60)
+    return [{**s, "logits": 4 * np.roll(s["logits"], 1, axis=2)} for s in samples]
 
 
 def test_tuning_beats_the_default_on_new_images(noisy, capsys):
@@ -69,7 +69,7 @@ def test_rare_classes_get_a_bias_where_they_need_one(noisy):
 def test_the_search_starts_from_the_default(noisy):
     found = search(noisy, trials=1, time_budget=0)
     assert found.is_default
-    assert found.params == pydcrf.default_params(noisy[0]["image"], logits=noisy[0]["logits"])
+    assert found.params == pydcrf.DEFAULT
 
 
 def test_the_default_metric_counts_both():
@@ -96,16 +96,31 @@ def test_the_default_is_kept_when_the_best_settings_fail_elsewhere(noisy, metric
     assert pydcrf.evaluate(samples, found.params) == pydcrf.evaluate(samples)
 
 
-def test_the_default_is_kept_when_it_is_not_one_setting(tmp_path):
-    samples = [
-        exact_under_the_default(sample) for sample in (disc_sample(0), disc_sample(1, zoom=3))
+@pytest.mark.parametrize("method", [pydcrf.tune, pydcrf.fit])
+def test_one_result_serves_any_size_and_scale(method, tmp_path):
+    lean = np.reshape([2.5, 0, 0], (3, 1, 1))
+    samples = [{**s, "logits": s["logits"] + lean} for s in disc_samples(4, noise=60)]
+    params = method(samples, progress=False)
+    params.save(tmp_path / "p.json")
+    assert pickle.loads(pickle.dumps(params)) == pydcrf.Params.load(tmp_path / "p.json") == params
+    enlarged = [
+        {"logits": s["logits"] / 100}
+        | {key: s[key].repeat(3, 0).repeat(3, 1) for key in ("image", "truth")}
+        for s in samples
     ]
-    found = search(samples, trials=3)
-    found.params.save(tmp_path / "tuned.json")
-    assert found.is_default
-    for params in found.params, tmp_path / "tuned.json", pickle.loads(pickle.dumps(found.params)):
-        assert pydcrf.evaluate(samples, params).after.accuracy == 1
-    assert pydcrf.evaluate(samples, replace(found.params)).after.accuracy < 1
+    tuned, usual = (pydcrf.evaluate(enlarged, each).after for each in (params, None))
+    assert tuned.miou > usual.miou + 0.02
+
+
+@pytest.mark.parametrize("method", [pydcrf.tune, pydcrf.fit])
+def test_the_result_is_never_worse_than_no_crf(method, capsys):
+    samples = [
+        {**s, "truth": pydcrf.refine(s["image"], logits=s["logits"], strength=0)}
+        for s in disc_samples(3)
+    ]
+    assert pydcrf.evaluate(samples).gain("miou") < -5
+    assert pydcrf.evaluate(samples, method(samples, time_budget=2)).gain("miou") == 0
+    assert "better to use no CRF" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("void", [0, 1])

@@ -140,26 +140,34 @@ cdef Scores survey(Tiling tiling, int labels, unique_ptr[cpp.ScoreSource]& sourc
     return scores
 
 
+cdef cpp.ScoreKind as_kind(kind) except *:
+    return <cpp.ScoreKind><int>("logits", "probs", "energy").index(kind)
+
+
+cdef cpp.SamplePositions as_positions(positions) except *:
+    cdef cpp.SamplePositions samples
+    cdef const double[::1] places
+    for axis, places in enumerate(positions or ()):
+        samples[axis].assign(&places[0], &places[0] + places.shape[0])
+    return samples
+
+
 def array_scores(Tiling tiling, const float[:, :, :, ::1] values, kind, positions, bint copy,
                  int threads):
-    cdef cpp.SamplePositions samples
     shape = values.shape[1], values.shape[2], values.shape[3]
     covered = shape if positions is None else [len(axis) for axis in positions]
     require(min(shape) > 0 and covered[0] * covered[1] * covered[2] == tiling.size)
-    for axis, places in enumerate(positions or ()):
-        samples[axis] = places.tolist()
-    cdef int kind_index = ("logits", "probs", "energy").index(kind)
     cdef unique_ptr[cpp.ScoreSource] source = cpp.array_source(
-        &values[0, 0, 0, 0], as_shape(shape), <cpp.ScoreKind>kind_index, samples)
+        &values[0, 0, 0, 0], as_shape(shape), as_kind(kind), as_positions(positions))
     return survey(tiling, values.shape[0], source, copy, values.base, threads)
 
 
-def label_scores(Tiling tiling, const int32_t[:, :, ::1] rows, int labels, double confidence, slack,
-                 float gain, int threads):
+def label_scores(Tiling tiling, const int32_t[:, :, ::1] rows, int labels, double confidence,
+                 int threads):
     shape = rows.shape[0], rows.shape[1], rows.shape[2]
-    require(shape == tiling.shape and min(slack) >= 0)
+    require(shape == tiling.shape)
     cdef unique_ptr[cpp.ScoreSource] source = cpp.label_source(
-        &rows[0, 0, 0], as_shape(shape), labels, confidence, as_shape(slack), gain)
+        &rows[0, 0, 0], as_shape(shape), labels, confidence)
     return survey(tiling, labels, source, False, rows.base, threads)
 
 

@@ -87,4 +87,4 @@ cdef extern from "mean_field.hpp" namespace "dcrf" nogil:
 
 cdef extern from "label_source.hpp" namespace "dcrf" nogil:
     unique_ptr[ScoreSource] label_source(
-        const int32_t*, Shape, int, double, Shape, float) except +raise_in_python
+        const int32_t*, Shape, int, double) except +raise_in_python

@@ -1,0 +1,296 @@
+#include "outlines.hpp"
+
+namespace dcrf {
+namespace {
+
+constexpr int kMostBands = 8;
+constexpr int kPlacesPerTask = 64;
+constexpr int kPlacesPerSlope = 3;
+// Padding has exact outlines and no noise, and must not outvote the picture within it.
+constexpr float kFlatWeight = 0.02f;
+// Differences below this share of the usual one across an outline count for little.
+constexpr float kFaint = 0.1f;
+constexpr int kUsualRung = 4;
+
+constexpr std::array<int, kRungs> kOffsets = [] {
+  std::array<int, kRungs> offsets = {};
+  for (int rung = 0; rung < kRungs; ++rung) offsets[rung] = rung_offset(rung);
+  return offsets;
+}();
+
+using Colour = Eigen::Array<float, kMostBands, 1>;
+
+struct Sums {
+  std::array<double, kRungs> contrasts = {};
+  double weight = 0, short_change = 0, long_change = 0, speckle = 0;
+};
+
+struct Crossing {
+  Shape before;
+  int axis;
+
+  Shape at(int side, int rung) const {
+    Shape point = before;
+    point[axis] += side ? 1 + kOffsets[rung] : -kOffsets[rung];
+    return point;
+  }
+};
+
+// The same place is always drawn or passed over, so a small change alters few samples.
+double lot_of(size_t point, int axis) {
+  std::uint64_t bits = (3 * point + axis + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 31) * 0xd6e8feb86659fd93;
+  return static_cast<std::uint32_t>(bits >> 32) * 0x1p-32;
+}
+
+class Tracer {
+ public:
+  Tracer(const Prediction& prediction, const Channels& channels, Shape axes)
+      : prediction_(prediction), channels_(channels), axes_(axes) {}
+
+  // Calls visit(row, next row, length, z, y, axis) for each pair of rows that an outline may part.
+  template <class Visit>
+  void each_pair(const Visit& visit) const {
+    const Shape shape = prediction_.shape;
+    for (int z = 0; z < shape[0]; ++z) {
+      for (int y = 0; y < shape[1]; ++y) {
+        const auto row = [&](int k, int j) {
+          return prediction_.winners + prediction_.index(k, j, 0);
+        };
+        if (axes_[0] && z + 1 < shape[0]) visit(row(z, y), row(z + 1, y), shape[2], z, y, 0);
+        if (axes_[1] && y + 1 < shape[1]) visit(row(z, y), row(z, y + 1), shape[2], z, y, 1);
+        if (axes_[2]) visit(row(z, y), row(z, y) + 1, shape[2] - 1, z, y, 2);
+      }
+    }
+  }
+
+  size_t index(Shape point) const { return prediction_.index(point[0], point[1], point[2]); }
+
+  // How many rungs of a side have its winner.
+  int depth(const Crossing& crossing, int side, int most = kRungs) const {
+    const int axis = crossing.axis, label = prediction_.winners[index(crossing.at(side, 0))];
+    int rung = 1;
+    for (; rung < most; ++rung) {
+      const Shape point = crossing.at(side, rung);
+      if (point[axis] < 0 || point[axis] >= prediction_.shape[axis]) break;
+      if (prediction_.winners[index(point)] != label) break;
+    }
+    return rung;
+  }
+
+  // Many channels are summed into a few bands.
+  Colour colour(Shape point) const {
+    Colour bands = Colour::Zero();
+    const size_t at = index(point);
+    const int count = channels_.count;
+    if (count <= kMostBands) {
+      for (int c = 0; c < count; ++c) bands[c] = channels_.at(c, at);
+    } else {
+      for (int c = 0; c < count; ++c) bands[c * kMostBands / count] += channels_.at(c, at);
+    }
+    return bands;
+  }
+
+  // Whether at most one point that touches this one has its winner. In a line, two do.
+  bool is_lone(Shape point) const {
+    Box box;
+    for (int axis : {0, 1, 2}) {
+      box.begin[axis] = std::max(point[axis] - axes_[axis], 0);
+      box.end[axis] = std::min(point[axis] + axes_[axis] + 1, prediction_.shape[axis]);
+    }
+    const std::uint16_t own = prediction_.winners[index(point)];
+    std::ptrdiff_t same = 0;
+    for (int z = box.begin[0]; z < box.end[0]; ++z) {
+      for (int y = box.begin[1]; y < box.end[1]; ++y) {
+        const std::uint16_t* row = prediction_.winners + index({z, y, 0});
+        same += std::count(row + box.begin[2], row + box.end[2], own);
+      }
+    }
+    return same <= 2;
+  }
+
+  // Returns the place's weight.
+  float add_contrasts(const Crossing& crossing, const Colour& scale, Sums& sums) const {
+    const int depths[] = {depth(crossing, 0), depth(crossing, 1)};
+    const int shallow = std::min(depths[0], depths[1]);
+    Colour colours[2][kRungs];
+    bool is_flat = false;
+    for (int side : {0, 1}) {
+      const int count = std::min(depths[side], shallow + 3);
+      for (int k = 0; k < count; ++k) colours[side][k] = colour(crossing.at(side, k)) * scale;
+      bool is_same = count > 2;
+      for (int k = 1; is_same && k < std::min(count, kUsualRung + 2); ++k) {
+        is_same = (colours[side][k] == colours[side][0]).all();
+      }
+      is_flat |= is_same;
+    }
+    const float weight = is_flat ? kFlatWeight : 1;
+    for (int k = 0; k < shallow; ++k) {
+      const float across = (colours[0][k] - colours[1][k]).abs().sum();
+      const int outer = k ? k + 3 : 1;
+      float total = 0;
+      int sides = 0;
+      for (int side : {0, 1}) {
+        if (outer >= depths[side]) continue;
+        float beside = (colours[side][k] - colours[side][outer]).abs().sum();
+        // In an image that was enlarged by repeating its pixels, the next pixel lies further out.
+        for (int next = outer + 1; beside == 0 && next < std::min(depths[side], outer + 7);
+             ++next) {
+          beside = (colours[side][k] - colour(crossing.at(side, next)) * scale).abs().sum();
+        }
+        total += (across - beside) / (across + beside + kFaint);
+        ++sides;
+      }
+      if (sides) sums.contrasts[k] += weight * total / sides;
+    }
+    for (int side : {0, 1}) {
+      if (depths[side] > 1 || depths[!side] > kUsualRung + 1) continue;
+      if (is_lone(crossing.at(side, 0))) sums.speckle += weight;
+    }
+    sums.weight += weight;
+    return weight;
+  }
+
+  void add_changes(const Crossing& crossing, const Colour& scale, float weight, Sums& sums) const {
+    constexpr int kReach = 12;
+    const int axis = crossing.axis, centre = crossing.before[axis];
+    Colour line[2 * kReach];
+    Shape point = crossing.before;
+    // A change counts only between points that take part.
+    const auto is_in = [&](int place) {
+      point[axis] = place;
+      return place >= 0 && place < prediction_.shape[axis] &&
+             (!prediction_.mask || prediction_.mask[index(point)]);
+    };
+    int first = centre, count = 0;
+    while (first > centre + 1 - kReach && is_in(first - 1)) --first;
+    while (count < 2 * kReach && is_in(first + count)) line[count++] = colour(point) * scale;
+    float near = 0, far = 0;
+    for (int i = 1; i < count; ++i) {
+      near = std::max(near, (line[i] - line[i - 1]).abs().sum());
+      far = std::max(far, (line[i] - line[std::max(i - kLongStep, 0)]).abs().sum());
+    }
+    sums.short_change += weight * near;
+    sums.long_change += weight * far;
+  }
+
+  void measure_lead(const Crossing& crossing, float& slope, float* heights) const {
+    const ScoreArray& scores = *prediction_.scores;
+    const int first = prediction_.winners[index(crossing.at(0, 0))];
+    const int second = prediction_.winners[index(crossing.at(1, 0))];
+    const auto lead = [&](Shape p) {
+      const float one = scores.at(first, p[0], p[1], p[2]);
+      const float other = scores.at(second, p[0], p[1], p[2]);
+      if (scores.kind() == ScoreKind::kLogits) return double{one} - other;
+      const auto clipped = [](float value) { return std::clamp(value, kLeastProbability, 1.0f); };
+      return double{std::log(clipped(one) / clipped(other))};
+    };
+    const double here = lead(crossing.before);
+    double length = std::abs(here - lead(crossing.at(1, 0)));
+    for (int axis : {0, 1, 2}) {
+      if (!axes_[axis] || axis == crossing.axis) continue;
+      double change = 0;
+      int steps = 0;
+      for (int way : {-1, 1}) {
+        Shape beside = crossing.before;
+        beside[axis] += way;
+        if (beside[axis] < 0 || beside[axis] >= prediction_.shape[axis]) continue;
+        if (prediction_.winners[index(beside)] == kNoLabel) continue;
+        change += way * (lead(beside) - here);
+        ++steps;
+      }
+      if (steps) length = std::hypot(length, change / steps);
+    }
+    const auto narrowed = [](double value) { return static_cast<float>(std::min(value, 3e38)); };
+    slope = std::isfinite(length) ? narrowed(length) : NAN;
+    for (int side : {0, 1}) {
+      double height = 0;
+      for (int k = depth(crossing, side); k-- > 0;) {
+        const double own = std::abs(lead(crossing.at(side, k)));
+        if (std::isfinite(own)) height = std::max(height, own);
+      }
+      heights[side] = narrowed(height);
+    }
+  }
+
+ private:
+  const Prediction& prediction_;
+  const Channels& channels_;
+  Shape axes_;
+};
+
+std::vector<Crossing> draw_crossings(const Tracer& tracer, size_t most, size_t& total) {
+  using Row = const std::uint16_t*;
+  tracer.each_pair([&](Row row, Row next, int length, int, int, int) {
+    int count = 0;
+    for (int x = 0; x < length; ++x) {
+      count += (row[x] != next[x]) & (row[x] != kNoLabel) & (next[x] != kNoLabel);
+    }
+    total += count;
+  });
+  const double share = static_cast<double>(most) / std::max<size_t>(total, 1);
+  std::vector<Crossing> drawn;
+  tracer.each_pair([&](Row row, Row next, int length, int z, int y, int axis) {
+    for (int x = 0; (x = next_difference(row, next, x, length)) < length; ++x) {
+      if (row[x] == kNoLabel || next[x] == kNoLabel) continue;
+      if (lot_of(tracer.index({z, y, x}), axis) < share) drawn.push_back({{z, y, x}, axis});
+    }
+  });
+  return drawn;
+}
+
+// What makes each band count alike, and the usual difference across an outline one.
+Colour band_scales(const Tracer& tracer, const std::vector<Crossing>& crossings) {
+  Colour sums = Colour::Zero();
+  for (const Crossing& crossing : crossings) {
+    const auto inside = [&](int side) {
+      const int rung = tracer.depth(crossing, side, kUsualRung + 1) - 1;
+      return tracer.colour(crossing.at(side, rung));
+    };
+    sums += (inside(0) - inside(1)).abs();
+  }
+  // Where the outlines miss every edge of a drawing, one level of 255 is the usual difference.
+  const Colour usual = sums / static_cast<float>(crossings.size());
+  if (!(usual > 0).any()) return Colour::Ones();
+  return (usual > 0).select((usual * static_cast<float>((usual > 0).count())).inverse(), 0);
+}
+
+}  // namespace
+
+Outlines trace_outlines(const Prediction& prediction, const Channels& channels, Shape axes,
+                        size_t most, Runtime runtime) {
+  const Tracer tracer(prediction, channels, axes);
+  Outlines found;
+  const std::vector<Crossing> crossings = draw_crossings(tracer, most, found.crossings);
+  if (crossings.empty()) return found;
+  for (const Crossing& crossing : crossings) found.points.push_back(tracer.index(crossing.before));
+  if (prediction.scores) found.slopes.assign(crossings.size(), NAN);
+  found.heights.resize(2 * found.slopes.size());
+
+  const Colour scale = band_scales(tracer, crossings);
+  const double slope_share = static_cast<double>(most) / found.crossings / kPlacesPerSlope;
+  const size_t tasks = (crossings.size() + kPlacesPerTask - 1) / kPlacesPerTask;
+  std::vector<Sums> sums(tasks);
+  Team team(runtime, prediction.points());
+  team.run(tasks, [&](size_t task, int) {
+    const size_t end = std::min(crossings.size(), (task + 1) * kPlacesPerTask);
+    for (size_t i = task * kPlacesPerTask; i < end; ++i) {
+      const float weight = tracer.add_contrasts(crossings[i], scale, sums[task]);
+      if (lot_of(found.points[i], crossings[i].axis) >= slope_share) continue;
+      tracer.add_changes(crossings[i], scale, weight, sums[task]);
+      if (prediction.scores)
+        tracer.measure_lead(crossings[i], found.slopes[i], &found.heights[2 * i]);
+    }
+  });
+  double weight = 0;
+  for (const Sums& own : sums) weight += own.weight;
+  for (const Sums& own : sums) {
+    for (int k = 0; k < kRungs; ++k) found.contrasts[k] += own.contrasts[k] / weight;
+    found.speckle += own.speckle / weight;
+    found.short_change += own.short_change / weight;
+    found.long_change += own.long_change / weight;
+  }
+  return found;
+}
+
+}  // namespace dcrf

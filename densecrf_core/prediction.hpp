@@ -1,0 +1,120 @@
+// A prediction as each point's best label, its "winner", and as logits that can be read anywhere.
+// Scores and hard labels meet here.
+#pragma once
+
+#include <cstring>
+
+#include "sampling.hpp"
+#include "team.hpp"
+
+namespace dcrf {
+
+// The winner of a point that is masked out, or whose label is unknown.
+constexpr std::uint16_t kNoLabel = 0xffff;
+// Stands for minus infinity where logits are subtracted from one another.
+constexpr float kLowest = -3e38f;
+
+// Scores of [label][z][y][x], and where the points of some grid fall on them.
+class ScoreArray {
+ public:
+  ScoreArray(const float* values, Shape shape, ScoreKind kind, const SamplePositions& positions);
+
+  // The same scores at the centres of cells of `steps` points.
+  ScoreArray at_cells(Shape steps) const;
+
+  // As stored: `convert_to_logits` is still to be applied.
+  float at(int label, int z, int y, int x) const {
+    const float* slices = values_ + label * size_;
+    if (is_on_points_) return slices[(size_t{1} * z * shape_[1] + y) * shape_[2] + x];
+    const auto in_slice = [&](int k) {
+      const auto in_row = [&](int j) {
+        const float* row = slices + (size_t{1} * k * shape_[1] + j) * shape_[2];
+        return mix(row[x_.lower[x]], row[x_.upper[x]], x_.upper_weight[x]);
+      };
+      return mix(in_row(y_.lower[y]), in_row(y_.upper[y]), y_.upper_weight[y]);
+    };
+    const float near = in_slice(z_.lower[z]);
+    return z_.lower[z] == z_.upper[z] ? near : mix(near, in_slice(z_.upper[z]), z_.upper_weight[z]);
+  }
+  ScoreKind kind() const { return kind_; }
+
+  // Writes out[begin..end) for a row of points. `room` has two planes for a row of samples.
+  void read_logits(int label, int z, int y, int begin, int end, float* out, Planes room) const;
+  // About how far the best label leads the second along a whole row. This needs five planes.
+  void read_leads(const std::vector<float>& bias, int z, int y, float* out, Planes room) const;
+  int samples_in_row() const { return shape_[2]; }
+
+  // Ties go to the lowest label. `bias` is added to the stored values.
+  void find_winners(const std::vector<float>& bias, const std::uint8_t* mask,
+                    std::uint16_t* winners, Runtime runtime) const;
+
+ private:
+  static float mix(float lower, float upper, float share) {
+    return (1 - share) * lower + share * upper;
+  }
+  const float* row(int label, int z, int y, float* room, float* spare) const;
+
+  const float* values_;
+  Shape shape_;
+  size_t size_;
+  ScoreKind kind_;
+  SamplePositions positions_;
+  AxisSamples z_, y_, x_;
+  bool is_on_points_ = true;
+};
+
+// Every pointer is borrowed.
+struct Prediction {
+  Shape shape;
+  const std::uint16_t* winners = nullptr;
+  const std::uint8_t* mask = nullptr;  // Null if every point takes part.
+  std::vector<float> bias;             // One for each label.
+
+  // Without scores, each winner leads all other labels by a margin: another one where `guessed`.
+  const ScoreArray* scores = nullptr;
+  float margin = 0, guessed_margin = 0;
+  const std::uint8_t* guessed = nullptr;
+
+  int labels() const { return static_cast<int>(bias.size()); }
+  size_t points() const { return size_t{1} * shape[0] * shape[1] * shape[2]; }
+  size_t index(int z, int y, int x) const { return (size_t{1} * z * shape[1] + y) * shape[2] + x; }
+  float margin_at(size_t point) const {
+    return guessed && guessed[point] ? guessed_margin : margin;
+  }
+};
+
+// The first place from `x` up to `end` at which two rows differ, or else `end`.
+inline int next_difference(const std::uint16_t* one, const std::uint16_t* other, int x, int end) {
+  constexpr int kAtOnce = 8;
+  while (x + kAtOnce <= end && std::memcmp(one + x, other + x, kAtOnce * sizeof(*one)) == 0) {
+    x += kAtOnce;
+  }
+  while (x < end && one[x] == other[x]) ++x;
+  return x;
+}
+
+// Calls visit(label, begin, end) for each run of a row of winners.
+template <class Visit>
+void for_each_run(const std::uint16_t* row, int length, const Visit& visit) {
+  for (int begin = 0, end; begin < length; begin = end) {
+    end = next_difference(row, row + 1, begin, length - 1) + 1;
+    if (row[begin] != kNoLabel) visit(row[begin], begin, end);
+  }
+}
+
+// Calls row(z, y, worker) for each row of a grid.
+template <class Row>
+void for_each_row(Team& team, Shape shape, const Row& row) {
+  const size_t rows = size_t{1} * shape[0] * shape[1];
+  const size_t per_task = std::clamp(kTilePoints / shape[2], 1, 8);
+  team.run((rows + per_task - 1) / per_task, [&](size_t task, int worker) {
+    for (size_t i = task * per_task; i < std::min(rows, (task + 1) * per_task); ++i) {
+      row(static_cast<int>(i / shape[1]), static_cast<int>(i % shape[1]), worker);
+    }
+  });
+}
+
+// For each label, the box around the points that it wins. It ends at zero if there are none.
+std::vector<Box> find_territories(const Prediction& prediction);
+
+}  // namespace dcrf

@@ -1,0 +1,112 @@
+"""A prediction's own units: how far its edges may be off, and how sure it usually is."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.lazy import Window, windows
+from pydcrf._engine.winners import RUNGS, Outlines
+from pydcrf.inputs.image import ImageForm
+from pydcrf.inputs.labels import LabelForm, margin
+from pydcrf.inputs.prediction import PredictionForm
+from pydcrf.refinement.bands import Places
+from pydcrf.refinement.boxes import Box
+
+PLACES = 1500
+_BOX_POINTS, _MOST_BOXES = 2**22, 8
+# Hard labels make up their mind between two points.
+_LEAST_RAMP = 0.5
+# Much less contrast than this across the outlines is chance, and moves no edge.
+_FAINT_CONTRAST = 0.02
+# Even at exact outlines, contrast takes this many points to rise, and more where edges are blurred.
+_EXACT_RISE, _RISE_BY_BLUR = 0.9, 0.11
+# The length that each point of further rise calls for, and each point of a guessed outline's
+# distance from what is known.
+_LENGTH_BY_RISE, _LENGTH_BY_GAP = 2.6, 0.1
+# Where contrast leaves no doubt, even a slight excess calls for this much more.
+_PLAIN_MISFIT = 4.0
+# The length if every outline is noise.
+_NOISE_LENGTH = 12.0
+
+
+class Measures(NamedTuple):
+    """A prediction in a few numbers. A block gets those of its whole image."""
+
+    margin: float  # in logits: how high a lead usually climbs beside an outline
+    length: float  # in the finest points: how far an outline may be off
+    hardness: float  # from 0 to 1: the part of the length that the scores' own slope does not show
+    speckle: float  # from 0 to 1: the part of the outlines that is noise
+    unknown_share: float
+    point_size: float
+    places: Places  # some points on the outlines
+
+
+def boxes_to_trace(image: ImageForm) -> list[Box]:
+    """Boxes that cover an image, in an order that spreads the first few over it."""
+    sides = list(image.shape)
+    while math.prod(sides) > _BOX_POINTS:
+        axis = max(range(len(sides)), key=lambda a: (sides[a] > 1) * sides[a] * image.spacing[a])
+        sides[axis] = -(-sides[axis] // 2)
+    boxes = [Box.of(window) for window in windows(image.shape, tuple(sides))]
+    golden = (math.sqrt(5) - 1) / 2
+    return [boxes[n] for n in sorted(range(len(boxes)), key=lambda n: n * golden % 1)]
+
+
+def measure(
+    traces: Iterable[tuple[Window, Outlines]],
+    image: ImageForm,
+    form: PredictionForm,
+    gap: float,
+) -> Measures:
+    """Measure the first few of `traces` that hold outlines."""
+    found = list(itertools.islice((each for each in traces if each[1].crossings), _MOST_BOXES))
+    outlines = [each for _, each in found]
+    lead, ramp = margin(form.num_labels), _LEAST_RAMP
+    if outlines and not isinstance(form, LabelForm):
+        lead, ramp = _margin_and_ramp(outlines) or (lead, ramp)
+    misfit, speckle = _misfit_and_speckle(outlines) if outlines else (0, 0)
+    lengths = 1, ramp, misfit, _LENGTH_BY_GAP * gap, _NOISE_LENGTH * math.sqrt(speckle)
+    length = sum(each**4 for each in lengths) ** 0.25  # The greatest, without a corner.
+    places = [(window, each.points) for window, each in found]
+    return Measures(
+        lead, length, 1 - ramp / length, speckle, form.unknown_share, image.point_size, places
+    )
+
+
+def _margin_and_ramp(outlines: list[Outlines]) -> tuple[float, float] | None:
+    """How high leads climb, and in how many points. None if no outline has a finite slope."""
+    slopes = np.concatenate([each.slopes for each in outlines])
+    heights = np.concatenate([each.heights for each in outlines])
+    counts = [len(each.slopes) for each in outlines]
+    weights = np.repeat(np.divide([each.crossings for each in outlines], counts), counts)
+    is_used = slopes > 0
+    height = is_used.any() and _usual(heights[is_used].ravel(), weights[is_used].repeat(2))
+    if not height:
+        return None
+    return height, max(height / _usual(slopes[is_used], weights[is_used]), _LEAST_RAMP)
+
+
+def _usual(values: NDArray[np.float32], weights: NDArray[np.float64]) -> float:
+    """The weighted mean without the lowest and highest fifth. Unlike a median, it never jumps."""
+    order = values.argsort()
+    ends = np.concatenate([[0], weights[order].cumsum()])
+    shares = np.diff((ends / ends[-1]).clip(0.2, 0.8))
+    return float(shares @ values[order] / shares.sum())
+
+
+def _misfit_and_speckle(outlines: list[Outlines]) -> tuple[float, float]:
+    """The length that the image calls for, by how far from the outlines its contrast rises."""
+    weights = np.array([each.crossings for each in outlines], float)
+    weights /= weights.sum()
+    contrasts = weights @ np.array([(0, *each.contrasts) for each in outlines])
+    so_far = np.maximum.accumulate(contrasts)
+    rise = np.diff(so_far) @ RUNGS / (so_far[-1] + _FAINT_CONTRAST)
+    edge_width, speckle = weights @ [(each.edge_width, each.speckle) for each in outlines]
+    excess = max(rise - _EXACT_RISE - _RISE_BY_BLUR * edge_width**2, 0)
+    misfit = _LENGTH_BY_RISE * excess + _PLAIN_MISFIT * so_far[-1] ** 2 * min(2 * excess, 1)
+    # Lone points that the image shows are no noise.
+    return float(misfit), float(min(speckle * max(1 - 3 * so_far[1], 0), 1))

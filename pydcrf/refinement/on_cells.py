@@ -1,0 +1,112 @@
+"""Mean field on cells, for the labels and in the places that are in question."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._engine import Grid, Scores, Term, infer
+from pydcrf._engine.cells import CellScores, Latitude
+from pydcrf.inputs.labels import USUAL_CONFIDENCE, LabelForm, margin
+from pydcrf.params import Params
+from pydcrf.refinement.boxes import Box
+from pydcrf.refinement.plan import Plan
+from pydcrf.refinement.prediction import Prediction
+
+# Labels that stay this many widths apart do not feel each other.
+_APART = 4
+# On the way back to the points, a difference of this many colour widths halves a cell's weight.
+_TOLERANCE_IN_WIDTHS = 1.3
+# A smaller box saves more than it costs to cut out.
+_MOST_BOX_SHARE = 0.6
+
+
+def _greatest_pull(params: Params) -> float:
+    """The most logits by which the messages can favour one label over another."""
+    costs = (params.cost(term, params.num_labels or 1) for term in params.terms)
+    return float(sum(max(cost.max(), 0) - min(cost.min(), 0) for cost in costs))
+
+
+def cell_scores(prediction: Prediction, plan: Plan) -> CellScores:
+    """The unary term under a plan."""
+    image, params = prediction.image, plan.params
+    cells, is_potts = image.layer(plan).cells, not params.num_labels
+    assert cells is not None
+    apart = np.divide(plan.reach(image.form, _APART), plan.steps) * is_potts
+    latitude = Latitude(
+        gain=1 / params.temperature,
+        spread=plan.in_cells(image.form, params.spread),
+        bar=_greatest_pull(params),
+        apart=apart.tolist(),
+        slack=plan.in_cells(image.form, plan.slack(image.form)),
+        ease=plan.ease,
+    )
+    return CellScores(cells, prediction.winners(params, plan.guess), latitude, image.threads)
+
+
+def cell_terms(prediction: Prediction, plan: Plan, scores: CellScores) -> tuple[Grid, list[Term]]:
+    """The open cells, and the pairwise terms between them for the columns of `scores`."""
+    image, labels = prediction.image, scores.labels
+    band = Grid(scores.is_open.shape, scores.is_open) if plan.params.spread else None
+    terms = [
+        Term(kernel, cost[np.ix_(*[labels] * cost.ndim)])
+        for kernel, cost in image.terms(plan, prediction.num_labels, band)
+    ]
+    return band or image.layer(plan).grid, terms
+
+
+def solve_on_cells(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:
+    """Each point's row of the scores, or its marginals; and each cell's largest marginal."""
+    winners = prediction.winners(plan.params, plan.guess)
+    if probs or not plan.params.spread:
+        return _solve(prediction, plan, probs)
+    if _is_too_weak(prediction, plan):
+        return winners.labels.copy(), None
+    box, rows = _contested_box(prediction, plan), winners.labels
+    if box.size > _MOST_BOX_SHARE * rows.size:
+        return _solve(prediction, plan, probs)
+    rows = rows.copy()
+    if box.size:
+        part = prediction.within(box)
+        part.winners(plan.params, plan.guess, known=rows[box.window])
+        rows[box.window] = _solve(part, plan, probs)[0]
+    return rows, None
+
+
+def _is_too_weak(prediction: Prediction, plan: Plan) -> bool:
+    """Whether no message can overturn a hard label, as when its outlines are exact already."""
+    form, params = prediction.form, plan.params
+    if not isinstance(form, LabelForm) or params.num_labels:
+        return False
+    lead = margin(form.num_labels, min(form.confidence, USUAL_CONFIDENCE)) / params.temperature
+    is_guessed = plan.guess is not None or not form.unknown_share
+    return is_guessed and lead - plan.ease > _greatest_pull(params)
+
+
+def _contested_box(prediction: Prediction, plan: Plan) -> Box:
+    """Outside it, only the label with the widest territory can reach."""
+    boxes, image = prediction.winners(plan.params, plan.guess).territories(), prediction.image
+    if len(boxes) < 2:
+        return Box(image.shape, image.shape)
+    others = np.delete(boxes, np.diff(boxes, axis=1).prod(axis=2).argmax(), axis=0)
+    box = Box(tuple(others[:, 0].min(axis=0)), tuple(others[:, 1].max(axis=0)))
+    # The cells in reach need the shares of all that is in theirs.
+    margins = 2 * np.add(plan.reach(image.form, 0), plan.steps)
+    return box.grown(margins.tolist(), image.shape, plan.steps)
+
+
+def _solve(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:
+    image, params = prediction.image, plan.params
+    scores = cell_scores(prediction, plan)
+    logits, confidence = scores.unary, None
+    if scores.is_open.any():
+        grid, terms = cell_terms(prediction, plan, scores)
+        unary = Scores.from_array(grid, scores.unary, "logits", threads=image.threads)
+        iterations = params.iterations if terms else 0
+        logits = infer(unary, terms, iterations, "logits", threads=image.threads).values
+        if prediction.form.unknown_share and plan.guess is None and not params.spread:
+            confidence = 1 / np.exp(logits - logits.max(axis=0)).sum(axis=0)
+    sizes = np.multiply(plan.steps, image.form.spacing)
+    widths = params.smoothing * sizes[image.form.fine_axes].min() / sizes
+    tolerances = [_TOLERANCE_IN_WIDTHS * width for width in image.colour_widths(plan)]
+    return scores.return_to_points(logits, widths.tolist(), tolerances, probs), confidence

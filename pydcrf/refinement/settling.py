@@ -1,0 +1,89 @@
+"""From a setting in a prediction's own units to one in pixels and logits.
+
+docs/model.md has the formulas, and docs/parameters.md how their numbers were chosen.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydcrf._engine import MAX_COST
+from pydcrf.params import LARGEST_CELL, LOGITS, TEMPERATURE_LIMITS, Params
+from pydcrf.refinement.measures import Measures
+
+# The logits are scaled so that the prediction's margin is this.
+_MARGIN = 4.0
+_CELLS_IN_A_LENGTH = 6
+# In points: what the two widths add to the length, since a kernel must reach its neighbours,
+_GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
+# and the lengths at which the two weights are half. Sharper scores know better than the image.
+_GAUSSIAN_HALF, _BILATERAL_HALF = 2.4, 4.4
+# Hard outlines say nothing of which side is in doubt, so they need a wider view.
+_HARD_REACH = 0.45
+# How many times its usual weight the Gaussian term gains if every outline is noise.
+_DENOISING = 7
+
+_SCALED = (
+    *("gaussian_sxy", "bilateral_sxy", "spread", "label_slack", "cell_size", "smoothing"),
+    *(*LOGITS, "bilateral_contrast", "temperature", "fill"),
+)
+_LIMITS = {
+    **dict.fromkeys(LOGITS, (-MAX_COST, MAX_COST)),
+    "temperature": TEMPERATURE_LIMITS,
+    "cell_size": (1, LARGEST_CELL),
+}
+
+
+def units(params: Params, measure: Callable[[], Measures]) -> dict[str, float]:
+    """What each field of `params` must be multiplied by. It measures only if it has to."""
+    found = dict.fromkeys(_SCALED, 1.0)
+    if not params.relative:
+        return found
+    is_scaled = "temperature" in params.relative
+    if not params.terms:  # Then the scores keep their own scale.
+        if params.bias and is_scaled and "bias" in params.relative:
+            found["bias"] = measure().margin / _MARGIN
+        return found | {"fill": float("fill" not in params.relative)}
+    own = _own_units(measure(), params.strength)
+    if is_scaled:  # A number in logits must keep its size against the scaled ones.
+        found |= dict.fromkeys(LOGITS, 1 / own["temperature"])
+    found["bilateral_contrast"] = max(params.strength, 1) ** -0.3
+    return found | {name: own[name] for name in params.relative}
+
+
+def _own_units(measures: Measures, strength: float) -> dict[str, float]:
+    length, point = measures.length, measures.point_size
+    reach, firmness = length * max(strength, 1), min(strength, math.sqrt(strength))
+    denoising = _DENOISING * measures.speckle
+    cell = max(math.floor(length / _CELLS_IN_A_LENGTH + 0.8), 1)
+    return {
+        "gaussian_sxy": (length + _GAUSSIAN_FLOOR) * point,
+        "bilateral_sxy": (reach + _BILATERAL_FLOOR) * (1 + _HARD_REACH * measures.hardness) * point,
+        "spread": reach * point,
+        "label_slack": reach,
+        "gaussian_weight": firmness * (1 / (1 + (_GAUSSIAN_HALF / reach) ** 3) + denoising),
+        "bilateral_weight": firmness / (1 + (_BILATERAL_HALF / reach) ** 3),
+        "slack_weight": min(strength, 1) * measures.hardness,
+        "temperature": measures.margin / _MARGIN,
+        "bias": 1,
+        "fill": min(2 * measures.unknown_share, 1),
+        "cell_size": cell,
+        "smoothing": float(cell > 1),
+    }
+
+
+def settle(params: Params, factors: Mapping[str, float]) -> Params:
+    """`params` with each field multiplied by its one of `units`."""
+    values: dict[str, Any] = {"relative": (), "strength": 1.0}
+    for name, factor in factors.items():
+        if factor != 1 and (value := getattr(params, name)) is not None:
+            least, greatest = _LIMITS.get(name, (-math.inf, math.inf))
+            numbers = value if isinstance(value, tuple) else (value,)
+            scaled = tuple(min(max(factor * each, least), greatest) for each in numbers)
+            values[name] = scaled if isinstance(value, tuple) else scaled[0]
+    if not params.strength:
+        values["iterations"] = 0
+    settled = copy.copy(params)  # These values are valid, and checking them would take a while.
+    vars(settled).update(values)
+    return settled
