@@ -209,12 +209,11 @@ def test_timid_scores_get_a_low_temperature():
 
 def test_fit_learns_the_widths_and_the_contrast_and_keeps_the_edges():
     samples = [{**s, "logits": np.roll(s["logits"], 1, 2)} for s in disc_samples(5, noise=70)]
-    params = fit(samples[:3], passes=4)
-    default = pydcrf.DEFAULT
-    widths = "bilateral_sxy", "bilateral_srgb", "gaussian_sxy"
-    assert any(getattr(params, name) != getattr(default, name) for name in widths)
+    default = replace(pydcrf.DEFAULT, bilateral_sxy=0.25)
+    params = fit(samples[:3], params=default, passes=4)
+    assert np.mean(params.bilateral_sxy) > default.bilateral_sxy
     assert params.bilateral_contrast != default.bilateral_contrast
-    fitted, usual = evaluate(samples[3:], params), evaluate(samples[3:])
+    fitted, usual = evaluate(samples[3:], params), evaluate(samples[3:], default)
     assert all(fitted.gain(name) > usual.gain(name) for name in ("miou", "boundary_accuracy"))
 
 
