@@ -20,8 +20,9 @@ struct ReleaseBlock {
 };
 using Block = std::unique_ptr<void, ReleaseBlock>;
 
-// Throws std::bad_alloc if the system could grant this much only by overcommitting.
-void require_memory(size_t bytes);
+// Throws std::bad_alloc if the system could grant this much only by overcommitting, or the
+// process's control groups would not allow it. Their files are looked for under `system_root`.
+void require_memory(size_t bytes, const char* system_root = "");
 Block allocate(size_t bytes);
 // Says that part of a block holds nothing of value, so that the system may take its pages.
 void discard_pages(void* data, size_t bytes);

@@ -1,0 +1,92 @@
+"""The core's memory guard, compiled alone and shown made-up trees of system files."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the guard reads Linux's files"),
+]
+
+CORE = Path(__file__).resolve().parents[2] / "densecrf_core"
+PROGRAM = """
+#include "buffer.cpp"
+int main(int, char** arguments) {
+  try {
+    dcrf::require_memory(std::stoull(arguments[1]) << 20, arguments[2]);
+  } catch (const std::bad_alloc&) {
+    return 3;
+  }
+}
+"""
+GIB, HELD_MIB, FREE_MIB = 2**30, 100, 8192
+NO_V1_LIMIT = 9223372036854771712
+V1, V2 = "/memory.limit_in_bytes", "/memory.max"
+
+
+def mount(kind, top="/", folder="/groups", options="rw"):
+    return f"40 36 0:36 {top} {folder} rw,relatime shared:9 - {kind} cgroup {options}\n"
+
+
+def v1_mount(top="/"):
+    return mount("cgroup", top, options="rw,cpu,memory")
+
+
+# The process's groups, the mounts, and files under /groups. In each the least limit is 1 GiB.
+LIMITED = {
+    "v2 container": ("0::/", mount("cgroup2"), {V2: GIB}),
+    "v2 own": ("0::/a/b:c", mount("cgroup2"), {f"/a{V2}": 2 * GIB, f"/a/b:c{V2}": GIB}),
+    "v2 parent": ("0::/a/b", mount("cgroup2"), {f"/a{V2}": GIB, f"/a/b{V2}": "max"}),
+    "v1 parent": ("4:cpu,memory:/a/b", v1_mount(), {f"/a{V1}": GIB, f"/a/b{V1}": NO_V1_LIMIT}),
+    "v1 container": ("4:memory:/docker/x", v1_mount("/docker/x"), {V1: GIB}),
+    "v1 within a container": ("4:memory:/docker/x/a", v1_mount("/docker/x"), {f"/a{V1}": GIB}),
+    "v1 escaped name": (r"4:memory:/a\x2db", v1_mount(r"/a\134x2db"), {V1: GIB}),
+    "v1 hidden parent": (
+        "4:memory:/pod/x",
+        v1_mount("/pod/x"),
+        {V1: NO_V1_LIMIT, "/memory.stat": f"rss 5\nhierarchical_memory_limit {GIB}"},
+    ),
+    "both versions": (
+        "5:pids:/other\n4:memory:/a\n0::/",
+        mount("cgroup2", folder="/groups/unified") + v1_mount(),
+        {f"/a{V1}": GIB, f"/other{V1}": 1},
+    ),
+}
+UNLIMITED = {
+    "no groups": ("", "", {}),
+    "v2": ("0::/a", mount("cgroup2"), {f"/a{V2}": "max", f"/sibling{V2}": GIB}),
+    "v1": ("4:memory:/", v1_mount(), {V1: NO_V1_LIMIT}),
+    "another group's mount": ("4:memory:/ab", v1_mount("/a"), {V1: GIB}),
+}
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    if not (shutil.which("c++") and CORE.is_dir()):
+        pytest.skip("needs a C++ compiler and the core's source")
+    path = tmp_path_factory.mktemp("guard") / "guard"
+    command = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-I", CORE, "-xc++", "-"]
+    subprocess.run([*command, "-o", path], input=PROGRAM, text=True, check=True)
+    return path
+
+
+@pytest.mark.parametrize("name", [*LIMITED, *UNLIMITED])
+def test_the_least_limit_holds(program, tmp_path, name):
+    groups, mounts, limits = (LIMITED | UNLIMITED)[name]
+    files = {
+        "proc/meminfo": f"MemAvailable: {FREE_MIB * 1024} kB\nSwapFree: 0 kB",
+        "proc/self/status": f"RssAnon: {HELD_MIB * 1024} kB",
+        "proc/self/cgroup": groups,
+        "proc/self/mountinfo": mount("ext4", folder="/") + mounts,
+        **{f"groups{path}": value for path, value in limits.items()},
+    }
+    for path, content in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(f"{content}\n")
+    room = 1024 - HELD_MIB if name in LIMITED else FREE_MIB
+    statuses = [subprocess.call([program, str(mib), tmp_path]) for mib in (room, room + 1)]
+    assert statuses == [0, 3]
