@@ -1,9 +1,12 @@
 """Many images at once, on this machine's cores or on any executor."""
 
+import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, Future
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from pydcrf import cluster
@@ -36,7 +39,8 @@ def refine_many(
     samples
         Dicts of `refine`'s input arguments; a `truth` is passed over. Or dicts of the paths
         `image`, `prediction` and `out`, with perhaps `options` and `preview`, for
-        `pydcrf.io.refine_file`: then each worker reads and writes its own files.
+        `pydcrf.io.refine_file`: then each worker reads and writes its own files. Relative paths
+        start from this process's working directory.
     params, **changes
         As in `refine`.
     output
@@ -70,12 +74,35 @@ def refine_many(
     jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
     if executor is not None:
         jobs = jobs or cluster.capacity()
+        samples = map(_with_absolute_paths, samples)
     task = partial(_refine_one, as_params(params, **changes), output)
     return _results(map_in_order(task, iter(samples), executor, jobs), errors)
 
 
+def _is_of_files(sample: Any) -> bool:
+    return isinstance(sample, Mapping) and "prediction" in sample
+
+
+def _with_absolute_paths(sample: Any) -> Any:
+    """An executor's workers may have another working directory."""
+    return {key: _absolute(sample[key]) for key in sample} if _is_of_files(sample) else sample
+
+
+def _absolute(value: Any) -> Any:
+    """`value` with each path in it made absolute. What is invalid is left for its task to name."""
+    from pydcrf.io import Options, Reading
+
+    if isinstance(value, Reading):
+        return replace(value, options=_absolute(value.options))
+    if isinstance(value, Options):
+        return replace(value, mask=_absolute(value.mask))
+    if isinstance(value, list | tuple):
+        return tuple(map(_absolute, value))
+    return str(Path(value).absolute()) if isinstance(value, str | os.PathLike) and value else value
+
+
 def _refine_one(params: Params, output: Output | None, sample: Any, threads: int) -> Any:
-    if not isinstance(sample, Mapping) or "prediction" not in sample:
+    if not _is_of_files(sample):
         refiner, prediction = Refiner.from_sample(sample, params, threads)
         return refiner.run(prediction, output=output or "labels")
     from pydcrf.io import refine_file

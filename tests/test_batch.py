@@ -2,9 +2,11 @@
 
 import itertools
 import multiprocessing
+import os
 import threading
 import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import file_scenes
 import numpy as np
@@ -41,6 +43,31 @@ def test_a_process_pool_refines_arrays_and_files(tmp_path):
     assert np.array_equal(labels, file_scenes.true_classes())
     assert np.array_equal(file_scenes.load(files["out"]), file_scenes.true_classes())
     assert outcome.changed == np.sum(file_scenes.true_classes() != file_scenes.rough_classes())
+
+
+def test_relative_paths_start_from_the_callers_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("elsewhere").mkdir()
+    photograph = file_scenes.photograph()
+    bands = [file_scenes.save(Path(f"band{n}.png"), photograph[..., n]) for n in range(3)]
+    file_scenes.save(Path("labels.png"), file_scenes.rough_classes())
+    file_scenes.save(Path("mask.png"), np.tri(*file_scenes.SHAPE, 30, np.uint8))
+    pydcrf.Params(3).save("params.json")
+    options = pydcrf.io.Options(mask="mask.png")
+    sample = {"image": bands, "prediction": "labels.png"}
+    local = pydcrf.io.refine_file(**sample, out="local.png", params="params.json", options=options)
+    samples = [
+        {**sample, "out": "0.png", "options": options, "preview": Path("preview.png")},
+        {**sample, "out": "1.png", "options": local.reading, "preview": None},
+    ]
+    elsewhere = os.chdir, (tmp_path / "elsewhere",)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *elsewhere) as pool:
+        list(pydcrf.refine_many(samples, "params.json", pool))
+    assert (
+        Path("0.png").read_bytes() == Path("1.png").read_bytes() == Path("local.png").read_bytes()
+    )
+    assert Path("preview.png").exists()
+    assert not list(Path("elsewhere").iterdir())
 
 
 @pytest.mark.parametrize(
