@@ -1,6 +1,5 @@
 """Measure what a CRF does to labelled images."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf.params import Params, ParamsLike, as_params
-from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
+from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth, without_nan
 from pydcrf.tuning.samples import Sample, numbered
 from pydcrf.tuning.tables import aligned, percent
 
@@ -78,7 +77,7 @@ class Evaluation:
 
     def to_dict(self, class_names: ClassNames = None) -> dict[str, Any]:
         """Everything as plain values for `json.dump`; an undefined figure is None."""
-        figures, names = asdict(self, dict_factory=_without_nan), self._names(class_names)
+        figures, names = asdict(self, dict_factory=without_nan), self._names(class_names)
         for side in figures["before"], figures["after"]:
             side["per_class"] = {names[label]: row for label, row in side["per_class"].items()}
         figures["intervals"] = {name: list(ends) for name, ends in self.intervals.items()}
@@ -125,13 +124,6 @@ class Evaluation:
 def _listed(words: list[str]) -> str:
     *others, last = words
     return f"{', '.join(others)} and {last}" if others else last
-
-
-def _without_nan(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {
-        key: None if isinstance(value, float) and math.isnan(value) else value
-        for key, value in items
-    }
 
 
 def _cells(before: object, after: object, iou_name: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,8 +17,29 @@ BOUNDARY_RADIUS = 5
 METRIC_TITLES = {"miou": "mIoU", "accuracy": "accuracy", "boundary_accuracy": "boundary accuracy"}
 
 
-@dataclass(frozen=True)
-class ClassMetrics:
+def without_nan(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Figures by name, with None for those that are undefined."""
+    return {
+        key: None if isinstance(value, float) and math.isnan(value) else value
+        for key, value in items
+    }
+
+
+class _Figures:
+    """Equal by value, where one undefined figure equals another though NaN does not."""
+
+    def _values(self) -> tuple[Any, ...]:
+        return tuple(without_nan(vars(self).items()).values())
+
+    def __eq__(self, other: object) -> bool:
+        return self._values() == other._values() if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._values())
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMetrics(_Figures):
     """One class's figures, from 0 to 1, and its number of points in the truth."""
 
     iou: float
@@ -28,8 +50,8 @@ class ClassMetrics:
     boundary_iou: float
 
 
-@dataclass(frozen=True)
-class Metrics:
+@dataclass(frozen=True, eq=False)
+class Metrics(_Figures):
     """Figures from 0 to 1 over all points of a set of images, void points left out.
 
     Attributes
@@ -70,14 +92,29 @@ class Counts:
     rim_shared: Counter[int] = field(default_factory=Counter)
     rim_either: Counter[int] = field(default_factory=Counter)
     void: Counter[int] = field(default_factory=Counter)
+    one_below: Counter[int] = field(default_factory=Counter)  # labelled as their class less 1
+    one_above: Counter[int] = field(default_factory=Counter)
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
 
     def check_void(self) -> None:
-        """Refuse a whole set of 0/255 masks whose foreground was taken for void."""
-        if self.void[255]:
+        """Refuse a whole set whose truth does not use ids as its predictions do."""
+        if self.void[255]:  # The foreground of 0/255 masks may have been taken for void.
             refuse_lone_background(self.points)
+        right = self.points.total() - self.missed.total()
+        # A truth that counts from 1 often keeps 0 for unlabelled points.
+        for moved, among, side, fix in (
+            (self.one_below, self.points.total() - self.points[0], "above", "subtract 1 from"),
+            (self.one_above, self.points.total(), "below", "add 1 to"),
+        ):
+            # Within one class, a step of 1 is only a confusion of two classes.
+            if len(moved) > 1 and moved.total() > max(right, among / 2):
+                raise ValueError(
+                    f"the truth's id is 1 {side} the prediction's at {moved.total() / among:.0%} of "
+                    "the labelled points, so one counts classes from 0 and the other from 1; "
+                    f"{fix} the truth's class ids, and keep its unlabelled points void"
+                )
 
     def metrics(self) -> Metrics:
         if not self.points:
@@ -129,14 +166,17 @@ class Truth:
         """Score `labels`, of the truth's shape. `rims` adds what boundary IoU needs."""
         flat = labels.ravel()
         wrong = np.flatnonzero((flat != self._ids) & self._valid)  # Only these few need counting.
-        missed = self._ids[wrong]
+        missed, given = self._ids[wrong], flat[wrong]
+        steps = given.astype(np.int64) - missed.astype(np.int64)
         counts = Counts(
             self._points,
             _tally(missed),
-            _tally(flat[wrong]),
+            _tally(given),
             self._boundary_points,
             _tally(missed[self._boundary[wrong]]),
             void=self._void,
+            one_below=_tally(missed[steps == -1]),
+            one_above=_tally(missed[steps == 1]),
         )
         if rims:
             # The void borders every class in the truth, so it does in the result too.

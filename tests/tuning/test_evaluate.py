@@ -244,6 +244,60 @@ def test_a_bad_sample_is_named(change, message):
         pydcrf.evaluate([disc_sample(0), {**disc_sample(1), **change}])
 
 
+def striped(truth_ids, given_ids, kind="labels"):
+    """A sample of upright stripes with these ids, whose prediction is two points off."""
+    truth, labels = (np.repeat([ids], 20, 1).repeat(16, 0) for ids in (truth_ids, given_ids))
+    labels = np.roll(labels, 2, 1).astype(np.uint8)
+    given = labels if kind == "labels" else 4 * np.eye(6)[labels].transpose(2, 0, 1)
+    return {"image": truth % 7 * 40.0, kind: given, "truth": truth.astype(np.uint8)}
+
+
+@pytest.mark.parametrize("kind", ["labels", "logits"])
+@pytest.mark.parametrize(
+    ("truth", "given", "fix"),
+    [
+        ([1, 2, 3, 4], [0, 1, 2, 3], "subtract 1"),
+        ([1, 2, 1, 2], [0, 1, 0, 1], "subtract 1"),
+        ([1, 3, 5, 255], [0, 2, 5, 1], "subtract 1"),
+        ([0, 0, 0, 0, 1, 2, 3], [0, 1, 2, 2, 0, 1, 2], "subtract 1"),
+        ([0, 1, 2, 3], [1, 2, 3, 4], "add 1"),
+    ],
+)
+def test_ids_that_are_shifted_by_one_are_refused(truth, given, fix, kind):
+    with pytest.raises(ValueError, match=f"from 0 and the other from 1; {fix}"):
+        pydcrf.evaluate([striped(truth, given, kind)])
+
+
+@pytest.mark.parametrize("entry", ["tune", "fit"])
+def test_nothing_is_learned_from_shifted_ids(entry):
+    with pytest.raises(ValueError, match="from 0 and the other from 1"):
+        getattr(pydcrf, entry)([striped([1, 2, 3], [0, 1, 2], "logits")] * 2)
+
+
+@pytest.mark.parametrize(
+    ("truth", "given"),
+    [
+        ([1, 2, 3, 4], [1, 2, 3, 4]),
+        ([0, 1, 1, 1], [1, 0, 0, 0]),
+        ([1, 1, 1, 2], [0, 0, 0, 0]),
+        ([0, 0, 0, 1, 2], [0, 0, 0, 0, 1]),
+        ([1, 2, 3, 4, 5], [0, 1, 5, 0, 2]),
+    ],
+)
+def test_a_poor_prediction_is_not_taken_for_a_shift(truth, given):
+    sample = striped(truth, given)
+    assert pydcrf.evaluate([sample]).before.accuracy == np.mean(sample["labels"] == sample["truth"])
+
+
+def test_reports_with_undefined_figures_are_equal():
+    report = pydcrf.evaluate([{**disc_sample(0), "truth": np.zeros((72, 96), bool)}])
+    copy = pickle.loads(pickle.dumps(report))  # Its NaNs are other objects.
+    assert np.isnan(copy.after.boundary_accuracy)
+    assert copy == report
+    assert len({copy.after.per_class[0], report.after.per_class[0]}) == 1
+    assert replace(copy.after, boundary_accuracy=0.0) != report.after
+
+
 def test_there_must_be_something_to_score():
     with pytest.raises(ValueError, match="empty"):
         pydcrf.evaluate([])
