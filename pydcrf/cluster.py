@@ -4,15 +4,17 @@ import asyncio
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 30
+_POLL_SECONDS = 0.1
 _ADDRESS_FORM = "the scheduler's address must look like tcp://HOST:PORT"
 
 
@@ -36,7 +38,7 @@ def connect(address: str) -> Iterator[Executor]:
 
     Yields an executor for `refine_many`. Within the block Dask arrays, those from `refine_tiled`
     included, are computed on the cluster too. The workers need pydcrf, and must see the files
-    under the same paths.
+    under the same paths. Leaving the block waits for the executor's tasks, unless by an error.
 
     Parameters
     ----------
@@ -82,7 +84,9 @@ def connect(address: str) -> Iterator[Executor]:
         finished, deserted = threading.Event(), threading.Event()
         threading.Thread(target=_watch, args=(client, finished, deserted), daemon=True).start()
         try:
-            yield _ClusterExecutor(client)
+            executor = _ClusterExecutor(client)
+            yield executor
+            executor.shutdown()
         except Exception as error:
             if deserted.is_set():
                 raise no_workers from error
@@ -94,17 +98,88 @@ def connect(address: str) -> Iterator[Executor]:
 
 
 class _ClusterExecutor(Executor):
-    """Dask's own executor hangs if the scheduler is lost while a result is being fetched."""
+    """Dask's own executor hangs if the scheduler is lost while a result is being fetched.
+
+    Nor can Dask tell a task that has begun from one that waits on a worker. So each task asks here
+    before it begins, which makes `cancel` and `running` exact.
+    """
 
     def __init__(self, client: Any) -> None:
-        self._client = client
+        self._client, self._topic = client, f"pydcrf-{uuid.uuid4().hex}"
+        # Each unfinished future, and what marks it as running unless it was cancelled.
+        self._unfinished: dict[str, tuple[Future[Any], Callable[[], bool]]] = {}
+        self._changed, self._is_open = threading.Condition(), True
+        client.subscribe_topic(self._topic, self._answer)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if self._client.status != "running":
             raise CancelledError("the connection to the scheduler has ended")
-        # Tasks write files, so Dask must not take two equal calls for one.
-        task = self._client.submit(partial(fn, **kwargs), *args, pure=False)
-        return asyncio.run_coroutine_threadsafe(_fetch(task), self._client.loop.asyncio_loop)
+        future: Future[Any] = Future()
+        name = f"pydcrf-{uuid.uuid4().hex}"  # Tasks write files, so no two calls are the same task.
+        with self._changed:
+            if not self._is_open:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._unfinished[name] = future, cache(future.set_running_or_notify_cancel)
+        call = partial(_run_if_wanted, self._topic, name, partial(fn, **kwargs))
+        try:
+            task = self._client.submit(call, *args, key=name)
+        except BaseException:
+            self._forget(name)
+            raise
+        fetched = asyncio.run_coroutine_threadsafe(_fetch(task), self._client.loop.asyncio_loop)
+        future.add_done_callback(lambda _: fetched.cancel())
+        fetched.add_done_callback(partial(self._finish, name, future))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._changed:
+            self._is_open = False
+            futures = [future for future, _ in self._unfinished.values()]
+        if cancel_futures:
+            for future in futures:
+                future.cancel()
+        if wait:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._unfinished)
+
+    def _may_run(self, name: str) -> bool:
+        """The answer stays the same for a task that starts again after its worker was lost."""
+        with self._changed:
+            return name in self._unfinished and self._unfinished[name][1]()
+
+    async def _answer(self, event: tuple[float, str]) -> None:
+        from distributed import Event
+
+        _, name = event
+        if self._may_run(name):
+            await Event(name, self._client).set()
+
+    def _finish(self, name: str, future: Future[Any], fetched: Future[Any]) -> None:
+        if self._may_run(name):
+            try:
+                future.set_result(fetched.result())
+            except BaseException as error:
+                future.set_exception(error)
+        self._forget(name)
+
+    def _forget(self, name: str) -> None:
+        with self._changed:
+            del self._unfinished[name]
+            self._changed.notify_all()
+
+
+def _run_if_wanted(topic: str, name: str, call: Callable[..., Any], *args: Any) -> Any:
+    """On a worker: wait for the executor's leave to begin, or for it to withdraw the task."""
+    from distributed import Event, get_worker
+
+    worker, leave = get_worker(), Event(name)
+    task = worker.state.tasks[name]
+    worker.log_event(topic, name)
+    while not leave.wait(_POLL_SECONDS):
+        if task.state == "cancelled":
+            raise CancelledError
+    leave.clear()
+    return call(*args)
 
 
 async def _fetch(task: Any) -> Any:

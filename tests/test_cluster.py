@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import numpy as np
@@ -268,6 +268,72 @@ def test_a_tasks_error_is_its_own_and_a_cancelled_task_is_withdrawn(dask, tmp_pa
         wait_until(lambda: tasks_held() == 2)
         gate.touch()
         assert [future.result() for future in waiting] == [None, None]
+
+
+def test_only_a_task_that_has_not_begun_can_be_cancelled(dask, tmp_path):
+    def work(name):
+        (tmp_path / f"{name}.begun").touch()
+        while not (tmp_path / "gate").exists():
+            time.sleep(0.01)
+        return name
+
+    with cluster.connect(dask.address) as executor:
+        futures = [executor.submit(work, name) for name in range(6)]
+        wait_until(lambda: len(list(tmp_path.glob("*.begun"))) == 2)
+        begun = [(tmp_path / f"{name}.begun").exists() for name in range(6)]
+        assert [future.running() for future in futures] == begun
+        assert [not future.cancel() for future in futures] == begun
+        (tmp_path / "gate").touch()
+        assert not wait(futures, timeout=60).not_done
+    assert [(tmp_path / f"{name}.begun").exists() for name in range(6)] == begun
+    assert all(futures[name].result() == name for name in np.flatnonzero(begun))
+
+
+def test_a_task_that_is_cancelled_while_it_asks_frees_its_thread(dask, tmp_path, monkeypatch):
+    asked = []
+    with cluster.connect(dask.address) as executor:
+        with monkeypatch.context() as patch:
+            patch.setattr(executor, "_may_run", asked.append)  # No answer comes.
+            futures = [executor.submit((tmp_path / "begun").touch) for _ in range(4)]
+            wait_until(lambda: len(asked) == 2)
+        assert all(future.cancel() for future in futures)
+        assert executor.submit(int, "3").result(timeout=60) == 3
+    assert not (tmp_path / "begun").exists()
+
+
+@pytest.mark.parametrize("cancel_futures", [False, True])
+def test_shutdown_waits_and_takes_no_more(dask, tmp_path, cancel_futures):
+    def work(name):
+        time.sleep(0.2)
+        (tmp_path / f"{name}.done").touch()
+
+    with cluster.connect(dask.address) as executor:
+        futures = [executor.submit(work, name) for name in range(8)]
+        wait_until(lambda: any(future.running() for future in futures))
+        executor.shutdown(cancel_futures=cancel_futures)
+        done = [(tmp_path / f"{name}.done").exists() for name in range(8)]
+        assert all(future.done() for future in futures)
+        assert [not future.cancelled() for future in futures] == done
+        assert any(done) and all(done) != cancel_futures
+        with pytest.raises(RuntimeError, match="after shutdown"):
+            executor.submit(int)
+
+
+def test_leaving_the_block_waits(dask):
+    with cluster.connect(dask.address) as executor:
+        future = executor.submit(time.sleep, 0.2)
+    assert future.result(timeout=0) is None
+
+
+@pytest.mark.parametrize("tile", [[], ["--tile", "64"]], ids=["whole", "tiled"])
+def test_the_commands_paths_start_from_its_own_folder(dask, tmp_path, tile):
+    np.save("mask.npy", TRUTH > 0)
+    PARAMS.save("params.json")
+    line = ["image.npy", "logits.npy", "--mask", "mask.npy", "--params", "params.json", *tile]
+    for where in ["-o", "local.tif"], ["-o", "remote.tif", "--scheduler", dask.address]:
+        done = pydcrf_refine(*line, *where)
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "remote.tif").read_bytes() == (tmp_path / "local.tif").read_bytes()
 
 
 def test_an_empty_address_starts_no_cluster():
