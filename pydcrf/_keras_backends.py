@@ -8,6 +8,7 @@ sign. The settings are fetched on the host at each step, since a compiled model 
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
@@ -87,6 +88,15 @@ def _on_torch(settings: Callable[[], Settings], training: bool, *inputs: Any) ->
     from pydcrf.torch.dispatch import crf_rnn
 
     return crf_rnn(settings(), *inputs)
+
+
+def at_once(backend: str) -> AbstractContextManager[Any]:
+    """Where assignments take effect: TensorFlow runs build() in a trace that it throws away."""
+    if backend != "tensorflow":
+        return nullcontext()
+    import tensorflow as tf
+
+    return tf.init_scope()
 
 
 BACKENDS: dict[str, Callable[..., Any]] = {

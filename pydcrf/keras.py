@@ -1,6 +1,7 @@
 """CRF as RNN (Zheng et al. 2015) as a Keras 3 layer, on TensorFlow, JAX or PyTorch."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 try:
@@ -14,7 +15,7 @@ except ModuleNotFoundError as error:
 
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf._engine import MAX_LABELS, Floats
-from pydcrf._keras_backends import BACKENDS
+from pydcrf._keras_backends import BACKENDS, at_once
 from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.weights import (
     WEIGHT_NAMES,
@@ -40,7 +41,7 @@ class CrfRnnLayer(keras.layers.Layer):
     image_dims
         (H, W) or None. It sets no limit: each call takes the size from its inputs.
     num_classes
-        The number of classes, L.
+        The number of classes, L. One stands for a foreground's logit.
     theta_alpha, theta_beta, theta_gamma, num_iterations, threads
         As in `pydcrf.crfrnn.CrfRnn`.
 
@@ -86,10 +87,14 @@ class CrfRnnLayer(keras.layers.Layer):
         given = Settings(num_classes, num_iterations, theta_alpha, theta_beta, theta_gamma, threads)
         for name, value in given.checked()._asdict().items():
             setattr(self, name, value)
-        for name, matrix in initial_weights(self.num_classes, (1, 1, -1)).items():
-            weight = self.add_weight(matrix.shape, "zeros", name=name, autocast=False)
-            weight.assign(matrix)
-            setattr(self, name, weight)
+        # Within a model's build(), Keras drops assignments and runs the initializers afterwards.
+        self._start = initial_weights(self.num_classes, (1, 1, -1))
+        for name, matrix in self._start.items():
+            start = partial(self._initial_value, name)
+            setattr(self, name, self.add_weight(matrix.shape, start, name=name, autocast=False))
+
+    def _initial_value(self, name: str, shape: Any, dtype: Any = None) -> Any:
+        return keras.ops.convert_to_tensor(self._start[name].copy(), dtype)
 
     def build(self, input_shape: Any) -> None:
         self.compute_output_shape(input_shape)
@@ -134,8 +139,9 @@ class CrfRnnLayer(keras.layers.Layer):
 
     def import_weights(self, weights: Weights, source: Convention) -> None:
         """Take the matrices of another layer; see `pydcrf.crfrnn.convert_weights`."""
-        matrices = convert_weights(weights, source, "keras", num_labels=self.num_classes)
-        self.set_weights(list(matrices.values()))
+        self._start = convert_weights(weights, source, "keras", num_labels=self.num_classes)
+        with at_once(keras.backend.backend()):
+            self.set_weights([self._start[name] for name in WEIGHT_NAMES])
 
     def export_weights(self, target: Convention) -> dict[str, Floats]:
         """The three matrices by name as arrays, for a `"torch"`, `"keras"` or `"caffe"` layer."""

@@ -111,8 +111,8 @@ class Counts:
             # Within one class, a step of 1 is only a confusion of two classes.
             if len(moved) > 1 and moved.total() > max(right, among / 2):
                 raise ValueError(
-                    f"the truth's id is 1 {side} the prediction's at {moved.total() / among:.0%} of "
-                    "the labelled points, so one counts classes from 0 and the other from 1; "
+                    f"the truth's id is 1 {side} the prediction's at {moved.total() / among:.0%} "
+                    "of the labelled points, so one counts classes from 0 and the other from 1; "
                     f"{fix} the truth's class ids, and keep its unlabelled points void"
                 )
 

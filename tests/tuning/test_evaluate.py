@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -266,6 +268,18 @@ def striped(truth_ids, given_ids, kind="labels"):
 def test_ids_that_are_shifted_by_one_are_refused(truth, given, fix, kind):
     with pytest.raises(ValueError, match=f"from 0 and the other from 1; {fix}"):
         pydcrf.evaluate([striped(truth, given, kind)])
+
+
+@pytest.mark.slow
+def test_the_command_gives_no_verdict_on_shifted_ids(tmp_path):
+    for name, array in striped([1, 2, 3], [0, 1, 2]).items():
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "a.npy", array)
+    folders = [tmp_path / name for name in ("image", "labels", "truth")]
+    command = [sys.executable, "-m", "pydcrf", "evaluate", *folders]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "mIoU" not in done.stdout
+    assert done.stderr.splitlines()[-1].startswith("Error: the truth's id is 1 above")
 
 
 @pytest.mark.parametrize("entry", ["tune", "fit"])
