@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from pydcrf.crfrnn import WEIGHT_NAMES, CrfRnn, passes
+from pydcrf.crfrnn import WEIGHT_NAMES, CrfRnn, filtering
 
 RECORDED = ["l2_default_it5", "l3_random_it1", "l5_random_it5", "l21_default_it10"]
 GRADIENT_NAMES = ("logits", *WEIGHT_NAMES)
@@ -74,5 +74,5 @@ def assert_same_results(actual, expected):
 @contextmanager
 def counting_lattices():
     """Yields a spy whose `call_count` is the number of lattices built."""
-    with mock.patch.object(passes, "Kernel", wraps=passes.Kernel) as spy:
+    with mock.patch.object(filtering, "Kernel", wraps=filtering.Kernel) as spy:
         yield spy

@@ -94,7 +94,9 @@ def test_matches_the_recorded_layer(data_dir, name):
 
 
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("options", [{"batch": 3}, {"shape": (4, 5, 6), "channels": 1}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"batch": 3}, {"shape": (4, 5, 6), "channels": 1}, {"labels": 1}], ids=str
+)
 def test_every_item_matches_the_numpy_layer(options, training):
     case = random_case(**options)
     assert_same_results(results(case, training), case.numpy_results())
@@ -106,6 +108,35 @@ def test_the_originals_constructor_and_initial_weights():
     assert layer.num_iterations == 10
     assert tuple(weight.name for weight in layer.trainable_weights) == WEIGHT_NAMES
     np.testing.assert_equal(layer.get_weights(), [np.eye(21), np.eye(21), -np.eye(21)])
+
+
+@pytest.mark.parametrize("imports", [False, True])
+@pytest.mark.parametrize("first", ["fit", "predict", "symbolic call"])
+def test_a_layer_made_in_build_starts_as_any_other(first, imports):
+    case = random_case()
+
+    def made():
+        layer = CrfRnnLayer(None, 4, **case.settings)
+        if imports:
+            layer.import_weights(case.weights, "torch")
+        return layer
+
+    class Network(keras.Model):
+        def build(self, shape):
+            self.head, self.crf = keras.layers.Dense(4), made()
+
+        def call(self, images):
+            return self.crf([self.head(images), images])
+
+    model, images = Network(), np.moveaxis(case.image, 1, -1)
+    if first == "fit":
+        model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(True))
+        model.fit(images, case.logits.argmax(1), verbose=0)
+    elif first == "predict":
+        model.predict(images, verbose=0)
+    else:
+        model(keras.Input(images.shape[1:]))
+    np.testing.assert_equal(model.crf.get_weights(), made().get_weights())
 
 
 def test_weights_move_between_conventions():

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import finite_range, real_array
-from pydcrf._engine import Floats, Grid, NormalizationType
+from pydcrf._engine import Floats, Grid
 from pydcrf.crfrnn import passes
+from pydcrf.crfrnn.constants import require_constants
+from pydcrf.crfrnn.filtering import check_values
 from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.crfrnn.weights import (
@@ -30,7 +32,7 @@ class CrfRnn:
     Parameters
     ----------
     num_labels : int
-        The number of classes, L.
+        The number of classes, L. One stands for a foreground's logit.
     num_iterations : int, default 5
         The number of mean-field steps.
     theta_alpha, theta_beta : float, default 160 and 3
@@ -93,6 +95,7 @@ class CrfRnn:
         One image may leave out B, and a volume is (B, C, D, H, W). The result is float32 logits
         of the same shape.
         """
+        require_constants(", or use pydcrf.torch.CrfRnn", logits=logits)
         return self._forward(image, logits, record=False)[0]
 
     def vjp(
@@ -158,7 +161,8 @@ def high_dim_filter(
     Parameters
     ----------
     values, image : array
-        (B, R, H, W) and (B, C, H, W), or another of `CrfRnn`'s layouts.
+        (B, R, H, W) and (B, C, H, W), or another of `CrfRnn`'s layouts. A tensor that requires a
+        gradient is refused: `pydcrf.torch.bilateral_filter` carries one.
     bilateral : bool
         Whether to filter over position and colour, with `theta_alpha` and `theta_beta`, or over
         position alone, with `theta_gamma`.
@@ -183,20 +187,16 @@ def high_dim_filter(
     >>> pydcrf.crfrnn.high_dim_filter(values, image, bilateral=True).shape
     (1, 2, 4, 5)
     """
+    require_constants(", or use pydcrf.torch.bilateral_filter", values=values)
+    require_constants(image=image)
     settings = Settings(1, 0, theta_alpha, theta_beta, theta_gamma, threads).checked()
     image, values = _channels_first(image), real_array(values, "values")
-    shape = batch_shape(image.shape, values.shape, None, "values")
-    grid, plain = Grid(shape[2:]), NormalizationType.NO_NORMALIZATION
-    largest = max(map(abs, finite_range(values, "values")))
-    if largest > 1e20:  # Leaves room for a sum over every point.
-        raise ValueError(f"values holds {largest:g}, whose sums may overflow; the limit is 1e20")
-    kernels = (
-        passes.bilateral_kernels(settings, grid, image, plain)
-        if bilateral
-        else [passes.spatial_kernel(settings, grid, plain)] * shape[0]
+    batch, _, *sides = batch_shape(image.shape, values.shape, None, "values")
+    check_values(values, "values")
+    axes = len(sides)
+    means = (
+        settings.bilateral(axes, image.shape[-1 - axes]) if bilateral else settings.spatial(axes)
     )
-    results = [
-        kernel.filter(rows, transpose=transpose, threads=threads)
-        for kernel, rows in zip(kernels, values.reshape(*shape[:2], grid.size), strict=True)
-    ]
-    return passes.stack(results, values.shape)
+    sums = means._replace(normalize=False)
+    kernels = sums.kernels(image) if bilateral else [sums.kernel(Grid(sides))] * batch
+    return sums.apply(kernels, values, transpose)

@@ -1,7 +1,8 @@
 """CRF-RNN's forward and backward passes over a batch, as mean field on the engine.
 
 With the PyTorch layer's sign, each of the two terms is normalized after filtering and has the
-compatibility mu = -C W.
+compatibility mu = -C W. One logit z is a foreground's: it runs as the two classes (z, 0), with
+each weight times the identity, and the result is the difference of the two.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf import _engine
-from pydcrf._base.checks import finite_range, real_array, whole_number, widths
+from pydcrf._base.checks import real_array, whole_number, widths
 from pydcrf._base.threads import thread_count
-from pydcrf._engine import Floats, Grid, Kernel, NormalizationType, Scores, Term
+from pydcrf._engine import Floats, Grid, Scores, Term
+from pydcrf.crfrnn.filtering import Filter, stack
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.crfrnn.weights import checked_matrices
-
-_AFTER = NormalizationType.NORMALIZE_AFTER
 
 
 class Settings(NamedTuple):
@@ -49,33 +49,14 @@ class Settings(NamedTuple):
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self._asdict().items())
 
+    def spatial(self, axes: int) -> Filter:
+        name = "the positions over theta_gamma"
+        return Filter([self.theta_gamma] * axes, [], True, self.threads, name)
 
-def spatial_kernel(
-    settings: Settings, grid: Grid, normalization: NormalizationType = _AFTER
-) -> Kernel:
-    return Kernel(
-        grid,
-        axis_widths=[settings.theta_gamma] * len(grid.shape),
-        normalization=normalization,
-        threads=settings.threads,
-        name="the positions over theta_gamma",
-    )
-
-
-def bilateral_kernels(
-    settings: Settings, grid: Grid, images: NDArray[Any], normalization: NormalizationType = _AFTER
-) -> Iterator[Kernel]:
-    """One kernel for each of `images`, (B, C, ...) or (C, H, W), built when it is asked for."""
-    finite_range(images, "image")  # The engine would name a place in the flattened image.
-    for image in images if images.ndim > 3 else [images]:
-        yield Kernel(
-            grid,
-            axis_widths=[settings.theta_alpha] * len(grid.shape),
-            channels=image.reshape(len(image), grid.size),
-            channel_widths=[settings.theta_beta] * len(image),
-            normalization=normalization,
-            threads=settings.threads,
-            name="image, with its positions over theta_alpha and its values over theta_beta,",
+    def bilateral(self, axes: int, channels: int) -> Filter:
+        name = "image, with its positions over theta_alpha and its values over theta_beta,"
+        return Filter(
+            [self.theta_alpha] * axes, [self.theta_beta] * channels, True, self.threads, name
         )
 
 
@@ -83,12 +64,14 @@ def _item_scores(settings: Settings, grid: Grid, logits: NDArray[Any]) -> Iterat
     """The checked unary term of each item of `logits`, (B, L, ...) or (L, H, W)."""
     for index, item in enumerate(logits if logits.ndim > 3 else [logits]):
         name = f"logits[{index}]" if logits.ndim > 3 else "logits"
+        if settings.num_labels == 1:
+            item = np.concatenate([item, np.zeros_like(item)])
         yield Scores.from_array(grid, item, "logits", threads=settings.threads, name=name)
 
 
-def stack(items: Sequence[Floats], shape: Sequence[int]) -> Floats:
-    """The items' results as one array; a lone item is not copied."""
-    return (items[0] if len(items) == 1 else np.stack(items)).reshape(shape)
+def _cost(compatibility: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    mu = -compatibility @ weights
+    return mu if len(mu) > 1 else mu * np.eye(2)
 
 
 class Recording(NamedTuple):
@@ -106,15 +89,20 @@ class Recording(NamedTuple):
         """
         spatial, bilateral, compatibility = self.matrices
         grads = grad.reshape(len(self.items), len(compatibility), self.grid.size)
+        if is_foreground := len(compatibility) == 1:
+            grads = grads * np.array([[1], [-1]], np.float32)
         gradients = [
             _engine.backward(self.grid, terms, history, item_grad, threads=self.settings.threads)
             for (terms, history), item_grad in zip(self.items, grads, strict=True)
         ]
         with np.errstate(invalid="ignore", over="ignore"):
             # The gradients for C W_s and C W_b, over the whole batch.
-            for_spatial, for_bilateral = -np.sum([g.compatibilities for g in gradients], axis=0)
+            sums = -np.sum([g.compatibilities for g in gradients], axis=0)
+            if is_foreground:
+                sums = sums.trace(axis1=1, axis2=2)[:, None, None]
+            for_spatial, for_bilateral = sums
             return [
-                stack([g.scores for g in gradients], grad.shape),
+                stack([g.scores[: len(compatibility)] for g in gradients], grad.shape),
                 (compatibility.T @ for_spatial).astype("f4"),
                 (compatibility.T @ for_bilateral).astype("f4"),
                 (for_spatial @ spatial.T + for_bilateral @ bilateral.T).astype("f4"),
@@ -132,20 +120,19 @@ def forward(
     image, logits = real_array(inputs[0], "image"), real_array(inputs[1], "logits")
     shape = batch_shape(image.shape, logits.shape, settings.num_labels)
     matrices = [m.astype("f8") for m in checked_matrices(inputs[2:], settings.num_labels)]
-    spatial_mu, bilateral_mu = (-matrices[2] @ weights for weights in matrices[:2])
+    spatial_mu, bilateral_mu = (_cost(matrices[2], weights) for weights in matrices[:2])
     grid, threads = Grid(shape[2:]), settings.threads
-    spatial = Term(spatial_kernel(settings, grid), spatial_mu)
+    spatial = Term(settings.spatial(len(grid.shape)).kernel(grid), spatial_mu)
+    kernels = settings.bilateral(len(grid.shape), image.shape[-1 - len(grid.shape)]).kernels(image)
 
     recording, outputs = Recording(settings, grid, matrices, []), []
-    items = zip(
-        _item_scores(settings, grid, logits), bilateral_kernels(settings, grid, image), strict=True
-    )
-    for scores, bilateral in items:
+    for scores, bilateral in zip(_item_scores(settings, grid, logits), kernels, strict=True):
         terms = [spatial, Term(bilateral, bilateral_mu)]
         result = _engine.infer(
             scores, terms, settings.num_iterations, "logits", history=record, threads=threads
         )
-        outputs.append(result.values)
+        values = result.values
+        outputs.append(values if settings.num_labels > 1 else values[:1] - values[1:])
         if result.history is not None:
             recording.items.append((terms, result.history))
     return stack(outputs, logits.shape), recording

@@ -10,16 +10,20 @@ def batch_shape(
 ) -> Shape:
     """The shape of `values` with a batch axis, if it suits the image's and any `num_labels`."""
     image, values = tuple(image), tuple(values)
-    found = f"image has shape {image} and {name} has shape {values}"
     if 0 in image + values:
-        raise ValueError(f"{found}; every size must be at least 1")
+        raise ValueError(f"{_found(image, values, name)}; every size must be at least 1")
     if not _fit(image, values, num_labels):
         rows = num_labels or "L"
         raise ValueError(
-            f"{found}; they must be (B, C, H, W) and (B, {rows}, H, W), with a D before H for "
-            f"volumes, or (C, H, W) and ({rows}, H, W){_diagnosis(image, values, num_labels)}"
+            f"{_found(image, values, name)}; they must be (B, C, H, W) and (B, {rows}, H, W), with "
+            f"a D before H for volumes, or (C, H, W) and ({rows}, H, W)"
+            + _diagnosis(image, values, num_labels)
         )
     return (1, *values) if len(values) == 3 else values
+
+
+def _found(image: Shape, values: Shape, name: str) -> str:
+    return f"image has shape {image} and {name} has shape {values}"
 
 
 def _fit(image: Shape, values: Shape, num_labels: int | None) -> bool:

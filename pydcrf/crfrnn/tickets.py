@@ -14,13 +14,25 @@ from numpy.typing import NDArray
 from pydcrf._base.checks import real_array
 from pydcrf._engine import Floats
 from pydcrf.crfrnn import passes
-from pydcrf.crfrnn.passes import Recording, Settings
+from pydcrf.crfrnn.passes import Settings
 
-NO_SECOND_DERIVATIVE = "the CRF-RNN layer has no second derivative; differentiate it only once"
+NO_SECOND_DERIVATIVE = "on the CPU the CRF has no second derivative; differentiate it only once"
 
-_recordings: dict[int, Recording] = {}
+_recordings: dict[int, Any] = {}
 _numbers = itertools.count()
 _NO_RECORDING = -1
+
+
+def keep(recording: Any) -> NDArray[np.int32]:
+    """A ticket for `recording`, which stays here until the ticket's number reaches `discard`."""
+    number = next(_numbers) % 2**31  # By default JAX has no wider integer.
+    _recordings[number] = recording
+    return np.array(number, np.int32)
+
+
+def find(ticket: Any) -> Any:
+    """A ticket's recording, or None if it is gone."""
+    return _recordings.get(int(ticket))
 
 
 def forward(settings: Settings, record: bool, *inputs: Any) -> tuple[Floats, NDArray[np.int32]]:
@@ -29,11 +41,7 @@ def forward(settings: Settings, record: bool, *inputs: Any) -> tuple[Floats, NDA
     The caller must see that a recorded ticket reaches `backward` or `discard`.
     """
     output, recording = passes.forward(settings, inputs, record=record)
-    number = _NO_RECORDING
-    if record:
-        number = next(_numbers) % 2**31  # By default JAX has no wider integer.
-        _recordings[number] = recording
-    return output, np.array(number, np.int32)
+    return output, keep(recording) if record else np.array(_NO_RECORDING, np.int32)
 
 
 def backward(settings: Settings, ticket: Any, grad: Any, *inputs: Any) -> list[Floats]:

@@ -1,4 +1,4 @@
-"""PyTorch: refining batches of tensors, and CRF as RNN (Zheng et al. 2015) as a module."""
+"""PyTorch: refining batches of tensors, and a filter, a loss and a layer to train with."""
 
 try:
     import torch  # noqa: F401
@@ -9,5 +9,7 @@ except ModuleNotFoundError as error:
 
 from pydcrf.torch.batches import refine, refine_masks
 from pydcrf.torch.crfrnn import CrfRnn
+from pydcrf.torch.filtering import bilateral_filter
+from pydcrf.torch.loss import DenseCRFLoss
 
-__all__ = ["CrfRnn", "refine", "refine_masks"]
+__all__ = ["CrfRnn", "DenseCRFLoss", "bilateral_filter", "refine", "refine_masks"]

@@ -19,7 +19,7 @@ from pydcrf._base.threads import thread_count
 from pydcrf.inputs.clues import roughest_axis
 from pydcrf.inputs.placement import grid_fit
 from pydcrf.refinement.solve import check_output
-from pydcrf.torch.tensors import require_tensors
+from pydcrf.torch.tensors import refuse_tracing, require_tensors
 
 # PyTorch keeps pinned memory for reuse, and the system cannot page it out.
 _MOST_PINNED_BYTES = 2**30
@@ -27,10 +27,12 @@ _MOST_PINNED_BYTES = 2**30
 _TINY_POINTS, _THREADS_FOR_TINY = 10_000, 3
 
 
+@torch.compiler.disable
 def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     """Refine the predictions for a batch of images, each as `pydcrf.refine` would.
 
     Only the images and the scores as they are cross to the host, whose cores share the batch.
+    Under `torch.compile` the call is a graph break; it cannot be traced or exported.
 
     Parameters
     ----------
@@ -56,6 +58,7 @@ def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     return _over_batch(refinement.refine, images, "labels", torch.int64, arguments)
 
 
+@torch.compiler.disable
 def refine_masks(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     """Refine a stack of masks for each image of a batch, as `pydcrf.refine_masks` would.
 
@@ -85,6 +88,7 @@ def refine_masks(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
 def _over_batch(
     refine_one: Callable[..., Any], images: Any, hard: str, dtype: Any, arguments: dict[str, Any]
 ) -> torch.Tensor:
+    refuse_tracing("refining with pydcrf.torch")
     given = [name for name in ("logits", "probs", hard) if arguments.get(name) is not None]
     if len(given) != 1:
         raise ValueError(f"pass exactly one of logits=, probs= and {hard}=")

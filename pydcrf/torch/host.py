@@ -1,19 +1,26 @@
-"""CRF-RNN on CPU tensors: the core's two passes as PyTorch operators, opaque to its compiler."""
+"""CPU tensors: the core's passes as PyTorch operators, opaque to its compiler."""
 
 import weakref
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from pydcrf._base.checks import real_array
 from pydcrf._base.threads import thread_count
 from pydcrf.crfrnn import tickets
+from pydcrf.crfrnn.filtering import Filter, check_values
 from pydcrf.crfrnn.passes import Settings
 
 _SETTINGS = (
     "int num_labels, int num_iterations, float theta_alpha, float theta_beta, float theta_gamma, "
     "int? threads"
 )
+FILTER_SCHEMA = (
+    "float[] axis_widths, float[] channel_widths, bool normalize, int? threads, str name"
+)
+_Threaded = TypeVar("_Threaded", Settings, Filter)
 
 
 def crf_rnn(settings: Settings, *inputs: Tensor) -> Tensor:
@@ -24,11 +31,26 @@ def crf_rnn(settings: Settings, *inputs: Tensor) -> Tensor:
     return _forward([inputs[0].detach(), *inputs[1:]], record, *settings)[0]
 
 
-def _within_torch_threads(settings: Settings) -> Settings:
+def filtered(settings: Filter, images: Tensor, values: Tensor) -> Tensor:
+    """The filter of `values`, as float32."""
+    images = images.detach().to(values.device)
+    ticket = _build(images, values.detach(), *settings)
+    return _filter(images, ticket, values, False, *settings)
+
+
+def _as_tensor(ticket: NDArray[Any]) -> Tensor:
+    """The tensor's storage owns the array, so the recording is freed with autograd's graph."""
+    weakref.finalize(ticket, tickets.discard, int(ticket))
+    return torch.from_numpy(ticket)
+
+
+def torch_threads(threads: int | None) -> int:
     """By default obey `torch.set_num_threads`, which gives each DataLoader worker one thread."""
-    if settings.threads is not None:
-        return settings
-    return settings._replace(threads=min(thread_count(), torch.get_num_threads()))
+    return min(thread_count(), torch.get_num_threads()) if threads is None else threads
+
+
+def _within_torch_threads(settings: _Threaded) -> _Threaded:
+    return settings._replace(threads=torch_threads(settings.threads))
 
 
 @torch.library.custom_op(
@@ -38,9 +60,7 @@ def _within_torch_threads(settings: Settings) -> Settings:
 )
 def _forward(inputs: list[Tensor], record: bool, *settings: Any) -> tuple[Tensor, Tensor]:
     output, ticket = tickets.forward(_within_torch_threads(Settings(*settings)), record, *inputs)
-    # The tensor's storage owns the array, so the recording is freed with autograd's graph.
-    weakref.finalize(ticket, tickets.discard, int(ticket))
-    return torch.from_numpy(output), torch.from_numpy(ticket)
+    return torch.from_numpy(output), _as_tensor(ticket)
 
 
 @torch.library.custom_op(
@@ -79,9 +99,57 @@ def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Any, ...]:
     return [None, *gradients], None, *[None] * len(ctx.settings)
 
 
-def _refuse(*_: Any) -> NoReturn:
+def refuse_second_derivative(*_: Any) -> NoReturn:
     raise NotImplementedError(tickets.NO_SECOND_DERIVATIVE)
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)
-_backward.register_autograd(_refuse)
+_backward.register_autograd(refuse_second_derivative)
+
+
+def _kernels(settings: Filter, images: Tensor) -> list[Any]:
+    return list(settings.kernels(real_array(images, "images")))
+
+
+@torch.library.custom_op(
+    "pydcrf::lattices",
+    mutates_args=(),
+    schema=f"(Tensor images, Tensor values, {FILTER_SCHEMA}) -> Tensor",
+)
+def _build(images: Tensor, values: Tensor, *settings: Any) -> Tensor:
+    """A ticket for the images' lattices.
+
+    The values are checked here, since the filter must let an overflowed gradient through.
+    """
+    check_values(real_array(values, "values"), "values")
+    return _as_tensor(tickets.keep(_kernels(_within_torch_threads(Filter(*settings)), images)))
+
+
+@torch.library.custom_op(
+    "pydcrf::filter",
+    mutates_args=(),
+    schema=f"(Tensor images, Tensor ticket, Tensor values, bool transpose, {FILTER_SCHEMA})"
+    " -> Tensor",
+)
+def _filter(
+    images: Tensor, ticket: Tensor, values: Tensor, transpose: bool, *fields: Any
+) -> Tensor:
+    settings = _within_torch_threads(Filter(*fields))
+    kernels = tickets.find(ticket) or _kernels(settings, images)
+    return torch.from_numpy(settings.apply(kernels, real_array(values, "values"), transpose))
+
+
+def _save_lattices(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    images, ticket, _, ctx.transpose, *ctx.settings = inputs
+    ctx.save_for_backward(images, ticket)
+
+
+def _filter_back(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    """The filter is linear, so its gradient is its transpose, to any order."""
+    gradient = _filter(*ctx.saved_tensors, grad, not ctx.transpose, *ctx.settings)
+    return None, None, gradient, None, *[None] * len(ctx.settings)
+
+
+_build.register_fake(lambda images, *_: images.new_empty((), dtype=torch.int32))
+_filter.register_fake(lambda images, ticket, values, *_: _empty_like(values))
+_filter.register_autograd(_filter_back, setup_context=_save_lattices)

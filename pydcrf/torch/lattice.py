@@ -6,6 +6,7 @@ weighted sum of gathered rows, so no two threads add to one place and a run repe
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -57,7 +58,11 @@ class Lattice:
         taps = features.new_tensor([1, 0.5, 0.5]).repeat(count + 1)
         thirds = torch.arange(0, len(taps), 3, device=taps.device)
         self._blur = [_Sums(rows.flatten(), thirds, taps) for rows in neighbours]
-        self._scale = self.filter(features.new_ones(points, 1)).reciprocal()
+        self._points, self._constant = points, 1 / (1 + 2.0 ** -len(features))
+
+    @cached_property
+    def _scale(self) -> Tensor:
+        return self.filter(self._slice.rows.new_ones(self._points, 1).float()).reciprocal()
 
     def filter(self, values: Tensor, transpose: bool = False) -> Tensor:
         """Splat, blur and slice `values` (N, columns), with no normalization or constant factor."""
@@ -65,9 +70,14 @@ class Lattice:
             values = stage(values)
         return values
 
+    def apply(self, values: Tensor, normalize: bool) -> Tensor:
+        """The weighted means, or else the sums K, of `values`, which reshape to (N, columns)."""
+        filtered = _Filter.apply(values.reshape(self._points, -1), self, False)
+        return (filtered * (self._scale if normalize else self._constant)).reshape(values.shape)
+
     def add_mean(self, total: Tensor, values: Tensor) -> Tensor:
         """`total` plus the filter of `values`, normalized after. Both reshape to (N, columns)."""
-        shape = len(self._scale), -1
+        shape = self._points, -1
         filtered = _Filter.apply(values.reshape(shape), self, False)
         return torch.addcmul(total.reshape(shape), filtered, self._scale).reshape(total.shape)
 

@@ -35,10 +35,14 @@ def reference_layer(case):
     filters = reference_filters(case.image[0], case.settings, reference.AFTER)
 
     def layer(logits, spatial, bilateral, compatibility):
+        if len(compatibility) == 1:  # A foreground, against a background of zero.
+            matrices = (matrix * np.eye(2) for matrix in (spatial, bilateral, compatibility))
+            both = layer(np.concatenate([0 * logits, logits], axis=1), *matrices)
+            return both[:, 1:] - both[:, :1]
         terms = list(
             zip(filters, (-compatibility @ spatial, -compatibility @ bilateral), strict=True)
         )
-        rows = logits.reshape(case.num_labels, -1)
+        rows = logits.reshape(len(compatibility), -1)
         steps = case.settings["num_iterations"]
         return reference.mean_field_logits(rows, terms, steps).reshape(logits.shape)
 
@@ -83,6 +87,13 @@ def test_output_and_gradients_match_finite_differences_of_the_model(options):
         slope = np.vdot(case.grad, model(*up) - model(*down)) / (2 * step)
         scale = float(np.linalg.norm(results[name]))  # The slope along a typical direction.
         assert np.vdot(results[name], direction) == pytest.approx(slope, abs=1e-3 * scale), name
+
+
+def test_one_logit_is_a_foreground():
+    case = random_case(labels=1)
+    case.logits[0, 0, :2] = -np.inf
+    both = CrfRnn(2)(case.image, np.concatenate([np.zeros_like(case.logits), case.logits], axis=1))
+    np.testing.assert_allclose(CrfRnn(1)(case.image, case.logits), np.diff(both, axis=1), atol=1e-5)
 
 
 def test_a_batch_equals_its_items_alone():

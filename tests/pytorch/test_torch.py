@@ -76,7 +76,7 @@ def test_matches_the_recorded_layer(data_dir, device, name):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"shape": (4, 5, 6), "channels": 1}, {"shape": (1, 1), "labels": 1}, {"iterations": 0}],
+    [{}, {"shape": (4, 5, 6), "channels": 1}, {"shape": (1, 1)}, {"labels": 1}, {"iterations": 0}],
     ids=str,
 )
 def test_matches_the_numpy_layer(device, options):
