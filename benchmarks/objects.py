@@ -69,7 +69,7 @@ def masks() -> None:
     ):
         rows = []
         for given, truth in sam_scenes(step):
-            before, after = (pydcrf.refine_masks(**given, iterations=n) for n in (0, 5))
+            before, after = (pydcrf.refine_masks(**given, strength=n) for n in (0, 1))
             alone = [pydcrf.refine(**given | {"logits": one}) for one in given["logits"]]
             differing, points = differing + np.sum(after != alone), points + after.size
             scores = np.array([iou(before, truth), iou(after, truth)])

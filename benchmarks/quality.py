@@ -1,131 +1,134 @@
-"""What the default, the presets and edge-aware filters gain over no CRF, and in what time.
+"""What the default, the presets and edge-aware filters gain over no CRF on every scored set.
 
-The default was chosen on one half of the images. These figures are from the other half. The
-filters need opencv-contrib-python-headless in place of opencv-python-headless.
+Run `python benchmarks/quality.py`, or name some of its tables. The filters need OpenCV's contrib
+modules.
 """
 
+import argparse
 import time
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import cv2
 import numpy as np
 import rivals
 import scored_sets as sets
-from skimage.measure import label
 
 import pydcrf
 from pydcrf.tuning.metrics import Counts, Truth
 
 Method = Callable[[sets.Sample], np.ndarray]
 
-THREADS, TIMED_ROUNDS = 2, 3
+THREADS = 2
+PHOTOGRAPHS = ("voc_val", "camvid", "clothing")
+TIMED = (*PHOTOGRAPHS, "ecssd")
 INPUTS: dict[str, Callable[[sets.Sample], sets.Sample]] = {
-    "scores, noise of 15 levels": sets.noisy,
-    "scores, grey image": sets.grey,
-    "scores, bands times 0.01, 1 and 40": sets.scaled_bands,
-    "scores, twice the resolution": lambda sample: sets.resized(sample, 2),
-    "scores, half the resolution": lambda sample: sets.resized(sample, 0.5),
+    "scores": lambda sample: sample,
+    "scores that were upsampled": sets.upsampled,
+    "noise of 15 levels": sets.noisy,
+    "grey image": sets.grey,
+    "bands times 0.01, 1 and 40": sets.scaled_bands,
     "foreground map": sets.foreground_map,
-    "hard labels": sets.hard,
     "binary mask": sets.binary_mask,
     "labels that are exact already": sets.exact,
 }
+load = cache(sets.load)
 
 
-def refined(sample: sets.Sample, params: pydcrf.Params | str | None = None) -> np.ndarray:
-    arguments = {name: value for name, value in sample.items() if name != "truth"}
-    return pydcrf.refine(**arguments, params=params, threads=THREADS)
+def refined(sample: sets.Sample, **setting: object) -> np.ndarray:
+    return pydcrf.refine(**sets.inputs(sample), **setting, threads=THREADS)
 
 
-unrefined = partial(refined, params=pydcrf.Params(0))
-
-
-def figures(samples: list[sets.Sample], results: Iterable[np.ndarray]) -> np.ndarray:
-    """mIoU, boundary accuracy and pixel accuracy in percent, and the number of regions."""
-    counts, regions = Counts(), 0
-    for sample, labels in zip(samples, results, strict=True):
-        counts += Truth(sample["truth"], sample["truth"] != sets.VOID).count(labels)
-        regions += label(labels, background=-1, return_num=True)[1]
-    found = counts.metrics()
-    return np.array(
-        [100 * found.miou, 100 * found.boundary_accuracy, 100 * found.accuracy, regions]
-    )
+def enlarged(sample: sets.Sample, **setting: object) -> np.ndarray:
+    """The result for the photograph at five times its size, at the first size's pixels."""
+    return refined(sets.resized(sample, 5), **setting)[2::5, 2::5]
 
 
 def score(samples: list[sets.Sample], method: Method) -> np.ndarray:
-    return figures(samples, map(method, samples))
+    """mIoU and boundary accuracy in percent. A volume's boundaries are those within its slices."""
+    counts = Counts()
+    for sample in samples:
+        sides = sample["truth"].shape[-2:]
+        slices = (each.reshape(-1, *sides) for each in (sample["truth"], method(sample)))
+        for truth, labels in zip(*slices, strict=True):
+            counts += Truth(truth, truth != sets.VOID).count(labels)
+    found = counts.metrics()
+    return 100 * np.array([found.miou, found.boundary_accuracy])
+
+
+def gain(samples: list[sets.Sample], method: Method = refined) -> np.ndarray:
+    return score(samples, method) - score(samples, partial(refined, strength=0))
 
 
 def cell(values: np.ndarray, sign: str = "+") -> str:
-    return " / ".join(f"{value:{sign}.1f}" for value in values[:3])
+    return " / ".join(f"{value:{sign}.1f}" for value in values)
 
 
-def milliseconds(samples: list[sets.Sample], methods: dict[str, Method]) -> dict[str, float]:
-    """The mean over images of each one's best time. The methods take turns."""
-    times = np.empty((len(samples), TIMED_ROUNDS, len(methods)))
-    for image, repeat, method in np.ndindex(times.shape):
-        start = time.perf_counter()
-        list(methods.values())[method](samples[image])
-        times[image, repeat, method] = time.perf_counter() - start
-    return dict(zip(methods, 1000 * times.min(axis=1).mean(axis=0), strict=True))
+def fields() -> None:
+    titles = "images", "no CRF", "scores", "every second image", "as hard labels"
+    sets.print_row("set", *titles, heading=True)
+    for group, names in ("coarse", sets.COARSE), ("sharp", sets.SHARP), (None, sets.WEAK):
+        rows = []
+        for name in names:
+            samples, method = load(name), partial(refined, strength=3 if "/cam" in name else 1)
+            forms = samples, samples[sets.HALVES["report"]], list(map(sets.hard, samples))
+            rows.append([gain(each, method) for each in forms])
+            before = cell(score(samples, partial(refined, strength=0)), "")
+            sets.print_row(name, len(samples), before, *map(cell, rows[-1]))
+        if group:
+            sets.print_row(f"**mean, {group}**", "", "", *map(cell, np.mean(rows, axis=0)))
 
 
-def compare_methods(data: dict[str, list[sets.Sample]], methods: dict[str, Method]) -> None:
-    plain = {title: score(samples, unrefined) for title, samples in data.items()}
-    sets.print_row("mIoU / boundary / pixels", *data, "regions", heading=True)
-    sets.print_row("no CRF, in percent", *(cell(row, "") for row in plain.values()), "1")
-    for name, method in methods.items():
-        rows = [(score(data[title], method), before) for title, before in plain.items()]
-        regions = [after[3] / before[3] for after, before in rows]
-        spread = f"{min(regions):.1f} to {max(regions):.1f}"
-        sets.print_row(name, *(cell(after - before) for after, before in rows), spread)
+def methods() -> None:
+    every: dict[str, Method] = {"**default**": refined}
+    if rivals.HAS_FILTERS:
+        every |= {"smoother": rivals.fast_global_smoother, "guided filter": rivals.guided_filter}
+    every |= {f"`{name}`": partial(refined, params=name) for name in ("deeplab", "pydensecrf")}
+    sets.print_row("method", *TIMED, heading=True)
+    for title, method in every.items():
+        sets.print_row(title, *(cell(gain(load(name), method)) for name in TIMED))
 
 
-def compare_times(data: dict[str, list[sets.Sample]], methods: dict[str, Method]) -> None:
-    times = [milliseconds(samples[:8], methods) for samples in data.values()]
-    sets.print_row("milliseconds per image", *data, "mean", heading=True)
-    for name in methods:
-        row = [of_set[name] for of_set in times]
-        sets.print_row(name, *(f"{value:.0f}" for value in (*row, np.mean(row))))
+def times() -> None:
+    """Medians over images. The methods take turns, and each sees an image three times."""
+    every = refined, rivals.fast_global_smoother
+    titles = "default, first call", "repeated", "smoother", "ratio"
+    sets.print_row("milliseconds", *titles, heading=True)
+    for name in TIMED:
+        samples = load(name)[:30]
+        taken = np.empty((len(samples), 3, len(every)))
+        for image, repeat, method in np.ndindex(taken.shape):
+            start = time.perf_counter()
+            every[method](samples[image])
+            taken[image, repeat, method] = 1000 * (time.perf_counter() - start)
+        first, other = np.median(taken[:, 0], axis=0)
+        row = first, np.median(taken[:, 1:, 0]), other
+        sets.print_row(name, *(f"{value:.1f}" for value in row), f"{first / other:.2f}")
 
 
-def compare_inputs(data: dict[str, list[sets.Sample]]) -> None:
-    sets.print_row("input, under the default", *data, heading=True)
-    for name, convert in INPUTS.items():
-        converted = (list(map(convert, samples)) for samples in data.values())
-        sets.print_row(name, *(cell(score(s, refined) - score(s, unrefined)) for s in converted))
+def inputs() -> None:
+    data = [load(name, "report")[:15] for name in PHOTOGRAPHS]
+    sets.print_row("input", *PHOTOGRAPHS, heading=True)
+    for title, convert in INPUTS.items():
+        sets.print_row(title, *(cell(gain(list(map(convert, samples)))) for samples in data))
+    sets.print_row("image enlarged five times", *(cell(gain(each, enlarged)) for each in data))
 
 
-def compare_scribbles(data: dict[str, list[sets.Sample]]) -> None:
-    # Two sets share their images and truth.
-    strokes = {name: list(map(sets.scribbles, data[name])) for name in data if name != "espnet"}
-    sets.print_row("from scribbles, in percent", *strokes, heading=True)
-    for name, method in {"**default**": refined, "watershed": rivals.watershed}.items():
-        sets.print_row(name, *(cell(score(samples, method), "") for samples in strokes.values()))
-    # The random walker takes many seconds per image.
-    few = [samples[:: max(len(samples) // 5, 1)] for samples in strokes.values()]
-    for name, method in {"**default**": refined, "random walker": rivals.random_walker}.items():
-        sets.print_row(f"{name}, up to 5 images", *(cell(score(part, method), "") for part in few))
+def scribbles() -> None:
+    strokes = [list(map(sets.scribbles, load(name, "report"))) for name in PHOTOGRAPHS]
+    sets.print_row("from scribbles, in percent", *PHOTOGRAPHS, heading=True)
+    for title, method in {"**default**": refined, "watershed": rivals.watershed}.items():
+        sets.print_row(title, *(cell(score(samples, method), "") for samples in strokes))
 
 
 def main() -> None:
-    step = sets.image_step(__doc__)
+    tables = {table.__name__: table for table in (fields, methods, times, inputs, scribbles)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=", ".join(tables))
     cv2.setNumThreads(THREADS)
-    data = {name: sets.load(name, "report", step) for name in sets.SETS}
-    methods: dict[str, Method] = {"**default**": refined}
-    if rivals.HAS_FILTERS:
-        methods["fast global smoother"] = rivals.fast_global_smoother
-        methods["guided filter"] = rivals.guided_filter
-    else:
-        print("The filters are left out, because this OpenCV lacks the contrib modules.\n")
-    methods |= {f"`{name}`": partial(refined, params=name) for name in pydcrf.PRESETS}
-    for table in compare_methods, compare_times:
-        table(data, methods)
+    for name in parser.parse_args().tables or tables:
+        tables[name]()
         print()
-    compare_inputs(data)
-    print()
-    compare_scribbles(data)
 
 
 if __name__ == "__main__":

@@ -44,8 +44,3 @@ def watershed(sample: Sample) -> np.ndarray:
     bands = filters.gaussian(sample["image"], 1, channel_axis=-1).transpose(2, 0, 1)
     edges = np.linalg.norm([filters.sobel(band) for band in bands], axis=0)
     return ids[segmentation.watershed(edges, seeds) - 1]
-
-
-def random_walker(sample: Sample) -> np.ndarray:
-    ids, seeds = _seeds(sample)
-    return ids[segmentation.random_walker(sample["image"], seeds, mode="bf", channel_axis=-1) - 1]

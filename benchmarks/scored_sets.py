@@ -98,6 +98,12 @@ def resized(sample: Sample, factor: float) -> Sample:
     }
 
 
+def upsampled(sample: Sample) -> Sample:
+    """The scores at the photograph's size."""
+    size = sample["truth"].shape[::-1]
+    return {**sample, "logits": np.stack([cv2.resize(plane, size) for plane in sample["logits"]])}
+
+
 def grey(sample: Sample) -> Sample:
     return {**sample, "image": cv2.cvtColor(sample["image"], cv2.COLOR_RGB2GRAY)}
 
