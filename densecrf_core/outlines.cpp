@@ -3,7 +3,7 @@
 namespace dcrf {
 namespace {
 
-constexpr int kMostBands = 8;
+constexpr int kMostBands = 4;
 constexpr int kPlacesPerTask = 64;
 constexpr int kPlacesPerSlope = 3;
 // Padding has exact outlines and no noise, and must not outvote the picture within it.
@@ -28,11 +28,15 @@ struct Sums {
 struct Crossing {
   Shape before;
   int axis;
+  size_t point, stride;  // The index of `before`, and the step to the point after it.
 
+  size_t index(int side, int rung) const {
+    return side ? point + (1 + kOffsets[rung]) * stride : point - kOffsets[rung] * stride;
+  }
   Shape at(int side, int rung) const {
-    Shape point = before;
-    point[axis] += side ? 1 + kOffsets[rung] : -kOffsets[rung];
-    return point;
+    Shape place = before;
+    place[axis] += side ? 1 + kOffsets[rung] : -kOffsets[rung];
+    return place;
   }
 };
 
@@ -68,26 +72,22 @@ class Tracer {
 
   // How many rungs of a side have its winner.
   int depth(const Crossing& crossing, int side, int most = kRungs) const {
-    const int axis = crossing.axis, label = prediction_.winners[index(crossing.at(side, 0))];
+    const int place = crossing.before[crossing.axis];
+    const int room = side ? prediction_.shape[crossing.axis] - place - 2 : place;
+    const std::uint16_t *winners = prediction_.winners, label = winners[crossing.index(side, 0)];
     int rung = 1;
-    for (; rung < most; ++rung) {
-      const Shape point = crossing.at(side, rung);
-      if (point[axis] < 0 || point[axis] >= prediction_.shape[axis]) break;
-      if (prediction_.winners[index(point)] != label) break;
-    }
+    while (rung < most && kOffsets[rung] <= room && winners[crossing.index(side, rung)] == label)
+      ++rung;
     return rung;
   }
 
   // Many channels are summed into a few bands.
-  Colour colour(Shape point) const {
-    Colour bands = Colour::Zero();
-    const size_t at = index(point);
+  Colour colour(size_t at) const {
     const int count = channels_.count;
-    if (count <= kMostBands) {
-      for (int c = 0; c < count; ++c) bands[c] = channels_.at(c, at);
-    } else {
-      for (int c = 0; c < count; ++c) bands[c * kMostBands / count] += channels_.at(c, at);
-    }
+    const auto channel = [&](int c) { return c < count ? channels_.at(c, at) : 0; };
+    if (count <= kMostBands) return {channel(0), channel(1), channel(2), channel(3)};
+    Colour bands = Colour::Zero();
+    for (int c = 0; c < count; ++c) bands[c * kMostBands / count] += channel(c);
     return bands;
   }
 
@@ -117,7 +117,7 @@ class Tracer {
     bool is_flat = false;
     for (int side : {0, 1}) {
       const int count = std::min(depths[side], shallow + 3);
-      for (int k = 0; k < count; ++k) colours[side][k] = colour(crossing.at(side, k)) * scale;
+      for (int k = 0; k < count; ++k) colours[side][k] = colour(crossing.index(side, k)) * scale;
       bool is_same = count > 2;
       for (int k = 1; is_same && k < std::min(count, kUsualRung + 2); ++k) {
         is_same = (colours[side][k] == colours[side][0]).all();
@@ -136,7 +136,7 @@ class Tracer {
         // In an image that was enlarged by repeating its pixels, the next pixel lies further out.
         for (int next = outer + 1; beside == 0 && next < std::min(depths[side], outer + 7);
              ++next) {
-          beside = (colours[side][k] - colour(crossing.at(side, next)) * scale).abs().sum();
+          beside = (colours[side][k] - colour(crossing.index(side, next)) * scale).abs().sum();
         }
         total += (across - beside) / (across + beside + kFaint);
         ++sides;
@@ -164,14 +164,14 @@ class Tracer {
     };
     int first = centre, count = 0;
     while (first > centre + 1 - kReach && is_in(first - 1)) --first;
-    while (count < 2 * kReach && is_in(first + count)) line[count++] = colour(point) * scale;
-    float near = 0, far = 0;
+    while (count < 2 * kReach && is_in(first + count)) line[count++] = colour(index(point)) * scale;
+    float over_one = 0, over_many = 0;
     for (int i = 1; i < count; ++i) {
-      near = std::max(near, (line[i] - line[i - 1]).abs().sum());
-      far = std::max(far, (line[i] - line[std::max(i - kLongStep, 0)]).abs().sum());
+      over_one = std::max(over_one, (line[i] - line[i - 1]).abs().sum());
+      over_many = std::max(over_many, (line[i] - line[std::max(i - kLongStep, 0)]).abs().sum());
     }
-    sums.short_change += weight * near;
-    sums.long_change += weight * far;
+    sums.short_change += weight * over_one;
+    sums.long_change += weight * over_many;
   }
 
   void measure_lead(const Crossing& crossing, float& slope, float* heights) const {
@@ -233,7 +233,8 @@ std::vector<Crossing> draw_crossings(const Tracer& tracer, size_t most, size_t& 
   tracer.each_pair([&](Row row, Row next, int length, int z, int y, int axis) {
     for (int x = 0; (x = next_difference(row, next, x, length)) < length; ++x) {
       if (row[x] == kNoLabel || next[x] == kNoLabel) continue;
-      if (lot_of(tracer.index({z, y, x}), axis) < share) drawn.push_back({{z, y, x}, axis});
+      const size_t point = tracer.index({z, y, x}), stride = next - row;
+      if (lot_of(point, axis) < share) drawn.push_back({{z, y, x}, axis, point, stride});
     }
   });
   return drawn;
@@ -245,7 +246,7 @@ Colour band_scales(const Tracer& tracer, const std::vector<Crossing>& crossings)
   for (const Crossing& crossing : crossings) {
     const auto inside = [&](int side) {
       const int rung = tracer.depth(crossing, side, kUsualRung + 1) - 1;
-      return tracer.colour(crossing.at(side, rung));
+      return tracer.colour(crossing.index(side, rung));
     };
     sums += (inside(0) - inside(1)).abs();
   }
@@ -263,7 +264,7 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
   Outlines found;
   const std::vector<Crossing> crossings = draw_crossings(tracer, most, found.crossings);
   if (crossings.empty()) return found;
-  for (const Crossing& crossing : crossings) found.points.push_back(tracer.index(crossing.before));
+  for (const Crossing& crossing : crossings) found.points.push_back(crossing.point);
   if (prediction.scores) found.slopes.assign(crossings.size(), NAN);
   found.heights.resize(2 * found.slopes.size());
 

@@ -50,6 +50,32 @@ class Cells:
         return Grid(self.shape, self.occupied if self._is_masked else None)
 
 
+class Differences(NamedTuple):
+    """Samples of an image; see `densecrf_core/differences.hpp`."""
+
+    of_cells: Floats  # (channels, pairs)
+    of_points: Floats
+    tried: int
+    noisy: int
+
+
+def sample_differences(
+    channels: NDArray[Any],
+    mask: NDArray[np.bool_] | None,
+    shape: Sequence[int],
+    steps: Sequence[int],
+    axes: Sequence[int],
+    points: NDArray[np.intp],
+) -> Differences:
+    """A pair of places near each of `points`, along each of `axes`."""
+    along = lift([axis in axes for axis in range(len(shape))], False)
+    far, near, tried, noisy = core.differences(
+        lift(shape, 1), lift(steps, 1), channels, flags(mask), along, np.ascontiguousarray(points)
+    )
+    of_cells, of_points = (np.frombuffer(b, "f4").reshape(-1, len(channels)).T for b in (far, near))
+    return Differences(of_cells, of_points, tried, noisy)
+
+
 class Latitude(NamedTuple):
     """How a prediction's layout changes its unary term. Lengths are in cells, along each axis.
 

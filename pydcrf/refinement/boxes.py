@@ -37,6 +37,17 @@ class Box:
         stop = np.minimum(-(-np.add(self.stop, margins) // steps) * steps, shape)
         return Box(tuple(start.tolist()), tuple(stop.tolist()))
 
+    def halved(self, most: float, scales: Sequence[float]) -> list["Box"]:
+        """Its parts of at most so many points. It is cut where it is longest, times `scales`."""
+        sides = np.subtract(self.stop, self.start).tolist()
+        if math.prod(sides) <= max(most, 1):
+            return [self]
+        axis = max(range(len(sides)), key=lambda a: (sides[a] - 1) * scales[a])
+        middle = self.start[axis] + sides[axis] // 2
+        ends = ((*end[:axis], middle, *end[axis + 1 :]) for end in (self.stop, self.start))
+        first, second = Box(self.start, next(ends)), Box(next(ends), self.stop)
+        return first.halved(most, scales) + second.halved(most, scales)
+
     def within(self, outer: "Box") -> Window:
         """Where this box lies in an array that covers `outer`."""
         ends = zip(self.start, self.stop, outer.start, strict=True)

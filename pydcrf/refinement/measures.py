@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import Window, windows
+from pydcrf._base.lazy import Window
 from pydcrf._engine.winners import RUNGS, Outlines
 from pydcrf.inputs.image import ImageForm
 from pydcrf.inputs.labels import LabelForm, margin
@@ -16,7 +16,7 @@ from pydcrf.inputs.prediction import PredictionForm
 from pydcrf.refinement.bands import Places
 from pydcrf.refinement.boxes import Box
 
-PLACES = 1500
+PLACES = 1200
 _BOX_POINTS, _MOST_BOXES = 2**22, 8
 # Hard labels make up their mind between two points.
 _LEAST_RAMP = 0.5
@@ -47,11 +47,7 @@ class Measures(NamedTuple):
 
 def boxes_to_trace(image: ImageForm) -> list[Box]:
     """Boxes that cover an image, in an order that spreads the first few over it."""
-    sides = list(image.shape)
-    while math.prod(sides) > _BOX_POINTS:
-        axis = max(range(len(sides)), key=lambda a: (sides[a] > 1) * sides[a] * image.spacing[a])
-        sides[axis] = -(-sides[axis] // 2)
-    boxes = [Box.of(window) for window in windows(image.shape, tuple(sides))]
+    boxes = Box((0,) * len(image.shape), image.shape).halved(_BOX_POINTS, image.spacing)
     golden = (math.sqrt(5) - 1) / 2
     return [boxes[n] for n in sorted(range(len(boxes)), key=lambda n: n * golden % 1)]
 

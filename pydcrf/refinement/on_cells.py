@@ -1,5 +1,6 @@
 """Mean field on cells, for the labels and in the places that are in question."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,25 @@ from numpy.typing import NDArray
 
 from pydcrf._engine import Grid, Scores, Term, infer
 from pydcrf._engine.cells import CellScores, Latitude
+from pydcrf._engine.winners import Winners
 from pydcrf.inputs.labels import USUAL_CONFIDENCE, LabelForm, margin
 from pydcrf.params import Params
 from pydcrf.refinement.boxes import Box
+from pydcrf.refinement.lattices import PreparedImage
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 
-# Labels that stay this many widths apart do not feel each other.
-_APART = 4
+# Labels that stay this many widths apart, beyond their spread, do not feel each other.
+_APART = 1.5
 # On the way back to the points, a difference of this many colour widths halves a cell's weight.
 _TOLERANCE_IN_WIDTHS = 1.3
 # A smaller box saves more than it costs to cut out.
 _MOST_BOX_SHARE = 0.6
+# A job of more cells times labels is done in blocks, which bounds its memory and passes over those
+# without outlines. So many labels seldom meet in one place.
+_MOST_VALUES, _NEIGHBOURLY_LABELS = 2**22, 16
+# Beyond this many widths points barely affect a block, which is at least so many overlaps long.
+_OVERLAP, _LEAST_BLOCK = 2.5, 8
 
 
 def _greatest_pull(params: Params) -> float:
@@ -62,15 +70,30 @@ def solve_on_cells(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDA
         return _solve(prediction, plan, probs)
     if _is_too_weak(prediction, plan):
         return winners.labels.copy(), None
-    box, rows = _contested_box(prediction, plan), winners.labels
-    if box.size > _MOST_BOX_SHARE * rows.size:
-        return _solve(prediction, plan, probs)
-    rows = rows.copy()
-    if box.size:
-        part = prediction.within(box)
-        part.winners(plan.params, plan.guess, known=rows[box.window])
-        rows[box.window] = _solve(part, plan, probs)[0]
-    return rows, None
+    return _solve_in_boxes(prediction, plan, winners), None
+
+
+def _solve_in_boxes(prediction: Prediction, plan: Plan, winners: Winners) -> NDArray[np.uint16]:
+    image, territories = prediction.image, winners.territories()
+    if len(territories) < 2:
+        return winners.labels.copy()
+    box, overlap = _contested_box(territories, image, plan), plan.reach(image.form, _OVERLAP)
+    most = _MOST_VALUES * math.prod(plan.steps) / min(len(territories), _NEIGHBOURLY_LABELS)
+    least = math.prod(
+        min(_LEAST_BLOCK * each, size) for each, size in zip(overlap, image.shape, strict=True)
+    )
+    cores = box.halved(max(most, least), [1 / each for each in overlap])
+    if len(cores) == 1 and box.size > _MOST_BOX_SHARE * winners.labels.size:
+        return _solve(prediction, plan, probs=False)[0]
+    rows = winners.labels.copy()
+    for core in cores:
+        padded = core if len(cores) == 1 else core.grown(overlap, image.shape, plan.steps)
+        known = winners.labels[padded.window]
+        if known.min() != known.max():
+            part = prediction.within(padded)
+            part.winners(plan.params, plan.guess, known)
+            rows[core.window] = _solve(part, plan, probs=False)[0][core.within(padded)]
+    return rows
 
 
 def _is_too_weak(prediction: Prediction, plan: Plan) -> bool:
@@ -83,11 +106,8 @@ def _is_too_weak(prediction: Prediction, plan: Plan) -> bool:
     return is_guessed and lead - plan.ease > _greatest_pull(params)
 
 
-def _contested_box(prediction: Prediction, plan: Plan) -> Box:
+def _contested_box(boxes: NDArray[np.intp], image: PreparedImage, plan: Plan) -> Box:
     """Outside it, only the label with the widest territory can reach."""
-    boxes, image = prediction.winners(plan.params, plan.guess).territories(), prediction.image
-    if len(boxes) < 2:
-        return Box(image.shape, image.shape)
     others = np.delete(boxes, np.diff(boxes, axis=1).prod(axis=2).argmax(), axis=0)
     box = Box(tuple(others[:, 0].min(axis=0)), tuple(others[:, 1].max(axis=0)))
     # The cells in reach need the shares of all that is in theirs.

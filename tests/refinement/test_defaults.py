@@ -237,6 +237,17 @@ def test_a_small_subject_is_refined_within_a_box_as_it_would_be_in_the_whole(mon
     assert np.any(boxed != labels)
 
 
+def test_a_large_job_is_done_in_blocks_that_agree_with_the_whole(monkeypatch):
+    image, truth, _ = make_scene((400, 440), blob=12)
+    labels = np.roll(truth, 2, axis=0)
+    whole = pydcrf.refine(image, labels=labels)
+    monkeypatch.setattr(on_cells, "_MOST_VALUES", 1)
+    with mock.patch.object(on_cells, "infer", wraps=on_cells.infer) as infer:
+        in_blocks = pydcrf.refine(image, labels=labels)
+    assert infer.call_count >= 4
+    assert np.mean(in_blocks != whole) < 1e-4 < np.mean(whole != labels) / 100
+
+
 def test_keywords_are_in_pixels_and_logits():
     (sample,) = disc_samples(1, zoom=2)
     given = {"image": sample["image"], "logits": 10 * sample["logits"]}

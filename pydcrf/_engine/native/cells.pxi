@@ -48,6 +48,14 @@ cdef extern from "outlines.hpp" namespace "dcrf" nogil:
     ) except +raise_in_python
 
 
+cdef extern from "differences.hpp" namespace "dcrf" nogil:
+    cdef cppclass Differences:
+        vector[float] of_cells, of_points
+        size_t tried, noisy
+    Differences sample_differences(
+        const CoreCellImage&, cpp.Shape, const size_t*, size_t) except +raise_in_python
+
+
 cdef extern from "way_back.hpp" namespace "dcrf" nogil:
     cdef cppclass Radii:
         float& operator[](size_t)
@@ -116,6 +124,23 @@ cdef cpp.Planes as_planes(float[:, ::1] array, Py_ssize_t rows, Py_ssize_t point
         require(array.shape[0] == rows and array.shape[1] == points)
         planes.data = &array[0, 0]
     return planes
+
+
+cdef bytes as_bytes(const vector[float]& values):
+    return (<char*>values.data())[:values.size() * sizeof(float)]
+
+
+def differences(shape, steps, channels, mask, axes, const Py_ssize_t[::1] points):
+    cdef CoreCellImage image
+    cdef Py_ssize_t size = shape[0] * shape[1] * shape[2]
+    require(min(shape) > 0 and min(steps) > 0)
+    image.shape, image.steps = as_shape(shape), as_shape(steps)
+    image.channels, image.mask = as_channels(channels, size), flags_of(mask, size)
+    cdef cpp.Shape along = as_shape(axes)
+    cdef Differences found
+    with nogil:
+        found = sample_differences(image, along, <const size_t*>&points[0], points.shape[0])
+    return as_bytes(found.of_cells), as_bytes(found.of_points), found.tried, found.noisy
 
 
 cdef class CellImage:
@@ -198,8 +223,8 @@ cdef class Prediction:
         return (
             found.crossings,
             (<char*>found.points.data())[:found.points.size() * sizeof(size_t)],
-            (<char*>found.slopes.data())[:found.slopes.size() * sizeof(float)],
-            (<char*>found.heights.data())[:found.heights.size() * sizeof(float)],
+            as_bytes(found.slopes),
+            as_bytes(found.heights),
             contrasts,
             found.long_change / found.short_change if found.short_change else 1,
             found.speckle,
