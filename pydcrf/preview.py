@@ -1,12 +1,14 @@
 """A picture of what refining did: the image, before, after and what changed, with a legend."""
 
+import io
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from scipy.ndimage import maximum_filter
 from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
@@ -70,10 +72,10 @@ def _draw(
     height, width = before.shape[0], before.shape[1] * aspect
     scale = _PANEL_SIDE / max(height, width)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
-    photo = cv2.resize(_displayable(image), size, interpolation=cv2.INTER_AREA)
+    photo = np.asarray(Image.fromarray(_displayable(image)).resize(size, Image.Resampling.BOX))
     colours = np.array([entry.colour for entry in classes])
     old, new, *truth = (
-        cv2.resize(rows.astype(np.int32), size, interpolation=cv2.INTER_NEAREST_EXACT)
+        np.asarray(Image.fromarray(rows.astype(np.int32)).resize(size, Image.Resampling.NEAREST))
         for rows in labels
     )
     faded = 170 + photo.mean(axis=-1, keepdims=True) / 3
@@ -105,10 +107,8 @@ def _displayable(image: NDArray[Any]) -> NDArray[np.uint8]:
 def _overlay(photo: NDArray[Any], rows: NDArray[Any], colours: NDArray[Any]) -> NDArray[Any]:
     shown = (1 - _TINT) * photo + _TINT * colours[rows]
     # An outline around the unknown would hide thin scribbles.
-    near_unknown = cv2.dilate(
-        np.all(colours == _UNKNOWN, axis=1)[rows].view(np.uint8), np.ones((3, 3))
-    )
-    outline = find_boundaries(rows, mode="thick") & (near_unknown == 0)
+    near_unknown = maximum_filter(np.all(colours == _UNKNOWN, axis=1)[rows], 3)
+    outline = find_boundaries(rows, mode="thick") & ~near_unknown
     shown[outline] = 0.25 * shown[outline] + 0.75 * 255
     return shown
 
@@ -151,5 +151,8 @@ def _compose(panels: Mapping[str, NDArray[Any]], legend: list[tuple[Any, str, st
 
 
 def save_picture(path: FilePath, picture: Image.Image) -> None:
+    # In memory first, since Pillow would not notice if the disk took only part of a JPEG.
+    stream, coding = io.BytesIO(), Image.registered_extensions()[Path(path).suffix.lower()]
+    picture.save(stream, coding, compress_level=3, quality=90)
     with atomic_path(path) as temporary:
-        picture.save(temporary, compress_level=3, quality=90)
+        temporary.write_bytes(stream.getvalue())

@@ -1,6 +1,7 @@
 """A small scene with a known answer, for the tests of files and commands."""
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -58,6 +59,18 @@ def save(path, pixels, palette=None, **options):
 def load(path):
     with Image.open(path) as picture:
         return np.array(picture)
+
+
+def need_rasterio():
+    return pytest.importorskip("rasterio", reason="needs the geo extra")
+
+
+def position(path):
+    """Where GDAL puts a file."""
+    with need_rasterio().open(path) as file:
+        points, system = file.gcps
+        corners = [(point.row, point.col, point.x, point.y) for point in points]
+        return file.transform, file.crs, corners, system, file.rpcs and file.rpcs.to_dict()
 
 
 def run(*arguments, status=0):

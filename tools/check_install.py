@@ -24,7 +24,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
-TESTED_EXTRAS = ("nifti", "dask")
+TESTED_EXTRAS = ("nifti", "itk", "geo", "dask")
 # What depends on the versions of the libraries that read and write files.
 FILE_TESTS = (
     "io",

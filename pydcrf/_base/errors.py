@@ -33,6 +33,10 @@ class InputError(ValueError):
         self.where = ""
 
     @property
+    def problem(self) -> str:
+        return str(self.args[0])
+
+    @property
     def fixes(self) -> list[Fix]:
         return [way for way in self.args[1:] if isinstance(way, Fix)]
 

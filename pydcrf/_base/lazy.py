@@ -23,6 +23,7 @@ class Lazy:
     read: Callable[[Window], NDArray[Any]]
     shape: Shape
     dtype: np.dtype[Any]
+    blocks: Shape | None = None  # the windows that are cheapest to read
 
     @property
     def ndim(self) -> int:

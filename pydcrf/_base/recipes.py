@@ -28,12 +28,22 @@ def _state(path: FilePath) -> list[tuple[int, ...]]:
 
 
 class Log:
-    """The recipes of a folder's outputs, in a hidden file there that grows by a line for each."""
+    """The recipes of a folder's outputs, in a hidden file there that grows by a line for each.
+
+    It only saves work, so failing to keep it never fails a run.
+    """
 
     def __init__(self, folder: FilePath) -> None:
         self._path = Path(folder, LOG_NAME)
         self._recipes: dict[str, str] = {}
-        lines = self._path.read_bytes().splitlines() if self._path.is_file() else []
+        with suppress(OSError):
+            if self._path.exists() and not os.access(self._path, os.R_OK | os.W_OK):
+                user = os.getuid() if hasattr(os, "getuid") else os.getlogin()
+                self._path = Path(folder, f"{LOG_NAME}-{user}")
+            self._load()
+
+    def _load(self) -> None:
+        lines = self._path.read_bytes().splitlines()
         for line in lines:
             with suppress(ValueError, TypeError):  # A kill may have cut it short.
                 name, made = json.loads(line)
@@ -52,5 +62,5 @@ class Log:
         return self._recipes.get(name) == made
 
     def add(self, outputs: Iterable[FilePath], made_by: str) -> None:
-        with self._path.open("a") as stream:
+        with suppress(OSError), self._path.open("a") as stream:
             stream.writelines(f"\n{json.dumps(self._entry(out, made_by))}" for out in outputs)

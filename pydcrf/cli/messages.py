@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -18,6 +19,7 @@ from pydcrf._base.errors import InputError
 USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
 _INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # What stands for the library's other functions here.
 _FUNCTIONS = {
     "pydcrf.refine_masks": "pass --kind masks",
@@ -53,9 +55,13 @@ def describe(error: BaseException) -> str:
     return " ".join(text.splitlines()) or type(error).__name__
 
 
+def printable(line: str) -> str:
+    """A line in which a file's name can't steer the terminal, or fail to be encoded."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], click.format_filename(line))
+
+
 def say(line: str, *, problem: bool = False) -> None:
-    """Print a line, with any bytes of a file name that are not text replaced."""
-    click.echo(click.format_filename(line), err=problem)
+    click.echo("\n".join(map(printable, line.split("\n"))), err=problem)
 
 
 @contextmanager
@@ -74,12 +80,15 @@ def plain_errors() -> Iterator[None]:
         except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
             raise
         except click.UsageError as error:
-            raise click.UsageError(error.format_message()) from None  # Without the usage lines.
+            # Without the usage lines.
+            raise click.UsageError(
+                printable(" ".join(error.format_message().split("\n")))
+            ) from None
         except Exception as error:
             is_the_clusters = type(error).__module__.startswith(("distributed", "concurrent"))
             if not (isinstance(error, USER_ERRORS) or is_the_clusters):
                 raise
-            raise click.ClickException(click.format_filename(describe(error))) from error
+            raise click.ClickException(printable(describe(error))) from error
         except KeyboardInterrupt:
             say("Interrupted. The outputs that were written are whole.", problem=True)
             _leave()

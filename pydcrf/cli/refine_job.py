@@ -15,7 +15,7 @@ import click
 from tqdm import tqdm
 
 from pydcrf import cluster
-from pydcrf._base.atomic import clearing_leftovers, refuse_overwriting
+from pydcrf._base.atomic import clearing_leftovers, refuse_overwriting, refuse_read_only
 from pydcrf._base.recipes import Log, recipe
 from pydcrf.batch import refine_many
 from pydcrf.cli.messages import USER_ERRORS, describe, say
@@ -130,8 +130,6 @@ class RefineJob:
 
     def _run_file(self) -> None:
         (match,), _ = find_matches([self.image, self.prediction], self.options)
-        inputs = input_files(self.image, self.prediction, self.options)
-        check_outputs(self.out, self.output, self.preview, inputs)
         task, log = (
             self._task(match.paths, self.out, self.preview, None),
             Log(Path(self.out).parent),
@@ -139,6 +137,8 @@ class RefineJob:
         if self._is_finished(task, log, made_by := self._recipe(task)):
             self.tally.skipped = 1
             return
+        inputs = input_files(self.image, self.prediction, self.options)
+        check_outputs(self.out, self.output, self.preview, inputs)
         with (
             clearing_leftovers(filter(None, (self.out, self.preview))),
             self._cluster() as executor,
@@ -178,6 +178,8 @@ class RefineJob:
                 if not self._is_finished(task, log, made_by)
             ]
             self.tally.skipped = len(tasks) - len(todo)
+            for folder in {Path(path).parent for task, _ in todo for path in _outputs(task)}:
+                refuse_read_only(folder / "any output")  # Once, rather than for each file.
             try:
                 with clearing_leftovers(outputs):
                     self._collect(todo, self._results([task for task, _ in todo], executor), log)

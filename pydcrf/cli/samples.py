@@ -36,7 +36,7 @@ def find_matches(
         )
     matches, problems = match_files(*paths, skip=skip)
     if not matches:
-        reason = problems[0] if problems else "they hold no PNG, JPEG, TIFF, NIfTI or NumPy file"
+        reason = problems[0] if problems else "they hold no picture, TIFF, scan or NumPy file"
         raise ValueError(f"no files of {' and '.join(map(str, paths))} pair by name: {reason}")
     for problem in problems:
         say(f"Failed: {problem}", problem=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from pydcrf._base.lazy import pointwise, read_window, windows
 from pydcrf.inputs.runs import distinct
+from pydcrf.io.formats.raster import Raster
 
 VOID = 255
 _PIECE_VALUES = 2**22
@@ -57,8 +59,28 @@ def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = T
     return missing | (valid == 0)
 
 
-def blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
+def blanked(nodata: float | None, values: NDArray[Any]) -> NDArray[Any]:
     return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
+
+
+def with_slope_applied(raster: Raster) -> Raster:
+    """The values that the file's scale and offset stand for. No-data is a stored value."""
+    if raster.slope is None:
+        return raster
+    pixels, axis, valid = raster.pixels, raster.band_axis, raster.valid
+    nodata = raster.nodata
+    if axis is None or not isinstance(raster.channel_axis, int):  # Which points they are is open.
+        pixels, axis, nodata = pointwise(partial(blanked, nodata), (pixels, None)), None, None
+    elif (missing := find_missing(pixels, axis, nodata, False, valid)) is not None:
+        valid = pointwise(np.logical_not, (missing, None))
+    values = pointwise(partial(_rescaled, raster.slope, axis), (pixels, axis), axis=axis)
+    return replace(raster, pixels=values, valid=valid, nodata=None, slope=None, palette=None)
+
+
+def _rescaled(slope: NDArray[Any], axis: int | None, stored: NDArray[Any]) -> NDArray[np.float32]:
+    scale, offset = slope[:, 0] if axis is None else slope
+    values = np.moveaxis(stored, axis or 0, -1) * scale + offset
+    return np.moveaxis(values, -1, axis or 0).astype(np.float32)
 
 
 class Census(NamedTuple):

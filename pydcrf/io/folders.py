@@ -18,13 +18,14 @@ from tqdm import tqdm
 from pydcrf._base.ordered import map_in_order
 from pydcrf.io import formats
 from pydcrf.io.formats import FilePath, family_of, split_suffix, suffix_of
-from pydcrf.io.formats.arrays import NNUNET_KEYS
+from pydcrf.io.formats.raster import NNUNET_KEYS
 from pydcrf.io.pair import Pair
 from pydcrf.io.reading import Options, Reading
 from pydcrf.refinement.solve import Output
 
 # So many files that can be read in one way only stand for their folder.
 _ENOUGH_FILES = 5
+_NNUNET_PICTURES = (".png", ".bmp", ".tif", ".tiff")
 _UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
 
 
@@ -218,11 +219,11 @@ def output_path(
     is_mask = reading.soft_mask and (family == "tiff" or not reading.options.kind)
     keeps_format = reading.kind == "labels" or is_mask
     is_stack = reading.options.kind == "masks" and family != "picture"
-    if output == "probs" or (is_stack and family_of(image) != "nifti"):
+    if output == "probs" or (is_stack and family_of(image) != "scan"):
         suffix = ".npy" if family == "picture" else own
-    elif suffix not in formats.JPEG and (family in ("nifti", "picture") or keeps_format):
+    elif suffix not in formats.JPEG and (family in ("scan", "picture") or keeps_format):
         suffix = own
-    elif family_of(image) == "nifti":
+    elif family_of(image) == "scan" or (reading.nnunet and suffix_of(image) in _NNUNET_PICTURES):
         suffix = suffix_of(image)
     else:
         suffix = ".tif" if reading.volume or any(map(_is_geotiff, (image, prediction))) else ".png"

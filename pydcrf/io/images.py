@@ -13,7 +13,7 @@ from PIL import Image
 from pydcrf._base.errors import naming
 from pydcrf._base.lazy import pointwise, read_window, rearranged, without
 from pydcrf.inputs.placement import require_shape
-from pydcrf.io.census import pieces
+from pydcrf.io.census import pieces, with_slope_applied
 from pydcrf.io.formats import FilePath, read_raster
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.overlay import header_extent
@@ -50,7 +50,7 @@ def read_image(path: FilePath | Sequence[FilePath]) -> NDArray[Any]:
 def open_image(path: FilePath | Sequence[FilePath], lazy: bool = False) -> Raster:
     """`read_image`, not yet turned, with what the file states."""
     if isinstance(path, str | PathLike):
-        return _displayed(read_raster(path, "image", lazy=lazy))
+        return _displayed(with_slope_applied(read_raster(path, "image", lazy=lazy)))
     first, *others = bands = [open_image(band, lazy) for band in path]
     axis = first.channel_axis if isinstance(first.channel_axis, int) else None
     shape = without(first.pixels.shape, axis)

@@ -1,12 +1,13 @@
 """A file of labels or scores, laid over its image."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.errors import InputError
+from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape, inserted, pointwise, rearranged, resampled, without
 from pydcrf.inputs import placement
 from pydcrf.inputs.axes import Known, find_layout
@@ -15,7 +16,6 @@ from pydcrf.inputs.placement import OVER_THE_IMAGE, Extent
 from pydcrf.io import axis_order
 from pydcrf.io.census import blanked, find_missing, pieces
 from pydcrf.io.content import Content
-from pydcrf.io.formats.arrays import NNUNET_KEYS
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading
 
@@ -36,7 +36,7 @@ class Overlay:
     """
 
     def __init__(self, image: Raster, turn: int, content: Content, options: Options) -> None:
-        self.content, values = content, content.values
+        self.image, self.content, values = image, content, content.values
         if content.nodata and not content.are_ids:
             values = pointwise(partial(blanked, content.nodata), (values, None))
         kind = "labels" if content.are_ids else options.value_kind or "probs"
@@ -48,6 +48,8 @@ class Overlay:
             )
         self.layout, axis = layout, layout.class_position
         self.total = None if layout.class_axis is None else class_total(values, layout.class_axis)
+        if axis is None and len(layout.grid) == 3 and content.census.levels is None:
+            _ask_about_flat_classes(rearranged(values, layout.axes), options)
         self.order, self.extent = _place(
             image, turn, content.raster, layout.grid, layout.image_shape, options
         )
@@ -124,6 +126,16 @@ def _known(image: Raster, content: Content, options: Options) -> Known:
     )
 
 
+def _ask_about_flat_classes(values: Any, options: Options) -> None:
+    """Planes that sum to one are the classes of one picture, and no foreground of a volume."""
+    if options.channel_axis == "auto" and any(class_total(values, axis) for axis in (0, 2)):
+        raise Doubt(
+            "its planes sum to one, as the classes of one picture do, but the image is a volume",
+            Fix("channel_axis", 0 if class_total(values, 0) else -1, "if its slices are bands"),
+            Fix("channel_axis", None, "if the planes are the foreground of each slice"),
+        )
+
+
 def _place(
     image: Raster, turn: int, other: Raster, grid: Shape, shape: Shape, options: Options
 ) -> tuple[Shape, Extent | None]:
@@ -131,9 +143,11 @@ def _place(
     order = tuple(range(len(shape)))
     extent = None if isinstance(options.extent, str) else options.extent
     span, families = placement.covered_shape(extent, shape), {image.family, other.family}
-    is_nnunet = image.family == "nifti" and other.family == "array" and other.header in NNUNET_KEYS
+    is_nnunet = image.family == "scan" and other.is_nnunets
     if options.axis_order is not None:
         order = axis_order.checked_order(options.axis_order, len(shape))
+    elif other.turned is not None:
+        order = other.turned.order
     elif turn in range(2, 9) and not options.exif:
         axis_order.require_upright(grid, shape, turn)
     elif options.extent is None and _are_placed(image, other, len(shape)):
@@ -141,31 +155,40 @@ def _place(
     elif is_nnunet and (grid != span or grid == span[::-1]):
         order = order[::-1]
     else:
-        order = axis_order.find_order(grid, span, "nifti" in families and len(families) == 2)
+        order = axis_order.find_order(grid, span, "scan" in families and len(families) == 2)
     is_stretched = not placement.keeps_proportions(tuple(grid[a] for a in order), shape)
-    if is_stretched and options.extent is None and (is_nnunet or families == {"nifti"}):
+    if is_stretched and options.extent is None and (is_nnunet or families == {"scan"}):
         problem = f"its grid, {grid}, may be a crop of the image, {shape}, and nothing places it"
         raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
     return order, placement.checked_extent(extent, shape)
 
 
 def _are_placed(image: Raster, other: Raster, rank: int) -> bool:
-    if image.place is None or other.place is None or image.family != other.family:
+    if not (image.place and other.place) or image.place.is_on_map != other.place.is_on_map:
         return False
-    # Scripts often save a mask with a placeholder affine.
-    is_placeholder = np.array_equal(other.place.affine, np.eye(4))
-    is_usable = np.linalg.det(image.place.affine) and np.linalg.det(other.place.affine)
-    return bool(is_usable) and not is_placeholder and rank < len(image.place.affine)
+    is_usable = np.linalg.det(image.place.affines[0]) and np.linalg.det(other.place.affines[0])
+    return bool(is_usable) and not other.place.is_default and rank < len(image.place.affines[0])
 
 
 def header_extent(image: Raster, other: Raster, shape: Shape, grid: Shape) -> Extent | None:
     """What `other` covers by the two headers; None if that is the image, or they don't say."""
     if not (image.place and other.place and _are_placed(image, other, len(shape))):
         return None
-    if len({image.place.system, other.place.system} - {None}) > 1:
-        problem = f"it is in EPSG:{other.place.system}, and the image in EPSG:{image.place.system}"
+    ours, theirs = image.place.system, other.place.system
+    if ours and theirs and ours != theirs:
+        names = [":".join(each.to_authority() or ["a custom system"]) for each in (theirs, ours)]
+        problem = f"it is in {names[0]}, and the image in {names[1]}"
         raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
-    return placement.extent_between(image.place.affine, other.place.affine, shape, grid)
+    # A program that made the prediction used one of the image's affines, and wrote that one.
+    extents, errors = [], []
+    for affines in product(image.place.affines, other.place.affines):
+        try:
+            extents.append(placement.extent_between(*affines, shape, grid))
+        except (InputError, np.linalg.LinAlgError) as error:
+            errors.append(error)
+    if not extents:
+        raise errors[0]
+    return None if None in extents else extents[0]
 
 
 def _filled(filler: Any, axis: int | None, values: NDArray[Any], missing: NDArray[Any]) -> Any:

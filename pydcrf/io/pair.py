@@ -13,7 +13,7 @@ from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.lazy import pointwise, without
 from pydcrf.inputs.placement import covered_shape, keeps_proportions
 from pydcrf.io.axis_order import spell_order
-from pydcrf.io.census import find_missing, is_nodata, pieces
+from pydcrf.io.census import find_missing, is_nodata, pieces, with_slope_applied
 from pydcrf.io.colours import TRANSPARENT
 from pydcrf.io.content import Content
 from pydcrf.io.formats import FilePath, read_raster, write_raster
@@ -21,6 +21,7 @@ from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import open_image, upright
 from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_masks
+from pydcrf.io.nnunet import turned_back
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import result_raster
@@ -72,16 +73,17 @@ class Pair:
         stored = image if isinstance(image, Raster) else open_image(image, lazy)
         self.image = stored if given.exif == "ignore" else upright(stored)
         self._stored, self._exif, self._kind = stored, given.exif, given.kind
-        if not isinstance(prediction, Raster):
-            prediction = read_raster(prediction, "prediction", given.key, lazy)
-        raster = prediction
-        if given.nodata != "auto" or given.ignore == raster.nodata:
-            raster = replace(raster, nodata=None if given.nodata == "auto" else given.nodata)
+        if isinstance(prediction, Raster):
+            raster = prediction
+        else:
+            raster = read_raster(prediction, "prediction", given.key, lazy)
+            if given.axis_order is None:
+                raster = turned_back(raster, prediction, self.image)
         if given.channel_axis is None and raster.named_axis == 0:  # Three slices are no colours.
             raster = replace(raster, model="bands")
         self.overlay, reading = self._settle(raster, _of_values(given, raster), usual)
         self.content, self.layout = self.overlay.content, self.overlay.layout
-        self.missing = _either(self.overlay.missing, self._blank_in_image())
+        self.missing = _either(self.overlay.missing, _blank_in_image(self.overlay))
         self.reading = replace(reading, options=given, notes=self._notes(given))
         rank = len(self.layout.image_shape)
         stated = self.image.spacing, raster.spacing if self.overlay.on_the_points else None
@@ -107,10 +109,12 @@ class Pair:
     ) -> tuple[Overlay, Reading]:
         """Read the prediction as it would be alone. Its folder answers what that leaves open."""
         try:
-            overlay = self._overlay(raster, options)
+            overlay = self._overlay(_as_told(raster, options), options)
             layout, axis = overlay.layout, overlay.layout.class_axis
             reading = _reading_of(overlay, options, are_masks=self._kind == "masks")
             _check_labels(overlay, reading, self.image)
+            if reading.kind == "labels" and options.nodata == "auto":
+                _ask_about_lost_class(overlay)
         except Doubt as doubt:
             if usual is None:
                 raise
@@ -124,6 +128,8 @@ class Pair:
             axis_order=spell_order(overlay.order),
             channel_axis=layout.channel_axis and -1,
             volume=len(layout.image_shape) == 3,
+            nnunet=raster.is_nnunets,
+            nodata=None if raster.nodata != raster.nodata else raster.nodata,
         )
 
     def _overlay(self, raster: Raster, options: Options) -> Overlay:
@@ -131,15 +137,6 @@ class Pair:
         if raster.orientation != turn or self._exif != "ignore":  # With one tag, both turn alike.
             raster, turn = upright(raster), 1 if raster.orientation == turn else turn
         return Overlay(self.image, turn, Content(raster, options.value_kind), options)
-
-    def _blank_in_image(self) -> Any:
-        image, pixels = self.image, self.image.pixels
-        has_nan = pixels.dtype.kind == "f" and any(np.isnan(p.min()) for p in pieces(pixels))
-        axis = self.layout.channel_axis
-        missing = find_missing(pixels, axis, image.nodata, has_nan, image.valid)
-        if missing is not None and axis is not None and all(p.all() for p in pieces(missing)):
-            _refuse_empty_bands(pixels, axis, image.nodata)
-        return missing
 
     def _taking_part(self, path: FilePath | None) -> Any:
         left_out = self.missing
@@ -201,8 +198,8 @@ class Pair:
                 overlay = self._overlay(raster, options)
                 decide(overlay.content, options, False, None)
             except InputError as error:  # The flags that it names are the prediction's.
-                raise ValueError(
-                    f"{error.args[0]}; save it as plain ids on the image's pixels"
+                raise InputError(
+                    error.problem, "save it as plain ids on the image's pixels"
                 ) from None
         return overlay
 
@@ -212,6 +209,39 @@ class Pair:
         Labels from scores get a palette, and those from a soft mask are 0 and 255.
         """
         write_raster(path, result_raster(self, result, self.missing, path))
+
+
+def _as_told(raster: Raster, options: Options) -> Raster:
+    """The prediction with its own no-data value and scale, unless the options override them."""
+    if options.nodata != "auto" or options.ignore == raster.nodata:
+        raster = replace(raster, nodata=None if options.nodata == "auto" else options.nodata)
+    is_as_stored = options.scale is not None or options.value_kind == "labels"
+    return raster if is_as_stored else with_slope_applied(raster)
+
+
+def _blank_in_image(overlay: Overlay) -> Any:
+    image, pixels, axis = overlay.image, overlay.image.pixels, overlay.layout.channel_axis
+    has_nan = pixels.dtype.kind == "f" and any(np.isnan(p.min()) for p in pieces(pixels))
+    missing = find_missing(pixels, axis, image.nodata, has_nan, image.valid)
+    if missing is not None and axis is not None and all(p.all() for p in pieces(missing)):
+        _refuse_empty_bands(pixels, axis, image.nodata)
+    return missing
+
+
+def _ask_about_lost_class(overlay: Overlay) -> None:
+    """A mask often inherits its image's no-data value, which then hides one of its two classes."""
+    content, nodata = overlay.content, overlay.content.raster.nodata
+    if len(content.levels) > 1 or nodata not in (0, 1, 255):
+        return
+    hidden = overlay.missing
+    if (blank := _blank_in_image(overlay)) is not None:
+        hidden = pointwise(np.greater, (hidden, None), (blank, None))
+    if any(piece.any() for piece in pieces(hidden)):
+        raise Doubt(
+            f"its no-data value, {nodata:g}, leaves only one class",
+            Fix("nodata", None, f"if {nodata:g} is a class"),
+            Fix("nodata", int(nodata), "if those points have no data"),
+        )
 
 
 def _of_values(options: Options, raster: Raster) -> Options:

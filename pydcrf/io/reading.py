@@ -121,6 +121,8 @@ class Reading:
     axis_order: str | Shape = "same"
     channel_axis: int | None = None  # likewise
     volume: bool = False
+    nnunet: bool = False  # its scores, whose results it must be able to read
+    nodata: float | None = None
     notes: tuple[str, ...] = ()  # what else was done
 
     def __str__(self) -> str:
@@ -162,6 +164,7 @@ class Reading:
             "kind": None if self.kind == "labels" else self.kind,
             "scale": self.scale if self.kind == "probs" else None,
             **{name: getattr(self, name) for name in ("class_axis", "channel_axis", "axis_order")},
+            "nodata": ... if self.nodata is None else self.nodata,
         }
         for argument, value, _ in doubt.fixes:
             if answers.get(argument, ...) == value and getattr(options, argument) != value:

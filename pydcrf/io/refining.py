@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.atomic import refuse_overwriting
+from pydcrf._base.atomic import refuse_overwriting, refuse_read_only
 from pydcrf._base.errors import InputError
-from pydcrf.io.formats import ARRAY, FilePath, check_writable, suffix_of
+from pydcrf.io.formats import ARRAY, FilePath, check_writable, sidecars, suffix_of
+from pydcrf.io.nnunet import plans_beside
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import check_holds_probabilities
@@ -167,7 +168,9 @@ def input_files(
     """Every file that is read for a pair."""
     mask = options and (options.options if isinstance(options, Reading) else options).mask
     bands = [image] if isinstance(image, str | os.PathLike) else image
-    return [*bands, prediction, *([mask] if mask else [])]
+    rasters = [*bands, prediction, *([mask] if mask else [])]
+    beside = (file for raster in rasters for file in sidecars.describing(raster))
+    return [*rasters, *beside, *plans_beside(prediction)]
 
 
 def check_outputs(
@@ -184,3 +187,5 @@ def check_outputs(
     if preview is not None and os.path.realpath(preview) == os.path.realpath(out):
         raise ValueError(f"the preview and the output are both {out}; give them different names")
     refuse_overwriting(filter(None, (out, preview)), inputs)
+    for path in filter(None, (out, preview)):
+        refuse_read_only(path)

@@ -37,7 +37,7 @@ def result_raster(pair: "Pair", result: Any, missing: Any, path: FilePath) -> Ra
         raster = replace(raster, pixels=np.where(raster.pixels == 1, np.uint8(255), raster.pixels))
     elif is_labels and not is_probs:
         raster = _in_own_colours(pair.content, raster)
-    elif raster.pixels.dtype == np.uint8 and result.ndim == 2:
+    elif raster.pixels.dtype == np.uint8 and result.ndim == 2 and not pair.reading.nnunet:
         raster = replace(raster, palette=class_palette())
     return _with_header(pair, raster, family_of(path), is_labels and not is_probs)
 
@@ -78,7 +78,7 @@ def _marker(pair: "Pair", dtype: np.dtype[Any]) -> Any:
 def _in_own_colours(content: "Content", raster: Raster) -> Raster:
     given, ids, nodata = content.raster, raster.pixels, raster.nodata
     if given.colour_axis is None:
-        palette = content.palette if ids.dtype == np.uint8 else None
+        palette = content.palette if ids.dtype == given.pixels.dtype else None
         model = given.model if given.model == "inverted" else "bands"
         return replace(raster, palette=palette, model=model, key=given.key)
     levels = 256**given.pixels.dtype.itemsize
@@ -98,12 +98,18 @@ def _with_header(pair: "Pair", raster: Raster, family: Family, is_like_given: bo
         back, spatial = np.argsort(order), without(tuple(range(pixels.ndim)), axis)
         pixels = pixels.transpose(inserted(tuple(spatial[a] for a in back), axis, axis or 0))
         spacing, sources = spacing and tuple(spacing[a] for a in back), sources[1:]
-    sources = [source for source in sources if source.family == family]
-    header = next((source.header for source in sources[:: -1 if is_like_given else 1]), None)
-    if family == given.family == "array" and is_like_given:  # With its axes of length 1.
+    if family == given.family and given.turned:
+        pixels = np.flip(pixels, given.turned.flipped)
+    places = (each.place for each in sources if each.place)
+    place = next((each for each in places if each.is_on_map == (family != "scan")), None)
+    headers = [each.header for each in sources if each.family == family and each.header]
+    headers = headers[:: -1 if is_like_given else 1]
+    if family == "tiff":  # Whichever file knows the size of a pixel passes it on.
+        headers.sort(key=lambda header: header.pixel_size is None)
+    header, is_probs = next(iter(headers), None), pixels.dtype.kind == "f"
+    if family == given.family == "array" and (is_like_given or (given.is_nnunets and is_probs)):
         kept = (slice(None) if a in pair.layout.axes else None for a in range(given.pixels.ndim))
-        pixels, header = pixels[*kept], given.header or "labels"
+        pixels, header = pixels[*kept], given.header or "labels"  # With its axes of length 1.
     elif family == "array":
-        header = "probs" if pixels.dtype.kind == "f" else "labels"
-    place = next((source.place for source in sources if source.place), None)
+        header = "probs" if is_probs else "labels"
     return replace(raster, pixels=pixels, spacing=spacing, place=place, header=header)

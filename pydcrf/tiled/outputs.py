@@ -4,7 +4,8 @@ Every block goes to a file of its own, in a Zarr array, so workers on different 
 write to the same file and a task can safely run twice. Other formats are then copied from that.
 """
 
-import shutil
+import errno
+import itertools
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -16,8 +17,8 @@ import zarr
 from numpy.typing import NDArray
 from tqdm.dask import TqdmCallback
 
-from pydcrf._base.atomic import naming_output, scratch_name
-from pydcrf._base.lazy import Window, windows
+from pydcrf._base.atomic import claiming, clear_claimed, naming_output, scratch_name
+from pydcrf._base.lazy import Lazy, Shape, Window, windows
 from pydcrf.io.formats import suffix_of, write_raster
 from pydcrf.io.formats.raster import Raster
 
@@ -41,44 +42,62 @@ def write_blocks(
     The blocks of an interrupted run stay, for one with the same `recipe` to `resume`.
     """
     pixels, scratch = raster.pixels, scratch_name(out, recipe)
-    # Blocks that an operation split by colour or class are stored as one again.
-    pixels = pixels.rechunk({} if raster.band_axis is None else {raster.band_axis: -1})
-    blocks, done = scratch / "blocks", scratch / "done"
-    try:
-        with naming_output(out, scratch):
+    # Blocks that an operation split by colour or class, or flipped, are stored as a plain grid.
+    whole = {} if raster.band_axis is None else {raster.band_axis: -1}
+    pixels = pixels.rechunk(dict(enumerate(pixels.chunksize)) | whole)
+    blocks, done, sides = scratch / "blocks", scratch / "done", pixels.chunksize
+    with naming_output(out, scratch), claiming(scratch):
+        try:
             if not (resume and done.is_dir() and blocks.is_dir()):
-                shutil.rmtree(scratch, ignore_errors=True)
+                clear_claimed(scratch)
                 stored = zarr.create_array(
-                    blocks, shape=pixels.shape, chunks=pixels.chunksize, dtype=pixels.dtype
+                    blocks, shape=pixels.shape, chunks=sides, dtype=pixels.dtype.str
                 )
                 stored.attrs.update({} if raster.nodata is None else {"nodata": str(raster.nodata)})
                 done.mkdir()
             finished = {path.name for path in done.iterdir()}
-            work = zip(
-                windows(pixels.shape, pixels.chunksize), pixels.to_delayed().flat, strict=True
-            )
+            work = zip(windows(pixels.shape, sides), pixels.to_delayed().flat, strict=True)
             tasks = [
                 dask.delayed(partial(_store, blocks, window, done / str(number)))(block)
                 for number, (window, block) in enumerate(work)
-                if str(number) not in finished
+                if str(number) not in finished or not _are_stored(blocks, sides, window)
             ]
             # `disable=None` shows the bar on a terminal only.
             with scheduling, TqdmCallback(disable=None, leave=False):
                 dask.compute(tasks)
-        if suffix_of(out) == ".zarr":
-            _replace_folder(out.resolve(), blocks, scratch / "old")
-        else:
-            write_raster(out, replace(raster, pixels=zarr.open_array(blocks, mode="r")))
-    except (ValueError, TypeError):  # The same recipe would fail again.
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
-    shutil.rmtree(scratch)
+            if suffix_of(out) == ".zarr":
+                _require_stored(blocks, sides, tuple(slice(0, size) for size in pixels.shape))
+                _replace_folder(out.resolve(), blocks, scratch / "old")
+            else:
+                copied = Lazy(partial(_load, blocks, sides), pixels.shape, pixels.dtype, sides)
+                write_raster(out, replace(raster, pixels=copied))
+        except (ValueError, TypeError):  # The same recipe would fail again.
+            clear_claimed(scratch)
+            raise
+        clear_claimed(scratch)
+
+
+def _are_stored(blocks: Path, sides: Shape, window: Window) -> bool:
+    met = (range(s.start // n, -(-s.stop // n)) for s, n in zip(window, sides, strict=True))
+    return all(blocks.joinpath("c", *map(str, at)).is_file() for at in itertools.product(*met))
+
+
+def _require_stored(blocks: Path, sides: Shape, window: Window) -> None:
+    """Zarr reads a block that is gone as zeros."""
+    if not _are_stored(blocks, sides, window):
+        raise OSError(errno.ENOENT, "some of its blocks were deleted meanwhile; run again")
+
+
+def _load(blocks: Path, sides: Shape, window: Window) -> Any:
+    values = zarr.open_array(blocks, mode="r")[window]
+    _require_stored(blocks, sides, window)
+    return values
 
 
 def _store(blocks: Path, window: Window, receipt: Path, block: NDArray[Any]) -> None:
     if not blocks.is_dir():
         raise FileNotFoundError(f"a worker cannot see {blocks}; write to shared storage")
-    zarr.open_array(blocks, mode="r+")[window] = block
+    zarr.open_array(blocks, mode="r+").with_config({"write_empty_chunks": True})[window] = block
     receipt.touch()
 
 

@@ -62,7 +62,11 @@ def _palettes_disagree(looks: list[_Look]) -> bool:
     """Whether a class's colour has one index in one file and another index in another."""
     used = {entry for look in looks for entry in look.colours.items() if entry[1] != _BLACK}
     palettes = {look.palette for look in looks if look.palette}
-    return any(p[index] != colour and colour in p for p in palettes for index, colour in used)
+    return any(
+        p[index : index + 1] != (colour,) and colour in p
+        for p in palettes
+        for index, colour in used
+    )
 
 
 def _find_void(truths: list[_Look], predictions: list[_Look]) -> int | Colour | None:

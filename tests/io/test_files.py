@@ -412,18 +412,6 @@ def test_an_image_of_many_bands(refined, tmp_path, channels_first):
         assert np.array_equal(load(refined(prediction, ".png", image)), true_classes())
 
 
-def test_a_geotiff_keeps_its_place(refined, tmp_path):
-    tags = [(33550, "d", 3, (0.5, 0.5, 0.0), True), (34737, "s", 0, "WGS 84|", True)]
-    image = tmp_path / "aerial.tif"
-    tifffile.imwrite(image, file_scenes.photograph(), extratags=tags)
-    with tifffile.TiffFile(
-        refined(save(tmp_path / "s.npy", file_scenes.logits()), ".tif", image)
-    ) as out:
-        assert out.pages[0].tags[33550].value == (0.5, 0.5, 0.0)
-        assert out.pages[0].tags[34737].value == "WGS 84|"
-        assert np.array_equal(out.asarray(), true_classes())
-
-
 def test_an_output_that_is_an_input_is_refused_under_any_name(photo, tmp_path):
     mask = save(tmp_path / "mask.png", rough_classes())
     (tmp_path / "link.png").symlink_to(mask)

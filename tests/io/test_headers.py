@@ -11,7 +11,9 @@ import pytest
 import tifffile
 from file_scenes import (
     load,
+    need_rasterio,
     photograph,
+    position,
     probabilities,
     rough_classes,
     run,
@@ -58,6 +60,7 @@ def nibabel():
 
 
 def geotiff(name, array, nodata=None, corner=(5e5, 4e6), size=0.5, system=32633, **options):
+    need_rasterio()
     tags = [
         (33550, "d", 3, (size, size, 0), True),
         (33922, "d", 6, (0, 0, 0, *corner, 0), True),
@@ -125,6 +128,7 @@ def test_flags_override_the_no_data_tag(refine):
 def test_no_data_in_the_image(refine, nodata, prediction):
     bands = np.moveaxis(photograph(), -1, 0) * np.float32(20)
     if nodata == "a mask page":
+        need_rasterio()
         with tifffile.TiffWriter("i.tif") as file:
             file.write(
                 blanked(bands, 1e9), photometric="rgb", planarconfig="separate", metadata=None
@@ -167,9 +171,7 @@ def test_a_mask_leaves_the_other_points_as_they_were(refine):
 def test_every_tiff_gets_the_images_place(refine, name, output):
     image = geotiff("i.tif", photograph(), photometric="rgb")
     out = refine(image, save(Path(name), rough_classes()), "--output", output)
-    assert [tag(out, code) for code in (33550, 33922, 34735)] == [
-        tag(image, code) for code in (33550, 33922, 34735)
-    ]
+    assert position(out) == position(image)
 
 
 def test_a_folder_of_geotiffs_gives_geotiffs(refine):
@@ -217,7 +219,9 @@ def test_a_prediction_of_another_place_is_refused(refine, header, prediction):
 def test_any_compression(refine, capfd, coding):
     image = geotiff("i.tif", photograph(), photometric="rgb", **coding)
     out = refine(image, geotiff("p.tif", rough_classes(), compression="lzw"))
-    wanted = pydcrf.refine(tifffile.imread(image), labels=rough_classes(), params=PRESET[1])
+    with need_rasterio().open(image) as file:
+        decoded = np.moveaxis(file.read(), 0, -1)
+    wanted = pydcrf.refine(decoded, labels=rough_classes(), params=PRESET[1])
     assert_array_equal(tifffile.imread(out), wanted)
     assert np.median(np.abs(read_image(image) - photograph().astype(int))) <= 1
     assert not capfd.readouterr().err
@@ -314,8 +318,8 @@ def test_a_key_picks_an_array(refine):
 
 
 def test_an_unsupported_format_is_not_called_damaged(refine):
-    Path("p.mha").write_text("ObjectType = Image\nNDims = 2\n")
-    assert "p.mha: its format is not supported" in refine("photo.png", "p.mha", status=1)
+    Path("p.vtk").write_text("# vtk DataFile Version 3.0\n")
+    assert "p.vtk: its format is not supported" in refine("photo.png", "p.vtk", status=1)
 
 
 @pytest.mark.parametrize(("suffix", "options"), [(".ome.tif", {}), (".tif", {"imagej": True})])

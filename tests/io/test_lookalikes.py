@@ -218,6 +218,7 @@ def test_classes_over_a_volume_of_one_slice_are_refused():
     ],
 )
 def test_a_geotiffs_alpha_band_marks_its_data(photo, tmp_path, planes, bands, kind):
+    file_scenes.need_rasterio()
     alpha = np.full(file_scenes.SHAPE, 255, bands.dtype)
     alpha[:, :5] = 0
     tifffile.imwrite(

@@ -107,6 +107,7 @@ def test_a_volume_keeps_its_spacing(suffix):
 
 @pytest.mark.parametrize(("name", "array"), [("p.npy", LOGITS), ("p.npy", VOID), ("p.png", VOID)])
 def test_a_tiff_result_is_tiled_and_georeferenced(name, array):
+    pytest.importorskip("rasterio", reason="needs the geo extra")
     image = save("image.tif", IMAGE, extratags=[PIXEL_SCALE], **TILED)
     refine_files(image, save(name, array), "out.tif", tile=64)
     with tifffile.TiffFile("out.tif") as file:

@@ -15,16 +15,17 @@ from pydcrf._base.atomic import atomic_path
 from pydcrf._base.checks import real_array
 from pydcrf._base.errors import naming
 from pydcrf._base.lazy import Lazy, Window, read_window
-from pydcrf.io.formats import arrays, nifti, pictures
+from pydcrf.io.formats import arrays, geo, itk, nifti, pictures, sidecars
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Family, Raster
 
 ARRAY = (".npy", ".npz")
 NIFTI = (".nii", ".nii.gz")
-TIFF = (".tif", ".tiff")
+ITK = (".nrrd", ".mha")
+TIFF = (".tif", ".tiff", ".btf", ".tf8", ".tf2")
 JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
 PICTURE = (".png", ".bmp", ".gif", ".webp", ".ppm", ".pgm", ".pbm", ".pnm")
-WRITABLE = (*PICTURE, *TIFF, *NIFTI, *ARRAY)
+WRITABLE = (*PICTURE, *TIFF, *NIFTI, *ITK, *ARRAY)
 READABLE = (*WRITABLE, *JPEG)
 
 
@@ -44,7 +45,7 @@ def family_of(path: FilePath) -> Family:
     suffix = suffix_of(path)
     if suffix in (*ARRAY, ".zarr"):
         return "array"
-    return "nifti" if suffix in NIFTI else "tiff" if suffix in TIFF else "picture"
+    return "scan" if suffix in NIFTI + ITK else "tiff" if suffix in TIFF else "picture"
 
 
 @contextmanager
@@ -56,7 +57,8 @@ def _naming_damage(path: FilePath) -> Iterator[None]:
         except (ValueError, ImportError, MemoryError, FileNotFoundError, PermissionError):
             raise
         except Exception as error:
-            raise ValueError(str(error) or "it is damaged") from error
+            reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            raise ValueError(f"it is damaged or cut short ({reason})") from error
 
 
 def read_raster(path: FilePath, role: Role, key: str | None = None, lazy: bool = False) -> Raster:
@@ -88,20 +90,15 @@ def _decode(path: Path, role: Role, key: str | None) -> Raster:
     family = "array" if path.is_dir() else family_of(path)
     if family == "array":
         return arrays.read(path, role, key)
-    if family == "nifti":
-        return nifti.read(path)
+    suffix = suffix_of(path)
+    if family == "scan":
+        return nifti.read(path) if suffix in NIFTI else itk.read(path, suffix)
     if family == "tiff":
         from pydcrf.io.formats import tiff
 
         return tiff.read(path)
-    try:
-        return pictures.read(path)  # Pillow knows more formats than are listed.
-    except ValueError:
-        if suffix_of(path) in READABLE:
-            raise
-        raise ValueError(
-            "its format is not supported; save it as PNG, TIFF, NIfTI or .npy"
-        ) from None
+    raster = pictures.read(path, is_listed=suffix in READABLE)
+    return geo.described(raster, path) if sidecars.describing(path) else raster
 
 
 def check_writable(path: FilePath) -> None:
@@ -114,17 +111,33 @@ def check_writable(path: FilePath) -> None:
 
 
 def write_raster(path: FilePath, raster: Raster) -> None:
-    """Encode a file. It appears whole or not at all."""
+    """Encode a file. It appears whole or not at all, and no sidecar of an older one stays."""
     check_writable(path)
-    family, suffix = family_of(path), suffix_of(path)
-    with naming(f"cannot write {path}"), atomic_path(path) as temporary:
-        if family == "array":
-            arrays.write(temporary, raster, suffix)
-        elif family == "nifti":
-            nifti.write(temporary, raster)
-        elif family == "tiff":
+    is_for_gdal = family_of(path) in ("picture", "tiff")
+    stale = sidecars.own_world_files(path) if is_for_gdal else []
+    endings = sidecars.OWN if is_for_gdal else ()
+    with naming(f"cannot write {path}"), atomic_path(path, endings) as temporary:
+        _encode(temporary, raster, family_of(path), suffix_of(path))
+    for file in stale:
+        file.unlink(missing_ok=True)
+
+
+def _encode(path: Path, raster: Raster, family: Family, suffix: str) -> None:
+    place, is_flat = raster.place, raster.pixels.ndim - (raster.band_axis is not None) == 2
+    if family == "array":
+        arrays.write(path, raster, suffix)
+    elif family == "scan":
+        if raster.model == "RGB":
+            raise ValueError(f"{suffix} cannot hold colour labels; write .png or .tif")
+        nifti.write(path, raster) if suffix in NIFTI else itk.write(path, raster, suffix)
+    elif family == "tiff" and place and is_flat:
+        geo.write(path, raster, place)
+    else:
+        if family == "tiff":
             from pydcrf.io.formats import tiff
 
-            tiff.write(temporary, raster)
+            tiff.write(path, raster)
         else:
-            pictures.write(temporary, raster, suffix)
+            path.write_bytes(pictures.encode(raster, suffix))
+        if place:
+            geo.write_position(path, place)

@@ -1,6 +1,8 @@
 """NumPy's `.npy` and `.npz` files, and Zarr arrays. Nothing is ever unpickled."""
 
+import base64
 import math
+import struct
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -10,11 +12,10 @@ from numpy.typing import NDArray
 
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Lazy, Shape, Window, read_window, windows
-from pydcrf.io.formats.raster import Raster
+from pydcrf.io.formats.raster import NNUNET_KEYS, Raster
 
 Role = Literal["image", "prediction", "truth", "mask"]
 
-NNUNET_KEYS = ("probabilities", "softmax")
 _PREDICTION_KEYS = ("logits", "probs", *NNUNET_KEYS, "scores", "prediction", "labels")
 _SLAB_BYTES = 2**25
 
@@ -22,16 +23,7 @@ _SLAB_BYTES = 2**25
 def read(path: Path, role: Role, key: str | None) -> Raster:
     """The file's array, or the array of an archive that has this key or role."""
     if path.is_dir():
-        import zarr
-
-        array = zarr.open(path, mode="r")
-        if isinstance(array, zarr.Group):
-            inside = ", ".join(str(path / name) for name in sorted(array.keys())[:5]) or "none"
-            raise ValueError(f"it is a group, so name one array in it; it has {inside}")
-        pixels = Lazy(partial(_read_zarr, path), array.shape, array.dtype)
-        fill = array.attrs.get("_FillValue")  # xarray writes that of floats as text.
-        nodata = array.attrs.get("nodata", None if isinstance(fill, str) else fill)
-        return Raster(pixels, nodata=None if nodata is None else float(nodata))
+        return _zarr_raster(path)
     try:
         content = np.load(path, "r", allow_pickle=False)
         if isinstance(content, np.memmap):
@@ -39,12 +31,34 @@ def read(path: Path, role: Role, key: str | None) -> Raster:
         with content:
             key = _choose_key(content.files, role, key)
             return Raster(content[key], header=key)
-    except ValueError as error:
-        if "pickle" not in str(error) and "Python objects" not in str(error):
-            raise
+    except InputError:
+        raise
+    except ValueError as error:  # NumPy's advice is to allow pickles.
         raise ValueError(
             "it is damaged or a pickle, and pickles are never loaded; save the numbers with np.save"
-        ) from None
+        ) from error
+
+
+def _zarr_raster(path: Path) -> Raster:
+    """The array, with the no-data value and the scale that xarray or pydcrf stored."""
+    import zarr
+
+    array = zarr.open(path, mode="r")
+    if isinstance(array, zarr.Group):
+        inside = ", ".join(str(path / name) for name in sorted(array.keys())[:5]) or "none"
+        raise ValueError(f"it is a group, so name one array in it; it has {inside}")
+    stated = array.attrs.asdict()
+    # In Zarr 2, xarray keeps it as the array's own fill value. In Zarr 3, a float's is Base64.
+    fill = stated.get("_FillValue", array.fill_value if "_ARRAY_DIMENSIONS" in stated else None)
+    if isinstance(fill, str):
+        fill = struct.unpack("<d", base64.b64decode(fill))[0] if fill.endswith("=") else float(fill)
+    nodata = stated.get("nodata", stated.get("missing_value") if fill is None else fill)
+    slope = stated.get("scale_factor", 1), stated.get("add_offset", 0)
+    return Raster(
+        Lazy(partial(_read_zarr, path), array.shape, array.dtype),
+        nodata=None if nodata is None else float(nodata),
+        slope=None if slope == (1, 0) else np.array(slope, float)[:, None],
+    )
 
 
 def _read_zarr(path: Path, window: Window) -> Any:
@@ -94,7 +108,7 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
             return
         described = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
         np.lib.format.write_array_header_1_0(stream, described)
-        _write_blocks(stream, pixels, getattr(pixels, "chunks", pixels.shape))
+        _write_blocks(stream, pixels, getattr(pixels, "blocks", None) or pixels.shape)
 
 
 def _write_blocks(stream: Any, pixels: Any, sides: Shape) -> None:

@@ -1,5 +1,6 @@
-"""PNG, JPEG, BMP, GIF, WebP and PPM files, through Pillow and OpenCV."""
+"""PNG, JPEG, BMP, GIF, WebP and PPM files, through Pillow."""
 
+import io
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,11 @@ _KEEPS_PALETTE = (".png", ".bmp", ".gif")
 _KEEPS_16_BITS = (".png", ".ppm", ".pgm", ".pnm")
 
 
-def read(path: Path) -> Raster:
-    """The file's first frame."""
+def read(path: Path, is_listed: bool) -> Raster:
+    """The file's first frame. Pillow knows more formats than are listed."""
     try:
+        with Image.open(path) as unchecked:
+            unchecked.verify()  # Decoding skips the checksums.
         picture: Any = Image.open(path)
     except Image.DecompressionBombError:
         raise InputError(
@@ -32,14 +35,19 @@ def read(path: Path) -> Raster:
             "in Python raise PIL.Image.MAX_IMAGE_PIXELS",
         ) from None
     except UnidentifiedImageError:
-        raise ValueError("it is damaged, or is not an image") from None
+        unknown = "its format is not supported; save it as PNG, TIFF, NIfTI or .npy"
+        raise ValueError("it is damaged, or is not an image" if is_listed else unknown) from None
     with picture:
         coding = picture.tile[0][3] if picture.format in ("PNG", "PPM") else None
         key, palette, white = picture.info.get("transparency"), None, None
         # Pillow cuts 16-bit colour to 8 bits, and stretches a PGM's ids to its full range.
-        if str(coding).endswith(";16B") or (isinstance(coding, tuple) and picture.mode != "1"):
-            pixels = _read_unscaled(path)
-            white = coding[-1] if isinstance(coding, tuple) and picture.mode != "F" else None
+        if picture.format == "PNG" and coding in ("RGB;16B", "RGBA;16B", "LA;16B"):
+            import imagecodecs
+
+            pixels = imagecodecs.png_decode(path.read_bytes())[..., : 3 if key else None]
+        elif picture.mode not in ("1", "F") and (isinstance(coding, tuple) or coding == "I;16B"):
+            white = coding[-1] if isinstance(coding, tuple) else None
+            pixels = _unscaled(path, picture, white) if white else np.asarray(picture, np.uint16)
         elif picture.mode == "P":
             picture.apply_transparency()
             palette = full_palette(np.reshape(picture.getpalette("RGBA") or [], (-1, 4)))
@@ -61,22 +69,25 @@ def read(path: Path) -> Raster:
     return replace(raster, channel_axis=2, model="RGB") if pixels.ndim == 3 else raster
 
 
-def _read_unscaled(path: Path) -> NDArray[Any]:
-    import cv2
+def _unscaled(path: Path, picture: Any, white: int) -> NDArray[Any]:
+    """The samples of a PGM or PPM, which follow its header as they are, or as text."""
+    (decoder, _, start, _), bands = picture.tile[0], len(picture.getbands())
+    dtype, count = np.min_scalar_type(white), picture.height * picture.width * bands
+    content = path.read_bytes()[start:]
+    if decoder == "ppm_plain":
+        samples = np.array(content.split()[:count], dtype)
+    else:
+        samples = np.frombuffer(content, dtype.newbyteorder(">"))[:count].astype(dtype)
+    if samples.size < count:
+        raise ValueError("it is cut short")
+    return samples.reshape(picture.height, picture.width, *[bands] * (bands > 1))
 
-    # `imread` cannot open every path on Windows.
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
-        raise ValueError("it is damaged or cut short")
-    return _swap_red_and_blue(pixels)
 
+def encode(raster: Raster, suffix: str) -> bytes:
+    """A 2-D label image, with no value changed. In a PNG, no-data is transparent.
 
-def _swap_red_and_blue(pixels: NDArray[Any]) -> NDArray[Any]:
-    return pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]] if pixels.ndim == 3 else pixels
-
-
-def write(path: Path, raster: Raster, suffix: str) -> None:
-    """Save a 2-D label image without changing a value. In a PNG, no-data is transparent."""
+    Pillow would not notice if the disk took only part of a file, so it gets none.
+    """
     pixels = read_window(raster.pixels)
     if pixels.ndim - (raster.model == "RGB") != 2:
         raise ValueError(f"{suffix} holds one 2-D image, not {pixels.shape}; write .tif or .npy")
@@ -88,16 +99,19 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
     if pixels.dtype == np.uint16 and suffix not in _KEEPS_16_BITS:
         raise ValueError(f"{suffix} cannot hold 16-bit values; write .png or .tif")
     if pixels.dtype == np.uint16 and pixels.ndim == 3:
-        import cv2
+        if suffix != ".png":
+            return (
+                b"P6 %d %d 65535\n" % pixels.shape[1::-1] + pixels[..., :3].astype(">u2").tobytes()
+            )
+        import imagecodecs
 
-        path.write_bytes(cv2.imencode(suffix, _swap_red_and_blue(pixels))[1].tobytes())
-        return
+        return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1))
     picture = Image.fromarray(pixels)
     key: Any = raster.key
     is_marked = raster.nodata is not None and bool(np.any(pixels == raster.nodata))
     if is_marked:
         key = (int(raster.nodata or 0),) * len(picture.getbands())
-    if raster.palette is not None and suffix != ".pgm":
+    if raster.palette is not None and len(raster.palette) == 256 and suffix != ".pgm":
         picture.putpalette(raster.palette[:, :3].tobytes())
         alpha = np.where(np.isin(np.arange(256), key or ()), 0, raster.palette[:, 3])
         key = (alpha.astype(np.uint8).tobytes(),) if alpha.min() < 255 else None
@@ -108,4 +122,6 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
     options = _SAVE_OPTIONS.get(suffix, {})
     if key and suffix == ".png" and "A" not in picture.mode:
         options = {**options, "transparency": key if len(key) > 1 else key[0]}
-    picture.save(path, **options)
+    stream = io.BytesIO()
+    picture.save(stream, Image.registered_extensions()[suffix], **options)
+    return stream.getvalue()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,11 +14,16 @@ import tifffile
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Lazy, Shape, Window, pointwise, rearranged, windows
+from pydcrf.io.formats import geo, sidecars
 from pydcrf.io.formats.arrays import mapped
 from pydcrf.io.formats.raster import Raster, full_palette
-from pydcrf.io.formats.tiff_tags import NODATA, place_of, spacing_of, volume_options
+from pydcrf.io.formats.tiff_sizes import size_options, spacing_of
 
 _MODELS: dict[int, Any] = {0: "inverted", 2: "RGB", 5: "CMYK", 6: "YCbCr", 8: "LAB"}
+_NODATA = 42113
+# Scale, tie points, transformation, coordinate system, GDAL's own metadata, and sensor model.
+_FOR_GDAL = (33550, 33922, 34264, 34735, 42112, 50844)
+_SLIDE_EXTRAS = re.compile("label|macro|thumbnail|overview", re.IGNORECASE)
 _SEGMENT_SIDE = 512
 _SLAB_BYTES = 2**28
 _BIG_TIFF_BYTES = 2**31
@@ -27,6 +33,7 @@ class TiffHeader(NamedTuple):
     """The tags that a result keeps."""
 
     resolution: dict[str, Any] = {}  # noqa: RUF012 (arguments of `imwrite`, never changed)
+    pixel_size: tuple[float, ...] | None = None  # along y and x
     unit: str | None = None
     is_ome: bool = False
     description: str = ""  # ImageJ's or OME's; true only of an array of this shape and dtype
@@ -36,88 +43,107 @@ class TiffHeader(NamedTuple):
 def read(path: Path) -> Raster:
     """The file's first series, or all its pages if each was saved as its own series."""
     with tifffile.TiffFile(path) as file:
-        parts, page = _parts(file, masks=False), file.pages.first
-        pixels = _pixels(path, parts, masks=False)
-        axes = parts[0].axes.rjust(pixels.ndim, "Z")
-        axis = next((axes.index(name) for name in "SC" if name in axes), None)
-        # tifffile names the first axis of any plain stack "C", and one of 3 or 4 planes "S".
-        is_default = "C" in axes or (file.is_shaped and not axes.endswith("S"))
-        is_stack = "Z" in axes and (file.is_imagej or file.is_ome)
-        spacing, unit = spacing_of(file) if pixels.ndim > 2 else (None, None)
-        model, is_jpeg = _MODELS.get(page.photometric, "bands"), page.compression == 7
-        masks, nodata = _parts(file, masks=True), page.tags.valueof(NODATA)
-        valid, place = _pixels(path, masks, masks=True) if masks else None, place_of(page)
-        if model == "bands" and axis is not None and any(page.extrasamples[-1:]):
-            if page.samplesperpixel == 2 and pixels.dtype.kind == "u" and not place:
-                model = "RGB"  # Grey with alpha, as in a PNG.
-            else:  # As GDAL marks the points that have data.
-                pixels, valid, axis = _without_alpha(pixels, axis)
-                is_default = is_default and axis is not None
-        palette = None
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.dtype == np.uint8:
-            colours = page.colormap.T[:256]
-            palette = full_palette(colours >> (8 if colours.max() > 255 else 0))
-        # A description that names files would point the result to the input's planes.
-        keeps = (file.is_imagej or file.is_ome) and "FileName=" not in page.description
-        resolution = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-        return Raster(
-            pixels,
-            "tiff",
-            "auto" if (is_default if axis is not None else not is_stack) else axis,
-            axis if is_default else None,
-            palette,
-            "RGB" if model == "YCbCr" and is_jpeg else model,  # The decoder converts it.
-            white=2**page.bitspersample - 1
-            if page.bitspersample % 8 and pixels.dtype != bool
-            else None,
-            lossy=is_jpeg,
-            orientation=int(page.tags.valueof("Orientation", 1)) if len(parts[0]) == 1 else 1,
-            nodata=float(nodata.replace(",", ".")) if nodata else None,
-            valid=valid,
-            spacing=spacing,
-            place=place,
-            header=TiffHeader(
-                resolution,
-                unit,
-                file.is_ome,
-                page.description * keeps,
-                (pixels.shape, pixels.dtype),
-            ),
-        )
+        _require_whole(file)
+        parts = _parts(file)
+        if not (sidecars.describing(path) or _is_for_gdal(file)):
+            return _raster(path, file, parts)
+        if len(parts) == 1 and parts[0].shape == file.pages.first.shape:
+            return geo.read(path)
+        return geo.described(_raster(path, file, parts), path)  # GDAL sees only the first page.
 
 
-def _without_alpha(pixels: Lazy, axis: int) -> tuple[Lazy, Lazy, int | None]:
-    """The other bands, the last one, and the axis of the others if there are several."""
-    count = pixels.shape[axis] - 1
-    own_axis, others = (axis, np.arange(count)) if count > 1 else (None, np.intp(0))
-    bands = pointwise(partial(np.take, indices=others, axis=axis), (pixels, axis), axis=own_axis)
-    return bands, pointwise(partial(np.take, indices=-1, axis=axis), (pixels, axis)), own_axis
+def _require_whole(file: Any) -> None:
+    """tifffile only logs a broken chain of pages, and goes on with those that it found."""
+    last, handle = file.pages[len(file.pages) - 1], file.filehandle
+    handle.seek(file.pages.next_page_offset)
+    is_ended = handle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
+    promised = (file.imagej_metadata or {}).get("images", 1) * file.pages.first.size
+    if not (is_ended and last.shape) or promised > sum(series.size for series in file.series):
+        raise ValueError("it is cut short: some of its pages are missing")
 
 
-def _parts(file: Any, masks: bool) -> list[Any]:
-    """The series that make up the image, or its mask, without overviews."""
-    found = [s for s in file.series if bool(s.keyframe.is_mask) == masks]
-    if masks:
-        return [s for s in found if not s.keyframe.is_reduced][:1]
-    return found if all(series.shape == file.pages.first.shape for series in found) else found[:1]
+def _is_for_gdal(file: Any) -> bool:
+    """Whether it has a position, or marks its data or colours in a way that is GDAL's own."""
+    page = file.pages.first
+    is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+    is_grey_picture = page.samplesperpixel == 2 and page.dtype.kind == "u"
+    return (
+        any(code in page.tags for code in _FOR_GDAL)
+        or any(series.keyframe.is_mask for series in file.series)
+        or (is_grey and any(page.extrasamples[-1:]) and not is_grey_picture)
+        or (is_grey and page.colormap is not None and not file.is_imagej)
+    )
 
 
-def _pixels(path: Path, parts: list[Any], masks: bool) -> Lazy:
+def _raster(path: Path, file: Any, parts: list[Any]) -> Raster:
+    page, pixels = file.pages.first, _pixels(path, parts)
+    axes = parts[0].axes.rjust(pixels.ndim, "Z")
+    axis = next((axes.index(name) for name in "SC" if name in axes), None)
+    # tifffile names the first axis of any plain stack "C", and one of 3 or 4 planes "S".
+    is_default = "C" in axes or (file.is_shaped and not axes.endswith("S"))
+    is_stack = "Z" in axes and (file.is_imagej or file.is_ome)
+    (sizes, unit), nodata = spacing_of(file), page.tags.valueof(_NODATA)
+    model, is_jpeg = _MODELS.get(page.photometric, "bands"), page.compression == 7
+    if (model == "bands" and any(page.extrasamples[-1:])) or (model == "YCbCr" and is_jpeg):
+        model = "RGB"  # Grey with alpha, as in a PNG; or what the decoder converts.
+    palette = None
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.dtype in (np.uint8, np.uint16):
+        colours = page.colormap.T[: 256**pixels.dtype.itemsize]
+        palette = full_palette(colours >> (8 if colours.max() > 255 else 0), pixels.dtype)
+    # A description that names files would point the result to the input's planes.
+    keeps = (file.is_imagej or file.is_ome) and "FileName=" not in page.description
+    is_packed = page.bitspersample % 8 and pixels.dtype != bool
+    return Raster(
+        pixels,
+        "tiff",
+        "auto" if (is_default if axis is not None else not is_stack) else axis,
+        axis if is_default else None,
+        palette,
+        model,
+        white=2**page.bitspersample - 1 if is_packed else None,
+        lossy=is_jpeg,
+        orientation=int(page.tags.valueof("Orientation", 1)) if len(parts[0]) == 1 else 1,
+        nodata=float(nodata.replace(",", ".")) if nodata else None,
+        spacing=sizes if sizes and len(sizes) == 3 and pixels.ndim > 2 else None,
+        header=TiffHeader(
+            {"resolution": page.resolution, "resolutionunit": page.resolutionunit},
+            sizes and sizes[-2:],
+            unit,
+            file.is_ome,
+            page.description * keeps,
+            (pixels.shape, pixels.dtype),
+        ),
+    )
+
+
+def _parts(file: Any) -> list[Any]:
+    """The series that make up the image, without masks and overviews."""
+    found = [series for series in file.series if not series.keyframe.is_mask]
+    if not file.is_ome:
+        return found if all(each.shape == file.pages.first.shape for each in found) else found[:1]
+    if others := [series for series in found[1:] if not _SLIDE_EXTRAS.search(series.name)]:
+        raise ValueError(f"it holds {1 + len(others)} scenes; save each as a file of its own")
+    return found[:1]
+
+
+def _pixels(path: Path, parts: list[Any]) -> Lazy:
     first = parts[0]
+    # By its size, since tifffile's 64-bit integers are `long long`, which Zarr does not know.
+    dtype = np.dtype(first.dtype.str)
     if len(parts) == 1 and first.dataoffset is not None and not first.is_multifile:
-        dtype = first.dtype.newbyteorder(first.parent.byteorder)
-        return mapped(np.memmap(path, dtype, "r", first.dataoffset, first.shape))
+        stored = dtype.newbyteorder(first.parent.byteorder)
+        return mapped(np.memmap(path, stored, "r", first.dataoffset, first.shape))
     shape = first.shape if len(parts) == 1 else (len(parts), *first.shape)
-    return Lazy(partial(_read_window, path, masks, shape), shape, np.dtype(first.dtype))
+    return Lazy(partial(_read_window, path, shape, dtype), shape, dtype)
 
 
-def _read_window(path: Path, masks: bool, shape: Shape, window: Window) -> NDArray[Any]:
+def _read_window(path: Path, shape: Shape, dtype: np.dtype[Any], window: Window) -> NDArray[Any]:
     """Decode only the pages, and the strips or tiles of them, that the window meets."""
     with tifffile.TiffFile(path) as file:
-        parts = _parts(file, masks)
+        parts = _parts(file)
         pages = [page for series in parts for page in series]
         outer = next(n for n in range(len(shape), -1, -1) if math.prod(shape[:n]) == len(pages))
-        result = np.empty([span.stop - span.start for span in window], parts[0].dtype)
+        result = np.empty([span.stop - span.start for span in window], dtype)
         numbers = np.arange(len(pages)).reshape(shape[:outer])[window[:outer]]
         # A page's own axes are (plane, depth, row, column, sample), most of them of length 1.
         spans = (span for span, n in zip(window[outer:], shape[outer:], strict=True) if n > 1)
@@ -159,7 +185,7 @@ def _read_page(page: Any, window: list[slice], target: NDArray[Any]) -> None:
 
 
 def write(path: Path, raster: Raster) -> None:
-    """Save a result, deflated, with its place and spacing. Pixels need not be in memory."""
+    """Save a result, deflated, with its spacing. Pixels need not be in memory."""
     pixels, axis, header = raster.pixels, raster.band_axis, raster.header or TiffHeader()
     is_volume = pixels.ndim - (axis is not None) == 3
     if is_volume and axis and raster.model != "RGB":  # Viewers take whole planes for classes.
@@ -177,13 +203,17 @@ def write(path: Path, raster: Raster) -> None:
     is_ome = header.is_ome or path.stem.lower().endswith(".ome")
     if header.description and header.described == (pixels.shape, pixels.dtype):
         options.update(description=header.description.encode(), metadata=None)
-    elif is_volume:
+    elif is_volume or header.pixel_size:
         axes = "ZYX" if axis is None else "ZYXS" if axis else "CZYX"
+        axes = axes if is_volume else axes.replace("CZ", "S").replace("Z", "")
         is_ome |= axis is not None or pixels.dtype not in (np.uint8, np.uint16, np.float32)
-        options |= volume_options(axes, raster.spacing, header.unit, is_ome)
-    tags = [*raster.place.tags] if raster.place else []
+        if pixels.dtype in (np.int64, np.uint64) and (raster.spacing or header.pixel_size):
+            pixels = pointwise(_narrowed, (pixels, None))
+        spacing = raster.spacing if is_volume else header.pixel_size
+        options |= size_options(axes, spacing, header.unit, is_ome)
+    tags = []
     if raster.nodata is not None:
-        tags.append((NODATA, "s", 0, f"{raster.nodata:.17g}", True))
+        tags.append((_NODATA, "s", 0, f"{raster.nodata:.17g}", True))
     if not isinstance(pixels, np.ndarray):
         size = math.prod(pixels.shape) * pixels.dtype.itemsize
         options.update(shape=pixels.shape, dtype=pixels.dtype, bigtiff=size > _BIG_TIFF_BYTES)
@@ -191,6 +221,13 @@ def write(path: Path, raster: Raster) -> None:
         pixels = _planes(pixels, axis == 0) if is_volume else _tiles(pixels, axis == 0)
     compression = {"compression": "zlib", "compressionargs": {"level": 1}, "maxworkers": 1}
     tifffile.imwrite(path, pixels, extratags=tags, **compression, **options)
+
+
+def _narrowed(ids: NDArray[Any]) -> NDArray[np.int32]:
+    """OME has no 64-bit integers."""
+    if np.any((narrow := ids.astype(np.int32)) != ids):
+        raise ValueError("ids of more than 32 bits do not fit in OME-TIFF; write .npy")
+    return narrow
 
 
 def _tiles(pixels: Any, class_first: bool) -> Iterator[NDArray[Any]]:
