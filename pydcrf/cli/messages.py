@@ -61,7 +61,8 @@ def printable(line: str) -> str:
 
 
 def say(line: str, *, problem: bool = False) -> None:
-    click.echo("\n".join(map(printable, line.split("\n"))), err=problem)
+    """Print text. A problem takes one line, even if a file's name has several."""
+    click.echo("\n".join(map(printable, [line] if problem else line.split("\n"))), err=problem)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ Examples:
 @click.option(
     "--output",
     type=click.Choice(["labels", "probs"]),
-    help="What to write. Probabilities go to .npy, .npz, TIFF or NIfTI.  [default: labels, but "
+    help="What to write. Probabilities go to .npy, .npz, TIFF or a scan.  [default: labels, but "
     "probabilities if scores go to one .npy or .npz file]",
 )
 @parameter_options
@@ -61,7 +61,7 @@ Examples:
 def refine(**arguments: Any) -> None:
     """Make PREDICTION follow the edges of IMAGE: two files, or two folders paired by name.
 
-    IMAGE is a photograph, a TIFF or NIfTI volume, or a NumPy array. PREDICTION is a label image,
+    IMAGE is a photograph, a TIFF, NIfTI, NRRD or MHA file, or a NumPy array. PREDICTION is labels,
     scribbles, a soft mask, or a network's scores at any resolution (.npy, .npz, float TIFF).
     """
     from pydcrf.cli.refine_job import RefineJob

@@ -1,12 +1,15 @@
 """Which axes of an image and its prediction hold channels and classes, for arrays and for files.
 
 Every way of laying the prediction over the image is listed. What the caller said, what the files
-state and what the numbers prove then strike ways out. If several are left, the error asks.
+state, what the numbers prove and how the shapes fit then strike ways out. If several are left, or
+the texture speaks against the last one, the error asks.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from pydcrf._base.checks import whole_number
 from pydcrf._base.errors import Doubt, Fix, InputError
@@ -14,10 +17,17 @@ from pydcrf._base.lazy import Shape, without
 from pydcrf.inputs import clues
 from pydcrf.inputs.arguments import Kind
 from pydcrf.inputs.placement import Extent, Fit, covered_shape, grid_fit, require_shape
+from pydcrf.utils import PROBABILITY_RANGE
 
 ChannelAxis = int | Literal["auto"] | None
 
+# What people scale probabilities to: nothing, percent, bytes, and what fits in 16 bits.
+SCALES = (1, 100, 255, 1000, 10_000, 65_535)
+# How far a sum may miss its scale. Whole numbers were often rounded down, each class on its own.
+_SUM_SLACK, _WHOLE_SUM_SLACK = 0.02, 0.06
+_LONGEST_CLASS_AXIS = 4096
 _MOST_COLOURS = 4
+_MORE_STRETCHED = 2
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,21 @@ def channel_axes(shape: Shape, channel_axis: ChannelAxis) -> list[int | None]:
 
 def _axis(value: Any, shape: Shape, name: str) -> int:
     return whole_number(value, name, -len(shape), len(shape) - 1) % len(shape)
+
+
+def class_total(values: Any, axis: int) -> int | None:
+    """The one of `SCALES` that the values along `axis` sum to, if they do."""
+    if not 1 < values.shape[axis] <= _LONGEST_CLASS_AXIS:
+        return None
+    glimpses = clues.glimpses_of(values, 12, axis)
+    sums = np.concatenate([part.sum(axis).ravel() for part in glimpses])
+    sums = sums[np.abs(sums) > 0]  # Padding and no-data say nothing.
+    if not sums.size or any(np.any(part < PROBABILITY_RANGE[0] * sums[0]) for part in glimpses):
+        return None
+    for scale in SCALES:
+        if np.abs(sums / scale - 1).max() <= (_SUM_SLACK if scale == 1 else _WHOLE_SUM_SLACK):
+            return scale
+    return None
 
 
 def find_layout(image: Any, values: Any, kind: Kind, known: Known) -> Layout:
@@ -177,7 +202,7 @@ def _by_proof(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> l
     summing = set()
     if kind == "probs":
         axes = {layout.class_axis for layout in layouts}
-        summing = {axis for axis in axes if axis is not None and clues.class_total(values, axis)}
+        summing = {axis for axis in axes if axis is not None and class_total(values, axis)}
     layouts = _preferring(layouts, lambda each: each.class_axis in summing)
     if any(layout.fit >= Fit.EXACT_TRANSPOSED for layout in layouts):
         return _best_fitting(layouts)
@@ -233,27 +258,35 @@ def _channel_fix(axis: int | None) -> Fix:
     return Fix("channel_axis", -1 if axis else 0, f"for channels {'last' if axis else 'first'}")
 
 
+def _favoured_by_shape(layouts: list[Layout]) -> list[Layout]:
+    """Those whose grid fits best or, if none fits, is not far more stretched than another."""
+    best = _best_fitting(layouts)
+    stretches = [_stretch(each.grid, each.image_shape) for each in best]
+    limit = _MORE_STRETCHED * min(stretches) if best[0].fit is Fit.NONE else np.inf
+    return [each for each, stretch in zip(best, stretches, strict=True) if stretch < limit]
+
+
+def _stretch(grid: Shape, image: Shape) -> float:
+    """How far a grid is from the image's proportions. A volume's axes may run either way."""
+    ways = np.divide([grid, grid[::-1]][: len(grid) - 1], image)
+    return float(np.min(ways.max(axis=1) / ways.min(axis=1)))
+
+
 def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> Layout:
     layouts = _preferring(layouts, lambda each: each.class_axis == known.named_class_axis)
     layouts = _preferring(layouts, lambda each: 1 not in each.grid)
-    first, axes = layouts[0], layouts[0].axes
-    is_default = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
+    first, axes, favoured = layouts[0], layouts[0].axes, _favoured_by_shape(layouts)
     by_default = not known.from_files and known.class_axis is None
-    best, rough = _best_fitting(layouts), None
-    if len(layouts) > 1 and not (by_default and first.fit is Fit.EXACT):
-        rough = clues.roughest_axis(values, [layout.class_axis or 0 for layout in layouts])
-    if by_default:
-        # With nothing to go by, a last axis that is the shorter may as well hold the classes.
-        is_open = len(best) > 1 and first.fit is Fit.NONE and values.shape[-1] < values.shape[0]
-        if is_default and (
-            rough == first.class_axis or (rough is None and first in best and not is_open)
-        ):
-            return first
-    elif (
-        len(found := [e for e in layouts if rough is not None and e.class_axis == rough] or best)
-        == 1
-    ):
-        return found[0]
+    chosen = first if by_default else favoured[0]
+    is_first = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
+    if is_first or not by_default:
+        if len(layouts) == 1 or (by_default and first.fit is Fit.EXACT):
+            return chosen
+        # The texture only says whether to ask. Without its word, the shapes must be enough.
+        rough = clues.roughest_axis(values, [each.class_axis or 0 for each in layouts])
+        is_enough = chosen in favoured if by_default else len(favoured) == 1
+        if rough == chosen.class_axis or (rough is None and is_enough):
+            return chosen
     problem = "the class axis looks last" if by_default else "that leaves the class axis in doubt"
     fixes = [Fix("class_axis", -1, "if it is last"), Fix("class_axis", axes[0], "if it is first")]
     if len(layouts) == 1 and first.class_axis != axes[-1]:

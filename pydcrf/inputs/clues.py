@@ -1,4 +1,4 @@
-"""What an array's numbers show about its axes. A few windows are enough, however large it is."""
+"""Statistics of texture that stop a run whose axes look wrong. They never choose an axis."""
 
 from typing import Any
 
@@ -6,16 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import read_window
-from pydcrf.utils import PROBABILITY_RANGE
 
-# What people scale probabilities to: nothing, percent, bytes, and what fits in 16 bits.
-SCALES = (1, 100, 255, 1000, 10_000, 65_535)
 _PLACES = (0.5, 0.25, 0.75, 0.0, 1.0)
-_LONGEST_CLASS_AXIS = 4096
 _ROUGHER, _LESS_ORDERED = 3, 1.5
 
 
-def _glimpses(array: Any, side: int, whole_axis: int | None = None) -> list[NDArray[np.float32]]:
+def glimpses_of(array: Any, side: int, whole_axis: int | None = None) -> list[NDArray[np.float32]]:
     """Windows along the array's diagonal, with NaN for what is not finite."""
     sides = [n if axis == whole_axis else min(n, side) for axis, n in enumerate(array.shape)]
     room = np.subtract(array.shape, sides)
@@ -28,25 +24,9 @@ def _glimpses(array: Any, side: int, whole_axis: int | None = None) -> list[NDAr
     return glimpses
 
 
-def class_total(values: Any, axis: int) -> int | None:
-    """The one of `SCALES` that the values along `axis` sum to, if they do."""
-    if not 1 < values.shape[axis] <= _LONGEST_CLASS_AXIS:
-        return None
-    glimpses = _glimpses(values, 12, axis)
-    sums = np.concatenate([part.sum(axis).ravel() for part in glimpses])
-    sums = sums[np.abs(sums) > 0]  # Padding and no-data say nothing.
-    if sums.size and any(np.any(part < PROBABILITY_RANGE[0] * sums[0]) for part in glimpses):
-        return None
-    for scale in SCALES if sums.size else ():
-        # Whole numbers were often rounded down, each class on its own.
-        if np.abs(sums / scale - 1).max() <= (0.02 if scale == 1 else 0.06):
-            return scale
-    return None
-
-
 def roughest_axis(values: Any, axes: list[int]) -> int | None:
     """The one of `axes` along which the values plainly don't vary as they do across an image."""
-    glimpses = _glimpses(values, 32 if values.ndim < 4 else 16)
+    glimpses = glimpses_of(values, 32 if values.ndim < 4 else 16)
     whole = [part for part in glimpses if not np.isnan(part).any()]
     glimpses = whole or [np.nan_to_num(part) for part in glimpses]
     steps, spreads = np.full((2, values.ndim), 1e-30)

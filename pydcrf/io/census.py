@@ -59,7 +59,7 @@ def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = T
     return missing | (valid == 0)
 
 
-def blanked(nodata: float | None, values: NDArray[Any]) -> NDArray[Any]:
+def blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
     return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
 
 
@@ -67,14 +67,16 @@ def with_slope_applied(raster: Raster) -> Raster:
     """The values that the file's scale and offset stand for. No-data is a stored value."""
     if raster.slope is None:
         return raster
-    pixels, axis, valid = raster.pixels, raster.band_axis, raster.valid
-    nodata = raster.nodata
-    if axis is None or not isinstance(raster.channel_axis, int):  # Which points they are is open.
-        pixels, axis, nodata = pointwise(partial(blanked, nodata), (pixels, None)), None, None
-    elif (missing := find_missing(pixels, axis, nodata, False, valid)) is not None:
-        valid = pointwise(np.logical_not, (missing, None))
+    pixels, axis = raster.pixels, raster.band_axis
     values = pointwise(partial(_rescaled, raster.slope, axis), (pixels, axis), axis=axis)
-    return replace(raster, pixels=values, valid=valid, nodata=None, slope=None, palette=None)
+    if (missing := find_missing(pixels, axis, raster.nodata, False, raster.valid)) is not None:
+        blank = partial(filled, np.float32("nan"), axis)
+        values = pointwise(blank, (values, axis), (missing, None), axis=axis)
+    return replace(raster, pixels=values, valid=None, nodata=None, slope=None, palette=None)
+
+
+def filled(filler: Any, axis: int | None, values: NDArray[Any], missing: NDArray[Any]) -> Any:
+    return np.where(missing if axis is None else np.expand_dims(missing, axis), filler, values)
 
 
 def _rescaled(slope: NDArray[Any], axis: int | None, stored: NDArray[Any]) -> NDArray[np.float32]:

@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import pointwise
 from pydcrf.inputs.arguments import Kind
-from pydcrf.inputs.clues import class_total
+from pydcrf.inputs.axes import SCALES, class_total
+from pydcrf.inputs.runs import common_levels, distinct
+from pydcrf.io import texture
+from pydcrf.io import thresholds as limit
 from pydcrf.io.census import blanked, pieces, take_census
 from pydcrf.io.colours import Colour, matches, pack, unpack
 from pydcrf.io.formats.raster import Raster
-from pydcrf.io.texture import MANY_LEVELS, measure_steps
-
-# More colours than this with one sum are probabilities.
-_MOST_PURE_COLOURS = 16
-# How far a resampler's rounding may leave a float from its id.
-_ROUNDING = 1e-4
+from pydcrf.utils import PROBABILITY_RANGE
 
 
 class Content:
@@ -43,10 +41,18 @@ class Content:
         total = axis is not None and kind != "labels" and _sum_of_classes(raster, known, axis)
         # A few colours may have one sum, as pure red, green and blue do.
         are_colours = axis is not None and (not total or (raster.model == "RGB" and not kind))
+        if axis is not None and are_colours and kind != "labels" and _hides_bands(raster, axis):
+            if not (total or kind):
+                raise Doubt(
+                    "its fourth band is called alpha, but would hide values of the other three",
+                    Fix("kind", "probs", "if the four bands are classes"),
+                    Fix("kind", "labels", "if they are colours"),
+                )
+            are_colours = False
         if axis is not None and are_colours:
             self._take_colours(axis, kind)
             is_told = self.packed and kind in ("probs", "logits") and raster.family == "tiff"
-            are_colours = not is_told and not (total and len(self.levels) > _MOST_PURE_COLOURS)
+            are_colours = not is_told and not (total and len(self.levels) > limit.PURE_COLOURS)
         if not are_colours:
             self.packed, self.band_axis, self.nodata = False, raster.band_axis, raster.nodata
             self._take(raster.pixels)
@@ -62,7 +68,7 @@ class Content:
         if self.are_ids and kind in ("probs", "logits"):
             raise InputError("it holds colour labels, not scores", Fix("kind", "labels"))
         low, high, levels = self.census[:3]
-        self.is_signed = low < -0.25 * max(high, 1) and levels is None
+        self.is_signed = low < PROBABILITY_RANGE[0] * max(high, 1) and levels is None
 
     def _take(self, values: Any) -> None:
         self.values, self.census = values, take_census(values, self.nodata)
@@ -70,7 +76,11 @@ class Content:
     def _take_ids_if_near(self) -> None:
         """Floats that miss whole numbers by rounding alone are ids."""
         values, census = self.values, self.census
-        if census.levels is None and census.high > 1.5 and _is_near_whole(census.sample[:1]).all():
+        if (
+            census.levels is None
+            and census.high > PROBABILITY_RANGE[1]
+            and _is_near_whole(census.sample[:1]).all()
+        ):
             self._take(pointwise(_snapped, (values, None)))
             if self.census.levels is None:
                 self.values, self.census = values, census
@@ -93,11 +103,13 @@ class Content:
         self._take(pointwise(partial(pack, axis), (pixels, axis)))
         colours = unpack(self.levels)
         channel = _only_channel(colours)
-        if channel == 3 and kind != "probs" and (kind or len(colours) <= 4):
+        if channel == 3 and kind != "probs" and (kind or len(colours) <= limit.FEW_LEVELS):
             channel = None  # Strokes of one colour on a clear layer.
         elif kind == "probs" and self.raster.family == "picture" and np.ptp(colours[:, 3]):
             channel = 3  # A cut-out.
-        elif kind == "probs" and np.ptp(colours[:, :3], axis=1).max() <= 16:
+        elif kind == "probs" and np.ptp(colours[:, :3], axis=1).max() <= 256 * (
+            1 - limit.NEAR_WHITE
+        ):
             channel = 0  # Greys that compression has tinted.
         self.packed = channel is None
         if channel is not None:
@@ -107,9 +119,9 @@ class Content:
             )
 
     def _is_graded(self, greys: NDArray[np.uint8]) -> bool:
-        levels = np.unique(greys[self.levels])
-        steps = measure_steps(greys[self.census.sample], levels)
-        return steps.jumps < 0.3 and len(levels) > (8 if levels[-1] > 240 else MANY_LEVELS)
+        levels, sample = np.unique(greys[self.levels]), greys[self.census.sample]
+        is_edge = texture.measure_steps(sample, levels).jumps < limit.SHARP_SHARE
+        return (is_edge and are_soft_levels(levels, sample, None)) or texture.blends(sample, levels)
 
     def colours(self, ids: NDArray[Any]) -> NDArray[Any]:
         """The RGBA colours, (..., 4), in which the file shows these ids."""
@@ -130,6 +142,41 @@ class Content:
         return self.levels[matches(self.colours(self.levels), colour)]
 
 
+def white_of(high: float, stated: int | None) -> int:
+    """The level that stands for certain in a soft mask of whole numbers that reaches `high`."""
+    return stated or next((scale for scale in SCALES[2:] if high <= scale), int(high))
+
+
+def are_soft_levels(levels: NDArray[Any], greys: NDArray[Any], stated_white: int | None) -> bool:
+    """Whether a plane with these levels is a soft mask, and not ids."""
+    if len(levels) <= limit.FEW_LEVELS or levels[0] < 0:
+        return False
+    high, is_many = levels[-1], len(levels) > limit.MANY_LEVELS
+    # Ids count upwards, and may happen to end near a scale.
+    is_count = high - levels[0] < len(levels)
+    for white in [stated_white] if stated_white else [255] if is_count else SCALES[1:]:
+        bright = limit.NEAR_WHITE * white
+        if bright <= high <= white and levels[-2] > white / 2:
+            if is_many:
+                return True
+            filled, common = texture.filled_levels(greys), common_levels(greys)
+            has_greys = np.any((filled > white - bright) & (filled < bright))
+            return not has_greys and len(common[common > white / 2]) > 1
+    is_faint = high > 100 if greys.itemsize == 1 else len(levels) > 256 and not is_count
+    return is_many and is_faint and len(distinct(texture.filled_levels(greys))) < len(levels)
+
+
+def _hides_bands(raster: Raster, axis: int) -> bool:
+    """Whether several colours lie where alpha is zero. GDAL calls any four 8-bit bands RGBA."""
+    if raster.family != "tiff" or raster.pixels.shape[axis] != 4:
+        return False
+    hidden: set[int] = set()
+    for piece in pieces(raster.pixels, axis):
+        bands = np.moveaxis(piece, axis, -1)
+        hidden.update(np.unique(pack(1, bands[bands[..., 3] == 0, :3]))[:2].tolist())
+    return len(hidden) > 1
+
+
 def _sum_of_classes(raster: Raster, values: Any, axis: int) -> int | None:
     """What the channels sum to at every point. Black and its alpha do so over most of a mask."""
     total = class_total(values, axis)
@@ -139,7 +186,7 @@ def _sum_of_classes(raster: Raster, values: Any, axis: int) -> int | None:
     may_be_grey = raster.model == "RGB"
     for piece in pieces(values):
         sums = piece.sum(axis, dtype=np.float32)
-        if np.any((sums > 0) & (np.abs(sums / total - 1) > 0.25)):
+        if np.any((sums > 0) & (np.abs(sums / total - 1) > -PROBABILITY_RANGE[0])):
             return None
         may_be_alpha = may_be_alpha and not np.any(piece.take(-1, axis) < total)
         may_be_grey = may_be_grey and not np.any(np.ptp(piece, axis) > 0)
@@ -148,7 +195,7 @@ def _sum_of_classes(raster: Raster, values: Any, axis: int) -> int | None:
 
 def _is_near_whole(values: NDArray[Any]) -> NDArray[np.bool_]:
     with np.errstate(invalid="ignore"):  # Infinity is near nothing.
-        return np.abs(values - np.rint(values)) < _ROUNDING
+        return np.abs(values - np.rint(values)) < limit.ROUNDING
 
 
 def _snapped(values: NDArray[Any]) -> NDArray[Any]:

@@ -1,4 +1,7 @@
-"""What a prediction's numbers stand for: ids, probabilities on some scale, or logits."""
+"""What a prediction's numbers stand for: ids, probabilities on some scale, or logits.
+
+The values that are present choose the reading. Their texture may then stop it with a question.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -6,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pydcrf._base.errors import Doubt, Fix, InputError
-from pydcrf.inputs.clues import SCALES
+from pydcrf.inputs.axes import SCALES
 from pydcrf.inputs.runs import common_levels
 from pydcrf.io import texture
+from pydcrf.io import thresholds as limit
 from pydcrf.io.census import VOID
 from pydcrf.io.colours import class_palette, unpack
-from pydcrf.io.content import Content
+from pydcrf.io.content import Content, are_soft_levels, white_of
 from pydcrf.io.reading import Options, Reading
-from pydcrf.io.texture import MANY_LEVELS
 from pydcrf.utils import PROBABILITY_RANGE
 
 _AS_LABELS = Fix("kind", "labels", "if each is a class")
@@ -51,13 +54,12 @@ def decide(content: Content, options: Options, has_classes: bool, total: int | N
 
 def refuse_ids_as_masks(content: Content, is_stack: bool) -> None:
     """Refuse several ids in a map that is said to be one mask, and that is not hard."""
-    low, high, levels = content.census[:3]
-    if levels is None or (len(levels) < 3 and (low < 0 or high > 50)):
+    low, high, levels, _, sample = content.census
+    if levels is None or low < 0 or (len(levels) < 3 and high > limit.GREATEST_LOGIT):
         return
-    if is_stack and (low < 0 or len(levels) > 16):
+    if is_stack and len(levels) > limit.PURE_COLOURS:
         return
-    reading = _unless_soft(content, Options())
-    if not reading or reading.could_be_soft:
+    if _is_soft(content) or _could_be_soft(content) or texture.blends(sample, levels):
         return
     if is_stack:
         raise InputError(
@@ -87,13 +89,14 @@ def _labels(content: Content, options: Options) -> Reading:
             *[Fix("kind", "probs", "if it is a 0/255 mask")] * (not content.packed),
         )
     levels = content.levels
-    if content.packed and len(levels) > 3:
+    if content.packed and len(levels) >= limit.FEW_LEVELS:
         steps = texture.measure_steps(content.census.sample, levels, unpack)
-        if len(levels) > MANY_LEVELS and (steps.sharp < 0.3 or steps.ramps > 0.2):
+        has_ramps = steps.ramps > limit.RAMP_SHARE
+        if len(levels) > limit.MANY_LEVELS and (steps.sharp < limit.SHARP_SHARE or has_ramps):
             is_cut_out = not content.colours(levels)[:, 3].all()
             fix = Fix("kind", "probs", "if its transparency is the mask")
             raise _blended(len(levels), "colours", *[fix] * is_cut_out)
-        if steps.ramps > 0.2 and not options.value_kind:
+        if has_ramps and not options.value_kind:
             raise _blended(len(levels), "colours", _AS_LABELS)
     ignore = options.ignore
     if isinstance(ignore, str):
@@ -117,12 +120,10 @@ def has_plain_void(content: Content) -> bool:
 
 def is_blurred_mask(content: Content) -> bool:
     """Whether it is a grey 0/255 mask whose edges were smoothed."""
-    levels, sample = content.levels, content.census.sample
-    if content.packed or content.palette is not None or levels[-1] != VOID or len(levels) <= 4:
+    if content.packed or content.palette is not None or content.levels[-1] != VOID:
         return False
-    steps = texture.measure_steps(sample, levels)
-    is_blurred = texture.is_blurred_mask(sample, levels, steps, VOID)
-    return is_blurred and steps.sharp < 0.3 and not texture.has_class_regions(sample, VOID)
+    sample = content.census.sample
+    return _is_soft(content) and not (_is_sharp(content) or texture.has_class_regions(sample, VOID))
 
 
 def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
@@ -131,17 +132,18 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
     least, greatest = PROBABILITY_RANGE
     if options.scale or (low >= least and high <= greatest):
         # A resized map overshoots below 0 only beside sure points, and classes would sum to one.
-        if not options.value_kind and low < -0.01 and (has_classes or high < 0.5):
+        if not options.value_kind and low < -limit.FLAT_MARGIN and (has_classes or high < 0.5):
             raise Doubt(
                 f"its values, {low:.3g} to {high:.3g}, may be probabilities or faint logits",
                 Fix("kind", "probs"),
                 _AS_LOGITS,
             )
         return Reading(options, "probs", scale=options.scale or 1)
-    if options.value_kind != "logits":
-        _refuse_near_probabilities(sample, low, high, has_classes)
-    is_scaled = low >= 0 or (low >= least * high and high > 50 and not has_classes)
-    if has_classes and levels is None and high < 50:
+    _refuse_near_probabilities(sample, low, high, has_classes)
+    is_scaled = low >= 0 or (
+        low >= least * high and high > limit.GREATEST_LOGIT and not has_classes
+    )
+    if has_classes and levels is None and high < limit.GREATEST_LOGIT:
         is_scaled = False  # Adding a constant to the logits of all classes changes nothing.
     if is_scaled or (options.value_kind and low >= 0):
         return Reading(options, "probs", scale=_scale(content, options, has_classes, _AS_LOGITS))
@@ -174,12 +176,12 @@ def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes
     is_lone = -np.inf < low < 0 <= sample.max() <= 1 and not np.any((low < sample) & (sample < 0))
     if is_lone:
         fixes.insert(0, Fix("nodata", low, "if that marks points without data"))
-    elif not has_classes and -0.05 < high <= 0:
+    elif not has_classes and -limit.STRAY_MARGIN < high <= 0:
         raise InputError("it looks like log-probabilities", "save their exponential", _AS_LOGITS)
     elif (
         high < 0.5
-        or np.count_nonzero(sample > 1.5) > 0.001 * sample.size
-        or np.mean((sample > -0.1) & (sample < 1.1)) < 0.9
+        or np.mean(sample > PROBABILITY_RANGE[1]) > limit.OUTLIER_SHARE
+        or np.mean(np.abs(sample - 0.5) > 0.5 + limit.STRAY_MARGIN) > limit.STRAY_SHARE
     ):
         return
     raise InputError(f"it runs from {low:g} to {high:g}, but is nearly all in 0..1", *fixes)
@@ -190,40 +192,68 @@ def _whole_plane(content: Content, options: Options) -> Reading:
     low, high, _, _, sample = content.census
     if low == high < 0 and sample.dtype.kind == "f" and not options.value_kind:
         raise Doubt(f"it is {low:g} everywhere", _AS_LOGITS, _AS_LABELS)
-    if not options.value_kind and (labels := _unless_soft(content, options)):
-        return labels
+    if not options.value_kind and not _is_soft(content):
+        _ask_about_blends(content)
+        is_binary = len(content.levels) < 3
+        reading = _labels(content, options)
+        return replace(reading, is_binary=is_binary, could_be_soft=_could_be_soft(content))
+    if not options.value_kind:
+        _ask_about_classes(content)
     scale = options.scale or _scale(content, options, False, _AS_LABELS)
     is_mask = content.raster.family != "array" or options.value_kind is None or scale > 1
     return Reading(options, "probs", scale=scale, soft_mask=is_mask)
 
 
-def _unless_soft(content: Content, options: Options) -> Reading | None:
-    """The reading as labels, or None if the levels blend as a soft mask's do."""
-    (low, high, _, _, sample), count = content.census, len(content.levels)
-    is_lossy = content.raster.lossy
-    white = content.raster.white or next((s for s in SCALES[1:] if high <= s), int(high))
-    if count < 3 and not is_lossy:
-        return replace(_labels(content, options), is_binary=True)
-    sample = texture.before_enlarging(sample, count)
-    steps = texture.measure_steps(sample, content.levels)
-    is_graded = (count > 8 and steps.jumps < 0.3 and steps.size < count / 6) or (
-        count > 5 and steps.size < 1.25
-    )
-    # Flat terraces of a few consecutive ids are layers, as of a retina.
-    are_layers = steps.sharp >= 0.5 and count <= 16 and high < 2 * count
-    is_soft = (is_graded and not are_layers) or (steps.jumps < 0.3 and count > MANY_LEVELS)
-    # Between clean ids there is one step, and not a run of them.
-    is_soft = is_soft or (count > 5 and high <= 100 and steps.sharp < 0.1 and steps.ramps > 0.9)
-    if not (is_lossy or is_soft or texture.is_blurred_mask(sample, content.levels, steps, white)):
-        # A nearly empty soft mask rises level by level, and so do nested classes.
-        is_faint = high - low < count and (is_graded or steps.size < 1.02)
-        is_faint = is_faint and texture.has_thin_middle(sample)
-        return replace(_labels(content, options), could_be_soft=is_faint)
+def _is_soft(content: Content) -> bool:
+    sample, raster = content.census.sample, content.raster
+    return raster.lossy or are_soft_levels(content.levels, sample, raster.white)
+
+
+def _is_sharp(content: Content) -> bool:
+    sample, levels = content.census.sample, content.levels
+    is_sharp = texture.measure_steps(sample, levels).jumps > limit.SHARP_SHARE
+    return is_sharp and not texture.blends(sample, levels)
+
+
+def _could_be_soft(content: Content) -> bool:
+    """A nearly empty soft mask rises level by level, and so do nested classes."""
+    (low, high, _, _, sample), levels = content.census, content.levels
+    if not high - low < len(levels) > 2:
+        return False
+    passed = texture.measure_steps(sample, levels).size
+    is_slow = passed < max(1 + limit.FLAT_MARGIN, limit.STEP_SHARE * len(levels))
+    return is_slow and texture.has_thin_middle(sample)
+
+
+def _ask_about_blends(content: Content) -> None:
+    """Levels that would be ids may be a faint soft mask, or ids that were smoothed."""
+    (low, high, _, _, sample), levels = content.census, content.levels
+    if not texture.blends(sample, levels):
+        return
     if low < 0:
-        raise Doubt(f"it holds {count:,} whole numbers that vary smoothly", _AS_LOGITS, _AS_LABELS)
+        problem = f"it holds {len(levels):,} whole numbers that vary smoothly"
+        raise Doubt(problem, _AS_LOGITS, _AS_LABELS)
+    white = white_of(high, content.raster.white)
     if high > 100 and texture.has_class_regions(sample, white):
-        raise _blended(count, "grey levels", _AS_SOFT_MASK, *[_AS_LABELS] * (not is_lossy))
-    return None
+        raise _blended(len(levels), "grey levels", _AS_SOFT_MASK, _AS_LABELS)
+    scales = [100] * (high <= 100 and not content.raster.white) + [white]
+    # One that levels off at 100 is no faint mask, whatever else its folder holds.
+    raise (InputError if high <= 100 and texture.levels_off_at(sample, 100) else Doubt)(
+        f"its values, {low:g} to {high:g}, may be probabilities on one of several scales, or ids "
+        "that resizing has blurred",
+        *(Fix("scale", scale) for scale in scales),
+        _AS_LABELS,
+    )
+
+
+def _ask_about_classes(content: Content) -> None:
+    """Levels that would be a soft mask's may be many ids, or ids that were smoothed."""
+    (_, high, _, _, sample), count, raster = content.census, len(content.levels), content.raster
+    if not raster.lossy and _is_sharp(content):
+        problem = f"its {count:,} grey levels are those of a soft mask, but they meet sharply"
+        raise Doubt(problem, _AS_SOFT_MASK, _AS_LABELS)
+    if high > 100 and texture.has_class_regions(sample, white_of(high, raster.white)):
+        raise _blended(count, "grey levels", _AS_SOFT_MASK, *[_AS_LABELS] * (not raster.lossy))
 
 
 def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix) -> float:
@@ -234,11 +264,11 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
     overshoot = PROBABILITY_RANGE[1] if levels is None else 1
     scales = [raster.white] if raster.white else [s for s in SCALES[1:] if high <= s * overshoot]
     is_byte = sample.dtype == np.uint8
-    if is_byte or (sample.dtype.kind == "f" and 125 < high <= 255 * overshoot):
+    if is_byte or (sample.dtype.kind == "f" and 100 * overshoot < high <= 255 * overshoot):
         scales = [scale for scale in scales if scale <= 255]
     levels_off = (
         bool(scales)
-        and (low < 0 or high <= 1.001 * scales[0])
+        and (low < 0 or high <= (1 + limit.ROUNDING) * scales[0])
         and texture.levels_off_at(sample, scales[0])
     )
     if is_byte and len(scales) > 1:  # Percent, or a faint mask.

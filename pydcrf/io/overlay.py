@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape, inserted, pointwise, rearranged, resampled, without
 from pydcrf.inputs import placement
-from pydcrf.inputs.axes import Known, find_layout
-from pydcrf.inputs.clues import class_total
+from pydcrf.inputs.axes import Known, class_total, find_layout
 from pydcrf.inputs.placement import OVER_THE_IMAGE, Extent
 from pydcrf.io import axis_order
-from pydcrf.io.census import blanked, find_missing, pieces
+from pydcrf.io.census import blanked, filled, find_missing, pieces
 from pydcrf.io.content import Content
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading
@@ -107,7 +106,7 @@ class Overlay:
         if self._blank is None:
             return values
         return pointwise(
-            partial(_filled, filler, axis), (values, axis), (self._blank, None), axis=axis
+            partial(filled, filler, axis), (values, axis), (self._blank, None), axis=axis
         )
 
 
@@ -189,10 +188,6 @@ def header_extent(image: Raster, other: Raster, shape: Shape, grid: Shape) -> Ex
     if not extents:
         raise errors[0]
     return None if None in extents else extents[0]
-
-
-def _filled(filler: Any, axis: int | None, values: NDArray[Any], missing: NDArray[Any]) -> Any:
-    return np.where(missing if axis is None else np.expand_dims(missing, axis), filler, values)
 
 
 def _divided(scale: float, values: NDArray[Any]) -> NDArray[np.float32]:

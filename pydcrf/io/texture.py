@@ -1,4 +1,4 @@
-"""What neighbouring values show: the borders of classes, a gradient, a blend or an outline."""
+"""What neighbouring values show: the borders of classes, a blend, a rim or an outline."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf.inputs.runs import distinct, runs
+from pydcrf.io import thresholds as limit
 from pydcrf.io.census import VOID
 
-MANY_LEVELS = 64
 _MOST_STEPS = 100_000
 
 
@@ -55,64 +55,62 @@ def _lines(plane: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 def _are_aligned(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
-    return (first * second).sum(axis=1) > 0.9 * lengths
+    return (first * second).sum(axis=1) > limit.RAMP_COSINE * lengths
 
 
-def before_enlarging(greys: NDArray[Any], levels: int) -> NDArray[Any]:
+def _before_enlarging(greys: NDArray[Any], levels: int) -> NDArray[Any]:
     """One point per cell, if nearest-neighbour enlarging made it: that sharpens every step."""
     cells = greys
     for axis in np.argsort(greys.shape)[-2:]:
         others = tuple(other for other in range(greys.ndim) if other != axis)
         starts = 1 + np.flatnonzero(np.diff(cells, axis=axis).any(axis=others))
         widths = np.diff(starts)
-        if len(widths) < 4 or not 2 <= np.median(widths) <= widths.min() + 1:
+        if len(widths) < limit.FEW_LEVELS or not 2 <= np.median(widths) <= widths.min() + 1:
             return greys
-        if widths.min() == 1 and levels <= MANY_LEVELS:  # Simple shapes repeat some lines too.
+        if widths.min() == 1 and levels <= limit.MANY_LEVELS:  # Simple shapes repeat lines too.
             return greys
         cells = cells.take([0, *starts], axis)
     return cells if levels < cells.size - 2 else greys  # A grid of numbered cells is labels.
 
 
-def is_blurred_mask(greys: NDArray[Any], levels: NDArray[Any], steps: Steps, white: int) -> bool:
-    """Whether it is mostly black and white, and its other greys come from resizing or noise."""
-    margin = white // 16
-    if len(levels) <= 4 or levels[-1] < white - margin or levels[-2] <= white // 2:
+def blends(greys: NDArray[Any], levels: NDArray[Any]) -> bool:
+    """Whether these levels pass into each other, where those of classes would meet in a step."""
+    if len(levels) <= limit.FEW_LEVELS:
         return False
-    dark, bright = np.mean(greys <= margin), np.mean(greys >= white - margin)
-    has_many_whites = levels[-4] >= white - margin and bright > 0.2 * (1 - dark)
-    return bool(dark + bright > 0.5 and (steps.ramps > 0.4 or has_many_whites))
+    steps = measure_steps(_before_enlarging(greys, len(levels)), levels)
+    is_slow = steps.size < limit.STEP_SHARE * len(levels)
+    # Flat terraces of a few consecutive ids are layers, as of a retina.
+    are_layers = steps.sharp > 1 - limit.SHARP_SHARE and len(levels) <= limit.MANY_LEVELS
+    is_edge = steps.ramps > 1 - limit.RAMP_SHARE
+    is_many = len(levels) > limit.MANY_LEVELS
+    return steps.jumps < limit.SHARP_SHARE and not are_layers and (is_slow or is_edge or is_many)
 
 
-def has_class_regions(greys: NDArray[Any], white: int) -> bool:
-    """Whether flat regions have other levels than the one low and one high of a soft mask."""
-    levels = (greys * (255.5 / white)).clip(0, 255).astype(np.uint8)
-    is_flat = np.all([levels == np.roll(levels, 2, axis) for axis in range(levels.ndim)], axis=0)
-    counts = np.bincount(levels[is_flat], minlength=256)
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9)
-    is_peak = (around.argmax(axis=1) == 4) & (counts > 10 * np.maximum(around[:, 0], around[:, 8]))
-    is_large = counts > 0.02 * greys.size
-    peaks = np.flatnonzero(is_peak & is_large)
-    if counts[32:224].sum() < 0.001 * greys.size and _are_small_ids(counts[:32] / greys.size):
-        return True
-    are_most = np.mean(np.isin(levels, (peaks[:, None] + np.arange(-3, 4)))) > 0.7
-    return bool(are_most) and len(peaks) > 1 and bool(np.any(peaks[1:-1] < 240) or peaks[-1] < 128)
+def filled_levels(greys: NDArray[Any]) -> NDArray[Any]:
+    """The level of each square or cube of equal points that has a side of 3."""
+    low = high = greys
+    for axis in np.flatnonzero(np.greater(greys.shape, 2)):
+        ends = [(slice(None),) * axis + (slice(n, n - 2 or None),) for n in range(3)]
+        low = np.minimum.reduce([low[end] for end in ends])
+        high = np.maximum.reduce([high[end] for end in ends])
+    return low[low == high]
 
 
-def _are_small_ids(areas: NDArray[Any]) -> bool:
-    """Whether the flat areas of the darkest levels are those of classes, and not of a haze.
+def has_class_regions(greys: NDArray[Any], white: float) -> bool:
+    """Whether flat regions have other levels than the one low and one high of a soft mask.
 
-    A haze passes through every level, so its areas rise to one hump and tail off.
+    A haze is flat too, but passes through every level, so its areas tail off.
     """
-    large = np.flatnonzero(areas > 0.02)
-    if len(large) > 2 and areas[large[0] : large[-1]].min() < areas[large].mean() / 20:
-        return True
-    if np.sum(large > 1) < 3 or areas[2:].sum() < 0.3:
+    levels = filled_levels((greys * (255.5 / white)).clip(0, 255).astype(np.uint8))
+    areas = np.bincount(levels, minlength=257)
+    large = np.flatnonzero(areas > limit.REGION_SHARE * greys.size)
+    if len(large) < 2:
         return False
-    areas = areas[1:]
-    climbed = np.diff(areas, prepend=0).clip(0).sum()
-    last = np.flatnonzero(areas > areas.max() / 4)[-1]
-    tail = areas[last + 1 : last + 4]
-    return bool(climbed > 1.2 * areas.max() or len(tail) < 3 or tail.min() < areas[last] / 20)
+    inner = large[1:][large[1:] < limit.NEAR_WHITE * 255]
+    inner = inner[(inner < large[-1] - limit.HAZE_LEVELS) | (large[-1] < 255 / 2)]
+    cliffs = np.where(inner > large[0] + limit.HAZE_LEVELS, limit.CLIFF, limit.CLIFF**2)
+    beside = np.minimum(areas[inner - 1], areas[inner + 1])
+    return bool(np.any((areas[inner] > cliffs * beside) & (inner > 1)))
 
 
 def whole_plateaus(values: NDArray[Any]) -> NDArray[Any]:
@@ -121,36 +119,36 @@ def whole_plateaus(values: NDArray[Any]) -> NDArray[Any]:
     values = values[np.isfinite(values)]
     nearest = np.rint(values)
     gaps = np.abs(values - nearest)
-    levels, sizes = np.unique(nearest[gaps < 0.01], return_counts=True)
-    levels, sizes = (array[sizes > 0.01 * values.size] for array in (levels, sizes))
-    return levels[sizes > [np.sum((nearest == level) & (gaps < 0.1)) / 2 for level in levels]]
+    levels, sizes = np.unique(nearest[gaps < limit.FLAT_MARGIN], return_counts=True)
+    near = [np.sum((nearest == level) & (gaps < limit.STRAY_MARGIN)) for level in levels]
+    return levels[(sizes > limit.REGION_SHARE * values.size) & (2 * sizes > near)]
 
 
 def are_ids_over_255(values: NDArray[Any]) -> bool:
     """Whether these fractions are flat regions at small whole numbers over 255."""
-    few = values.ravel()[:: values.size // 1000 + 1]
-    for part in few, values:  # The few turn most maps down at once.
+    for part in values[:1], values:  # The first row turns most maps down at once.
         ids = np.rint(part * 255)
-        if np.any(np.abs(part * 255 - ids) > 1e-3 * ids):
+        if np.any(np.abs(part * 255 - ids) > np.finfo(np.float16).eps * ids):
             return False
     levels = distinct(ids)
     steps = measure_steps(ids, levels)
-    # A fifth is 51, and people do write such probabilities by hand.
-    has_small = bool(np.any((levels > 0) & (levels < 51)))
-    # A faint soft mask is in terraces too, but rises by one level at a time.
-    return has_small and steps.sharp > 0.5 and (len(levels) < 3 or steps.jumps > 0.2)
+    # People do write fifths by hand. A faint soft mask is flat too, but rises level by level.
+    has_small = bool(np.any((levels > 0) & (levels < limit.SMALL_IDS)))
+    are_apart = len(levels) < 3 or steps.jumps > limit.SHARP_SHARE
+    return has_small and steps.sharp > 1 - limit.SHARP_SHARE and are_apart
 
 
 def levels_off_at(values: NDArray[Any], scale: float) -> bool:
     """Whether the high values crowd just under `scale`, as a network's sure pixels do under 1."""
-    return bool(np.sum(values > 0.93 * scale) > 0.2 * np.sum(values > 0.5 * scale))
+    sure, likely = np.sum(values > limit.NEAR_WHITE * scale), np.sum(values > scale / 2)
+    return bool(sure > limit.SURE_SHARE * likely)
 
 
 def has_thin_middle(values: NDArray[Any]) -> bool:
     """Whether the levels between the extremes are only narrow rims, as on a blurred edge."""
     starts, levels = runs(values)
     lengths = np.diff(starts, append=values.size)[(levels > levels.min()) & (levels < levels.max())]
-    return bool(lengths.size) and bool(np.median(lengths) <= 6)
+    return bool(lengths.size) and bool(np.median(lengths) < limit.OUTLINE_WIDTH)
 
 
 def is_outline(ids: NDArray[Any]) -> bool:
@@ -162,8 +160,8 @@ def is_outline(ids: NDArray[Any]) -> bool:
         is_inner = (
             is_void[1:-1] & is_within[1:-1] & (starts[1:-1] // length == starts[2:] // length)
         )
-        is_thin = np.diff(starts)[1:] <= max(8, length // 40)
+        is_thin = np.diff(starts)[1:] <= max(limit.OUTLINE_WIDTH, limit.OUTLINE_OF_SIDE * length)
         parting += int(np.sum(is_inner & is_thin & (values[:-2] != values[2:])))
         crossings += int(is_inner.sum())
         touching += int(np.sum(~is_void[:-1] & ~is_void[1:] & is_within[1:]))
-    return parting > max(0.4 * crossings, touching, 8)
+    return parting > max(limit.OUTLINE_SHARE * crossings, touching, limit.OUTLINE_WIDTH)

@@ -1,3 +1,28 @@
-"""Every threshold by which a file is read."""
+"""Every threshold by which the numbers in a file are read. The manual prints this table."""
 
-OWN_LABELS_ODDS = 4
+# These take part in choosing a reading.
+FEW_LEVELS = 4  # so many are always ids
+MANY_LEVELS = 64  # more may be a soft mask even if they don't reach white
+NEAR_WHITE = 0.9375  # of the scale; as near to 0 is black
+PURE_COLOURS = 16  # more colours than this with one sum are probabilities
+ROUNDING = 1e-4  # how far a float may lie from its id
+GREATEST_LOGIT = 50  # scores beyond it that are hardly negative are scaled probabilities
+OUTLINE_WIDTH = 8  # in pixels, of VOC's void and of a blurred edge
+OUTLINE_OF_SIDE = 0.025  # or this share of the image's side, if that is more
+OUTLINE_SHARE = 0.4  # of the bands of 255, those that must part two classes
+OWN_LABELS_ODDS = 4  # nnU-Net's labels differ from its scores so much less one way round
+
+# These stop a run with a question.
+SHARP_SHARE = 0.3  # of the steps between neighbours: ids have more sharp ones, soft masks fewer
+RAMP_SHARE = 0.2  # of those steps: colours blend if more go on in one direction
+RAMP_COSINE = 0.9  # between two steps in colour that go in one direction
+STEP_SHARE = 0.167  # of the levels present: a gradient's steps pass fewer
+REGION_SHARE = 0.02  # of the points: a flat level that covers more may be a class
+CLIFF = 20  # it is one if it covers so many times more than a level beside it
+HAZE_LEVELS = 2  # so near the darkest such level, it needs that squared
+SURE_SHARE = 0.2  # of the values above half of a scale: if more are near it, they level off
+SMALL_IDS = 51  # flat multiples of 1/255 below this many may be ids
+FLAT_MARGIN = 0.01  # from a whole number, within which a fraction may be one
+STRAY_MARGIN = 0.1  # beyond 0..1, from which a value strays
+STRAY_SHARE = 0.1  # of the points: if fewer stray, they may be probabilities
+OUTLIER_SHARE = 0.001  # unless more than this share lie beyond 1.25

@@ -1,7 +1,6 @@
 """What files state: no-data, places, axes, units and transparency. Whole, and in blocks."""
 
 import io
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -32,26 +31,7 @@ SCAN = np.stack([photograph()[..., 1]] * 8)
 ROUGH, TRUE = np.stack([rough_classes()] * 8), np.stack([true_classes()] * 8)
 PROBS = np.stack([probabilities()] * 8, axis=1)
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    save(Path("photo.png"), photograph())
-
-
-@pytest.fixture(params=["whole", "in blocks"])
-def refine(request):
-    """The command. Returns the output's name, or with `status` the error."""
-    if request.param == "in blocks" and not find_spec("distributed"):
-        pytest.skip("needs the dask extra")
-
-    def refine(image, prediction, *flags, out="out.tif", status=0):
-        tile = ["--tile", 40] * (request.param == "in blocks")
-        result = run("refine", image, prediction, "-o", out, *PRESET, *tile, *flags, status=status)
-        assert status == 0 or (len(result.stderr.splitlines()) == 1 and not Path(out).exists())
-        return result.stderr if status else out
-
-    return refine
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """Files whose numbers look like another kind's give the right result, or an error that helps."""
 
+import re
+from pathlib import Path
+
 import cv2
 import file_scenes
 import numpy as np
@@ -10,7 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 import pydcrf
-from pydcrf.io import Options, Pair, refine_file
+from pydcrf.io import Options, Pair, refine_file, thresholds
 from pydcrf.io.colours import class_palette
 
 SIDE = 160
@@ -261,6 +264,34 @@ def test_masks_with_two_values_besides_zero_are_asked_about(photo, tmp_path):
         Pair(photo, path, Options("masks"))
     sample = Pair(photo, path, Options("masks", nodata=255)).sample
     np.testing.assert_array_equal(sample["masks"], stack == 1)
+
+
+def test_the_manual_prints_every_threshold():
+    page = Path(__file__).parents[2] / "docs/files.md"
+    if not page.exists():
+        pytest.skip("needs a checkout")
+    printed = dict(re.findall(r"`([A-Z_]+)` ([\d.]*\d)", page.read_text("utf-8")))
+    named = {name: value for name, value in vars(thresholds).items() if name.isupper()}
+    assert {name: float(value) for name, value in printed.items()} == named
+
+
+@pytest.mark.parametrize("levels", [np.arange(256), np.arange(0, 150, 2)], ids=["white", "faint"])
+def test_texture_asks_about_the_levels_of_a_soft_mask_and_never_chooses(photo, tmp_path, levels):
+    cells = np.resize(np.random.default_rng(0).permutation(levels), (16, 16)).astype("u1")
+    ids = cells.repeat(3, 0).repeat(4, 1)
+    ids[0, 0] = 151  # It fills no square.
+    ids[:24] = np.roll(ids[:24], 1, axis=1)  # No enlargement either.
+    path = save(tmp_path / "ids.png", ids)
+    with pytest.raises(ValueError, match=r"meet sharply.*kind='probs'.*kind='labels'"):
+        Pair(photo, path)
+    np.testing.assert_array_equal(Pair(photo, path, Options("labels")).sample["labels"], ids)
+
+
+def test_a_class_axis_that_only_the_texture_shows_is_asked_about(photo, tmp_path):
+    scores = np.stack([cv2.resize(file_scenes.logits()[n % 3], (16, 12)) for n in range(16)], -1)
+    path = save(tmp_path / "scores.npy", scores)  # (16, 16) and (12, 16) both fit the image.
+    with pytest.raises(ValueError, match="class_axis=-1"):
+        Pair(photo, path)
 
 
 def test_a_pillow_palette_stands_for_its_greys(photo):

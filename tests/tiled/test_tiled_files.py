@@ -11,9 +11,10 @@ pytest.importorskip("dask", reason="needs the dask extra")
 
 import pydcrf  # noqa: E402
 from pydcrf import Params, refine_tiled  # noqa: E402
+from pydcrf._base.atomic import clearing_leftovers  # noqa: E402
 from pydcrf.io import Options, refine_file  # noqa: E402
 from pydcrf.io.formats import read_raster  # noqa: E402
-from pydcrf.tiled import refine_files  # noqa: E402
+from pydcrf.tiled import outputs, refine_files  # noqa: E402
 from pydcrf.tiled.job import BlockJob  # noqa: E402
 
 PARAMS = Params(3, 1, 1, 4, 10, 4)
@@ -167,6 +168,43 @@ def test_an_interrupted_run_keeps_its_blocks_for_the_same_job(tmp_path, monkeypa
     assert len(done) == 12 if changed else 5 <= len(done) < 12
     refine_files(*paths, "fresh.tif", tile=40, params=PARAMS)
     assert_array_equal(tifffile.imread("out.tif"), tifffile.imread("fresh.tif"))
+
+
+def test_a_second_run_leaves_the_first_ones_blocks_alone(monkeypatch):
+    paths = save("i.npy", IMAGE), save("p.npy", LOGITS), "out.tif"
+    refine_files(*paths[:2], "alone.tif", tile=40, params=PARAMS)
+    write = outputs.write_raster
+
+    def write_beside_another_run(*arguments):
+        monkeypatch.setattr(outputs, "write_raster", write)
+        with pytest.raises(BlockingIOError, match=r"another run is making it.*out\.tif"):
+            refine_files(*paths, tile=40, params=PARAMS)
+        with clearing_leftovers(["out.tif"]):  # As a run with other settings does.
+            refine_files(*paths, tile=64, params=PARAMS)
+        write(*arguments)
+
+    monkeypatch.setattr(outputs, "write_raster", write_beside_another_run)
+    refine_files(*paths, tile=40, params=PARAMS)
+    assert_array_equal(tifffile.imread("out.tif"), tifffile.imread("alone.tif"))
+
+
+@pytest.mark.parametrize("out", ["out.tif", "out.npy", "out.zarr"])
+def test_a_block_that_vanishes_is_no_hole(tmp_path, monkeypatch, out):
+    store = outputs._store
+
+    def store_and_lose(blocks, window, receipt, block):
+        store(blocks, window, receipt, block)
+        if receipt.name == "0":
+            (blocks / "c/0/0").unlink()
+
+    paths = save("i.npy", IMAGE), save("p.npy", ROUGH), out
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="deleted meanwhile"):
+        patch.setattr(outputs, "_store", store_and_lose)
+        refine_files(*paths, tile=40, params=PARAMS)
+    assert not (tmp_path / out).exists()
+    refine_files(*paths, tile=40, params=PARAMS, resume=True)
+    wanted = refine_tiled(IMAGE, labels=ROUGH, tile=40, params=PARAMS).compute()
+    assert_array_equal(read_raster(out, "prediction").pixels, wanted)
 
 
 def test_paths_bring_their_palette_and_no_data_into_refine_tiled():

@@ -89,8 +89,8 @@ def _described(raster: Raster, path: Path, file: Any) -> Raster:
 
 
 def _place(file: Any) -> Place | None:
-    (points, their_system), affine = file.gcps, np.zeros((3, 3))
-    stated = {"crs": file.crs or their_system, "gcps": points, "rpcs": file.rpcs}
+    stated = {"crs": file.crs, "gcps": file.gcps[0] and file.gcps, "rpcs": file.rpcs}
+    affine = np.zeros((3, 3))
     if not file.transform.is_identity:
         stated["transform"] = file.transform
         # GDAL counts (column, row) from a pixel's corner.
@@ -132,11 +132,15 @@ def write(path: Path, raster: Raster, place: Place) -> None:
     if raster.palette is not None:
         photometric = "palette"
     elif raster.model == "RGB":
-        photometric, profile["alpha"] = "rgb" if count > 2 else photometric, count in (2, 4)
+        photometric, profile["alpha"] = (
+            "rgb" if count > 2 else photometric,
+            "no" if count == 3 else "yes",
+        )
     if pixels.dtype == bool:
         profile["nbits"] = 1
     sums = []
-    with _opened(path, "w", photometric=photometric, **profile, **place.stated) as file:
+    with _opened(path, "w", photometric=photometric, **profile) as file:
+        _set_place(file, place)
         if raster.palette is not None:
             file.write_colormap(1, dict(enumerate(map(tuple, raster.palette.tolist()))))
         for window in windows(shape, _WRITTEN_AT_ONCE):
@@ -153,13 +157,11 @@ def write(path: Path, raster: Raster, place: Place) -> None:
 
 def write_position(path: Path, place: Place) -> None:
     """Save the `.aux.xml` that places a file whose own format cannot hold a position."""
-    # GDAL writes one only beside a raster, and a baseline TIFF holds none of it.
-    carrier = path.with_name(f"{path.name}.tif")
+    carrier = path.with_name(f"{path.name}.png")  # GDAL writes one only beside a raster.
     position = carrier.with_name(carrier.name + POSITION)
-    profile = {"driver": "GTiff", "height": 1, "width": 1, "count": 1, "dtype": "uint8"}
     try:
-        with _opened(carrier, "w", profile="baseline", rpb=False, **profile, **place.stated):
-            pass
+        with _opened(carrier, "w", driver="PNG", height=1, width=1, count=1, dtype="uint8") as file:
+            _set_place(file, place)
         with _reading_back(carrier) as file:
             _require_place(file, place)
         position.replace(path.with_name(path.name + POSITION))
@@ -178,9 +180,14 @@ def _reading_back(path: Path) -> Iterator[Any]:
         raise OSError(errno.EIO, "it was not written whole; is the disk full?") from error
 
 
+def _set_place(file: Any, place: Place) -> None:
+    for name, value in place.stated.items():
+        setattr(file, name, value)
+
+
 def _require_place(file: Any, place: Place) -> None:
     written = _place(file)
-    _require(written is not None and written.stated.keys() >= place.stated.keys() - {"gcps"})
+    _require(written is not None and written.stated.keys() >= place.stated.keys())
 
 
 def _require(is_whole: bool) -> None:

@@ -18,6 +18,7 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     ".gif": {"optimize": False},  # It would renumber the palette.
     ".webp": {"lossless": True, "exact": True},
 }
+_END_OF_JPEG = b"\xff\xd9"
 _KEEPS_PALETTE = (".png", ".bmp", ".gif")
 _KEEPS_16_BITS = (".png", ".ppm", ".pgm", ".pnm")
 
@@ -38,6 +39,10 @@ def read(path: Path, is_listed: bool) -> Raster:
         unknown = "its format is not supported; save it as PNG, TIFF, NIfTI or .npy"
         raise ValueError("it is damaged, or is not an image" if is_listed else unknown) from None
     with picture:
+        if picture.format in ("JPEG", "MPO"):  # It has no checksum, and zeros decode as pixels.
+            scans = path.read_bytes()[picture.fp.tell() :]
+            if scans.endswith(bytes(2)) and _END_OF_JPEG not in scans:
+                raise ValueError("it is damaged: its end is all zeros")
         coding = picture.tile[0][3] if picture.format in ("PNG", "PPM") else None
         key, palette, white = picture.info.get("transparency"), None, None
         # Pillow cuts 16-bit colour to 8 bits, and stretches a PGM's ids to its full range.
