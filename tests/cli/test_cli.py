@@ -183,7 +183,7 @@ def test_an_unwritable_output_is_called_by_its_own_name(monkeypatch):
     def refuse(path, *arguments):
         raise PermissionError(13, "Permission denied", str(path))
 
-    monkeypatch.setattr("pydcrf.io.formats.pictures.write", refuse)
+    monkeypatch.setattr("pathlib.Path.write_bytes", refuse)
     said = run("refine", "photo.png", "mask.png", "-o", "out.png", status=1).stderr
     assert said == "Error: out.png: Permission denied\n"
 

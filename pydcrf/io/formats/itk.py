@@ -49,7 +49,7 @@ def read(path: Path, suffix: str) -> Raster:
         rank if pixels.ndim > rank else None,
         spacing=volume.GetSpacing()[:rank],
         place=Place((_LPS_TO_RAS @ affine,), is_default=np.array_equal(affine, np.eye(4))),
-        header={key: volume.GetMetaData(key) for key in kept},
+        header={key: value for key in kept if (value := volume.GetMetaData(key))},
     )
 
 
