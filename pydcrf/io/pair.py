@@ -180,7 +180,7 @@ class Pair:
         raster = path if isinstance(path, Raster) else read_raster(path, role, lazy=self._lazy)
         given = self.reading.options
         order = self.overlay.order if raster.family == self.content.raster.family else None
-        if raster is path or raster.family == self.image.family:
+        if raster is path or raster.family == self.image.family or self.content.raster.turned:
             order = None
         options = Options(
             "labels",

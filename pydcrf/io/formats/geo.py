@@ -29,7 +29,7 @@ _OPENING = threading.Lock()  # Warning filters are shared by all threads.
 @contextmanager
 def _opened(path: Path, mode: str = "r", **profile: Any) -> Iterator[Any]:
     rasterio = import_extra("rasterio", "geo", f"{path.name} is georeferenced or made for GDAL")
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
+    with rasterio.Env(**({"GDAL_CACHEMAX": _CACHE_BYTES} if mode == "w" else {})):
         unplaced = rasterio.errors.NotGeoreferencedWarning
         with _OPENING, warnings.catch_warnings(action="ignore", category=unplaced):
             file = rasterio.open(path, mode, **profile)
@@ -149,9 +149,10 @@ def write(path: Path, raster: Raster, place: Place) -> None:
             planes = np.ascontiguousarray(planes, dtype)
             file.write(planes, window=_ranges(window))
             sums.append(zlib.crc32(planes.data))
+    for window, written in zip(windows(shape, _WRITTEN_AT_ONCE), sums, strict=True):
+        with _reading_back(path) as file:  # For each window, since closing empties the cache.
+            _require(zlib.crc32(file.read(window=_ranges(window))) == written)
     with _reading_back(path) as file:
-        boxes = map(_ranges, windows(shape, _WRITTEN_AT_ONCE))
-        _require(sums == [zlib.crc32(file.read(window=box)) for box in boxes])
         _require_place(file, place)
 
 

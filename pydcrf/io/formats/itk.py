@@ -15,6 +15,7 @@ from pydcrf.io.formats.raster import Place, Raster
 
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _READERS = {".nrrd": "NrrdImageIO", ".mha": "MetaImageIO"}
+_LONGEST_HEADER = 2**20
 _DEFLATED = re.compile(
     rb"NRRD(?:.+\n)*?encoding: gz.*\n(?:[^\r\n]+\r?\n)*\r?\n(?=\x1f\x8b)"
     rb"|(?:.+\n)*?CompressedData = True\s+(?:.+\n)*?ElementDataFile = LOCAL\r?\n"
@@ -30,7 +31,7 @@ def _library() -> Any:
 def read(path: Path, suffix: str) -> Raster:
     """The voxels as (x, y, z). A last axis holds components, or a fourth dimension."""
     itk, content = _library(), path.read_bytes()
-    if header := _DEFLATED.match(content):  # ITK stops short of the checksum.
+    if header := _DEFLATED.match(content, 0, _LONGEST_HEADER):  # ITK stops short of the checksum.
         zlib.decompress(memoryview(content)[header.end() :], 32 + zlib.MAX_WBITS)
     del content, header
     try:
