@@ -24,12 +24,14 @@ from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_masks
 from pydcrf.io.nnunet import turned_back
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
-from pydcrf.io.results import result_raster
+from pydcrf.io.results import Source, result_raster
 
 ImageFiles = FilePath | Sequence[FilePath]
+# The no-data values that are also the usual ids of a mask.
+_CLASS_LIKE = (0, 1, 255)
 
 
-class Pair:
+class Pair(Source):
     """An image and its prediction, read from disk.
 
     Parameters
@@ -71,7 +73,7 @@ class Pair:
         given = options.options if isinstance(options, Reading) else options or Options()
         self._lazy = lazy
         stored = image if isinstance(image, Raster) else open_image(image, lazy)
-        self.image = stored if given.exif == "ignore" else upright(stored)
+        self.image: Raster = stored if given.exif == "ignore" else upright(stored)
         self._stored, self._exif, self._kind = stored, given.exif, given.kind
         if isinstance(prediction, Raster):
             raster = prediction
@@ -81,15 +83,15 @@ class Pair:
                 raster = turned_back(raster, prediction, self.image)
         if given.channel_axis is None and raster.named_axis == 0:  # Three slices are no colours.
             raster = replace(raster, model="bands")
-        self.overlay, reading = self._settle(raster, _of_values(given, raster), usual)
-        self.content, self.layout = self.overlay.content, self.overlay.layout
-        self.missing = _either(self.overlay.missing, _blank_in_image(self.overlay))
-        self.reading = replace(reading, options=given, notes=self._notes(given))
-        rank = len(self.layout.image_shape)
-        stated = self.image.spacing, raster.spacing if self.overlay.on_the_points else None
-        self.spacing = next((s for s in stated if s and len(s) == rank), None)
+        overlay, reading = self._settle(raster, _of_values(given, raster), usual)
+        rank = len(overlay.layout.image_shape)
+        stated = self.image.spacing, raster.spacing if overlay.on_the_points else None
+        spacing = next((s for s in stated if s and len(s) == rank), None)
         if given.spacing is not None:
-            self.spacing = widths(given.spacing, rank, "spacing")
+            spacing = widths(given.spacing, rank, "spacing")
+        super().__init__(overlay, reading, spacing)
+        self.missing = _either(overlay.missing, _blank_in_image(overlay))
+        self.reading = replace(reading, options=given, notes=self._notes(given))
         self.sample = {
             "image": self.image.pixels,
             "channel_axis": self.layout.channel_axis,
@@ -129,7 +131,7 @@ class Pair:
             channel_axis=layout.channel_axis and -1,
             volume=len(layout.image_shape) == 3,
             nnunet=raster.is_nnunets,
-            nodata=None if raster.nodata != raster.nodata else raster.nodata,
+            nodata=raster.nodata if raster.nodata in _CLASS_LIKE else None,
         )
 
     def _overlay(self, raster: Raster, options: Options) -> Overlay:
@@ -230,8 +232,8 @@ def _blank_in_image(overlay: Overlay) -> Any:
 
 def _ask_about_lost_class(overlay: Overlay) -> None:
     """A mask often inherits its image's no-data value, which then hides one of its two classes."""
-    content, nodata = overlay.content, overlay.content.raster.nodata
-    if len(content.levels) > 1 or nodata not in (0, 1, 255):
+    nodata = overlay.content.raster.nodata
+    if len(overlay.content.levels) > 1 or nodata is None or nodata not in _CLASS_LIKE:
         return
     hidden = overlay.missing
     if (blank := _blank_in_image(overlay)) is not None:

@@ -1,18 +1,30 @@
 """From what `refine` returned to a file's pixels. Dask arrays stay lazy throughout."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pydcrf._base.lazy import inserted, without
 from pydcrf.io.colours import class_palette, unpack
+from pydcrf.io.content import Content
 from pydcrf.io.formats import FilePath, family_of
 from pydcrf.io.formats.raster import Family, Raster
+from pydcrf.io.overlay import Overlay
+from pydcrf.io.reading import Reading
 
-if TYPE_CHECKING:
-    from pydcrf.io.content import Content
-    from pydcrf.io.pair import Pair
+
+@dataclass(eq=False, repr=False)
+class Source:
+    """A prediction as it was read and laid over its image, which gives a result its form."""
+
+    overlay: Overlay
+    reading: Reading
+    spacing: tuple[float, ...] | None
+
+    def __post_init__(self) -> None:
+        self.image, self.content = self.overlay.image, self.overlay.content
+        self.layout = self.overlay.layout
 
 
 def check_holds_probabilities(path: FilePath) -> None:
@@ -20,47 +32,47 @@ def check_holds_probabilities(path: FilePath) -> None:
         raise ValueError(f"cannot write probabilities to {path}; write .npy, .tif or .nii.gz")
 
 
-def result_raster(pair: "Pair", result: Any, missing: Any, path: FilePath) -> Raster:
-    """The content of the file at `path` that holds this result for the pair."""
-    is_labels, shape = pair.reading.kind == "labels", pair.layout.image_shape
+def result_raster(source: Source, result: Any, missing: Any, path: FilePath) -> Raster:
+    """The content of the file at `path` that holds this result for the source."""
+    is_labels, shape = source.reading.kind == "labels", source.layout.image_shape
     is_probs = result.dtype.kind == "f" and not (is_labels and result.shape == shape)
     if is_probs:
         check_holds_probabilities(path)
-    raster = marked(pair, result, missing, is_probs)
-    if pair.reading.options.kind == "masks":
+    raster = marked(source, result, missing, is_probs)
+    if source.reading.options.kind == "masks":
         if result.ndim > len(shape) and family_of(path) == "picture":
             raise ValueError(
                 f"cannot write a stack of masks to {path}; write .npy, .tif or .nii.gz"
             )
         is_labels = False
-    if pair.reading.soft_mask and not is_probs:
+    if source.reading.soft_mask and not is_probs:
         raster = replace(raster, pixels=np.where(raster.pixels == 1, np.uint8(255), raster.pixels))
     elif is_labels and not is_probs:
-        raster = _in_own_colours(pair.content, raster)
-    elif raster.pixels.dtype == np.uint8 and result.ndim == 2 and not pair.reading.nnunet:
+        raster = _in_own_colours(source.content, raster)
+    elif raster.pixels.dtype == np.uint8 and result.ndim == 2 and not source.reading.nnunet:
         raster = replace(raster, palette=class_palette())
-    return _with_header(pair, raster, family_of(path), is_labels and not is_probs)
+    return _with_header(source, raster, family_of(path), is_labels and not is_probs)
 
 
-def marked(pair: "Pair", result: Any, missing: Any, is_probs: bool) -> Raster:
+def marked(source: Source, result: Any, missing: Any, is_probs: bool) -> Raster:
     """`result` with a value that is no class where there is no data."""
     axis = None
-    if result.ndim > len(pair.layout.image_shape):
-        axis = pair.layout.class_position or 0
+    if result.ndim > len(source.layout.image_shape):
+        axis = source.layout.class_position or 0
     if missing is None:
         return Raster(result, channel_axis=axis)
-    marker = np.float32("nan") if is_probs else _marker(pair, result.dtype)
+    marker = np.float32("nan") if is_probs else _marker(source, result.dtype)
     everywhere = missing[inserted((slice(None),) * missing.ndim, axis, None)]
     return Raster(np.where(everywhere, marker, result), channel_axis=axis, nodata=marker.item())
 
 
-def _marker(pair: "Pair", dtype: np.dtype[Any]) -> Any:
+def _marker(source: Source, dtype: np.dtype[Any]) -> Any:
     """The labels' own no-data value, or else the greatest that is no class."""
-    content, axis = pair.content, pair.layout.class_axis
-    if pair.reading.kind != "labels":
+    content, axis = source.content, source.layout.class_axis
+    if source.reading.kind != "labels":
         classes = 2 if axis is None else content.values.shape[axis]
         wide = np.min_scalar_type(classes)
-        return wide.type(np.iinfo(wide).max - pair.reading.soft_mask)
+        return wide.type(np.iinfo(wide).max - source.reading.soft_mask)
     if content.nodata is not None or content.census.has_nan:
         own = np.array(np.nan if content.nodata is None else content.nodata)
         with np.errstate(invalid="ignore"):
@@ -75,7 +87,7 @@ def _marker(pair: "Pair", dtype: np.dtype[Any]) -> Any:
     return np.promote_types(dtype, np.min_scalar_type(marker)).type(marker)
 
 
-def _in_own_colours(content: "Content", raster: Raster) -> Raster:
+def _in_own_colours(content: Content, raster: Raster) -> Raster:
     given, ids, nodata = content.raster, raster.pixels, raster.nodata
     if given.colour_axis is None:
         palette = content.palette if ids.dtype == given.pixels.dtype else None
@@ -89,26 +101,26 @@ def _in_own_colours(content: "Content", raster: Raster) -> Raster:
     return Raster(colours, channel_axis=ids.ndim, model="RGB", key=given.key, nodata=nodata)
 
 
-def _with_header(pair: "Pair", raster: Raster, family: Family, is_like_given: bool) -> Raster:
+def _with_header(source: Source, raster: Raster, family: Family, is_like_given: bool) -> Raster:
     """In the prediction's format it has that file's order of axes; in any other, the image's."""
-    given, order = pair.content.raster, pair.overlay.order
-    pixels, axis, spacing = raster.pixels, raster.band_axis, pair.spacing
-    sources = [pair.image, given] if pair.overlay.on_the_points else [pair.image]
+    given, order = source.content.raster, source.overlay.order
+    pixels, axis, spacing = raster.pixels, raster.band_axis, source.spacing
+    files = [source.image, given] if source.overlay.on_the_points else [source.image]
     if family == given.family and list(order) != sorted(order):
         back, spatial = np.argsort(order), without(tuple(range(pixels.ndim)), axis)
         pixels = pixels.transpose(inserted(tuple(spatial[a] for a in back), axis, axis or 0))
-        spacing, sources = spacing and tuple(spacing[a] for a in back), sources[1:]
+        spacing, files = spacing and tuple(spacing[a] for a in back), files[1:]
     if family == given.family and given.turned:
         pixels = np.flip(pixels, given.turned.flipped)
-    places = (each.place for each in sources if each.place)
+    places = (each.place for each in files if each.place)
     place = next((each for each in places if each.is_on_map == (family != "scan")), None)
-    headers = [each.header for each in sources if each.family == family and each.header]
+    headers = [each.header for each in files if each.family == family and each.header]
     headers = headers[:: -1 if is_like_given else 1]
     if family == "tiff":  # Whichever file knows the size of a pixel passes it on.
         headers.sort(key=lambda header: header.pixel_size is None)
     header, is_probs = next(iter(headers), None), pixels.dtype.kind == "f"
     if family == given.family == "array" and (is_like_given or (given.is_nnunets and is_probs)):
-        kept = (slice(None) if a in pair.layout.axes else None for a in range(given.pixels.ndim))
+        kept = (slice(None) if a in source.layout.axes else None for a in range(given.pixels.ndim))
         pixels, header = pixels[*kept], given.header or "labels"  # With its axes of length 1.
     elif family == "array":
         header = "probs" if is_probs else "labels"
