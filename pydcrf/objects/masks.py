@@ -147,7 +147,7 @@ def _masks_first(
     refiner: Refiner, stack: NDArray[Any], kind: Kind, axis: int | None, extent: Any
 ) -> NDArray[Any]:
     """The stack as (N, ...), once it has settled the image's axes."""
-    given = stack.shape
+    as_given, given = stack, stack.shape
     if axis is not None:
         stack = np.moveaxis(stack, whole_number(axis, "class_axis", -stack.ndim, stack.ndim - 1), 0)
     outline = np.broadcast_to(np.float32(0), (2, *stack.shape[1:]))
@@ -155,10 +155,10 @@ def _masks_first(
         layout = refiner.lay_out(outline, "logits", 0, extent)
     except Doubt:
         raise
-    except InputError as error:  # It may be about the outline, whose shape nobody gave.
+    except InputError:
         if axis is None and stack.ndim > 3 and len(stack) == 1:  # A batch of one.
             return _masks_first(refiner, stack[0], kind, axis, extent)
-        error.args = (error.args[0].replace(str(outline.shape), str(given)), *error.args[1:])
+        refiner.lay_out(as_given, "logits", axis or 0, extent)  # Its error has the caller's shape.
         raise
     covered, if_last = covered_shape(as_extent(extent), refiner.shape), given[:-1]
     fits_last = len(if_last) == len(covered) and grid_fit(if_last, covered) >= layout.fit
