@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shutil
 import sys
 import sysconfig
 from importlib.metadata import distribution
@@ -76,6 +77,8 @@ class BuildPerInstructionSet(build_ext):
         self.parallel = self.parallel or True
 
     def build_extension(self, ext: Extension) -> None:
+        if self.editable_mode and self._reuse(ext):
+            return
         family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
         isa = ext.name.rpartition("_")[2]
         flags = [*COMMON_FLAGS[family].split(), *isa_flags(isa, family)]
@@ -86,6 +89,17 @@ class BuildPerInstructionSet(build_ext):
         own = copy.copy(self)
         own.build_temp = str(Path(self.build_temp) / isa)
         build_ext.build_extension(own, ext)
+
+    def _reuse(self, ext: Extension) -> bool:
+        """Take the checkout's module if it is current. pip builds in a new folder each time."""
+        built = Path(self.get_ext_filename(ext.name))
+        inputs = map(Path, [__file__, *ext.sources, *ext.depends])
+        if not built.exists() or any(p.stat().st_mtime >= built.stat().st_mtime for p in inputs):
+            return False
+        target = Path(self.build_lib, built)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(built, target)
+        return True
 
 
 raise_macos_target()

@@ -1,11 +1,11 @@
-"""Builds the sdist and the wheel, installs pydcrf in every way, and runs the demo each time.
+"""Builds the sdist and from it the wheel, and runs the demo from that in a clean environment.
 
-    python tools/check_install.py [--python ANOTHER_PYTHON]
+    python tools/check_install.py [--release ANOTHER_PYTHON]
 
-Each install goes into a clean environment outside the checkout. The wheel is built from the sdist,
-and the git install takes HEAD. With the oldest dependencies, and on the other Python with the
-newest, the tests of files and commands run too. It needs x86-64 Linux, Debian's qemu-user, and from
-PyPI build, auditwheel and patchelf. The files to publish are left in dist/.
+With --release it also installs HEAD from git, runs the tests of files and commands with the oldest
+dependencies and on the other Python with the newest, and runs the wheel on emulated older CPUs,
+which takes Debian's qemu-user. It needs x86-64 Linux, and from PyPI build, auditwheel and patchelf.
+The files to publish are left in dist/.
 """
 
 import argparse
@@ -82,25 +82,33 @@ def oldest_requirements() -> list[str]:
     return [f"{line.replace('>=', '==')}.*" for line in (*project["dependencies"], *extras)]
 
 
+def on_older_cpus(environment: Path) -> np.ndarray:
+    """The demo's labels on a CPU with only AVX2. The core must also run on one without AVX."""
+    python = environment / "bin" / "python"
+    printed, labels = demo(environment, "qemu-x86_64", "-cpu", "Haswell", python, "-m", "pydcrf")
+    assert "avx2" in printed, printed
+    old_cpu = ["qemu-x86_64", "-cpu", "Westmere", python, ROOT / "tools/smoke_core.py"]
+    assert run(*old_cpu, cwd=environment).split() == ["baseline", "ok"]
+    print("no AVX: the wheel chose its baseline core, which ran")
+    return labels
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--python", help="a newer Python, on which the same wheel must run")
-    newer_python = parser.parse_args().python
+    parser.add_argument(
+        "--release", metavar="PYTHON", help="a newer Python, on which the same wheel must run"
+    )
+    newer_python = parser.parse_args().release
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         wheel = build_distributions(scratch)
         testable = f"{wheel}[test,{','.join(TESTED_EXTRAS)}]"
         no_compiler = {"CC": "false", "CXX": "false"}
-        ways = {
-            "wheel": (sys.executable, [wheel], no_compiler),
-            "git": (sys.executable, [f"git+{ROOT.as_uri()}"], {}),
-            "oldest-dependencies": (
-                sys.executable,
-                [testable, *oldest_requirements()],
-                no_compiler,
-            ),
-        }
+        ways = {"wheel": (sys.executable, [wheel], no_compiler)}
         if newer_python:
+            oldest = [testable, *oldest_requirements()]
+            ways["git"] = (sys.executable, [f"git+{ROOT.as_uri()}"], {})
+            ways["oldest-dependencies"] = (sys.executable, oldest, no_compiler)
             ways["newer-python"] = (newer_python, [testable], no_compiler)
 
         def try_way(name: str) -> np.ndarray:
@@ -114,13 +122,8 @@ def main() -> None:
 
         with ThreadPoolExecutor(2) as pool:
             labels = dict(zip(ways, pool.map(try_way, ways), strict=True))
-        python = scratch / "wheel/bin/python"
-        emulated = ["qemu-x86_64", "-cpu", "Haswell", python, "-m", "pydcrf"]
-        printed, labels["AVX2 only"] = demo(scratch / "wheel", *emulated)
-        assert "avx2" in printed, printed
-        old_cpu = ["qemu-x86_64", "-cpu", "Westmere", python, ROOT / "tools/smoke_core.py"]
-        assert run(*old_cpu, cwd=scratch).split() == ["baseline", "ok"]
-        print("no AVX: the wheel chose its baseline core, which ran")
+        if newer_python:
+            labels["AVX2 only"] = on_older_cpus(scratch / "wheel")
         for name, result in labels.items():
             same = np.mean(result == labels["wheel"])
             assert same >= 0.9999, f"{name}: only {same:.4%} of the labels are the wheel's"
