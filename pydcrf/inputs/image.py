@@ -29,6 +29,11 @@ class ImageForm:
     channels: int
     ranges: tuple[Range, ...]  # one for all the channels, or one for each
     spacing: tuple[float, ...]
+    is_window: bool = False  # whether the caller gave the ranges
+
+    def windowed(self, channels: NDArray[Any]) -> NDArray[Any]:
+        """Scaled channels as they are balanced. That undoes a scale, so only a range's ends act."""
+        return channels.clip(0, 255) if self.is_window else channels
 
     @cached_property
     def fine_axes(self) -> list[int]:
@@ -69,7 +74,7 @@ def describe_image(
         require_shape(mask.shape, shape, "mask")
     ranges = find_ranges(image, channel_axis, value_range, mask, scan)
     channels = 1 if channel_axis is None else image.shape[channel_axis]
-    return ImageForm(shape, channel_axis, channels, ranges, steps)
+    return ImageForm(shape, channel_axis, channels, ranges, steps, value_range is not None)
 
 
 def as_mask(mask: NDArray[Any] | None) -> NDArray[np.bool_] | None:
@@ -109,10 +114,10 @@ class WholeImage(NamedTuple):
     channels: NDArray[Any] | None = None  # all of them, scaled, if they are in memory
 
     def read(self, window: Window) -> tuple[NDArray[Any], NDArray[np.bool_] | None, Shape]:
-        """A window's scaled channels (C, N), its mask and its shape."""
+        """A window's channels (C, N), ready to be balanced, its mask and its shape."""
         shape = tuple(span.stop - span.start for span in window)
         mask = None if self.mask is None else as_mask(read_window(self.mask, window))
         if self.channels is not None and shape == self.form.shape:
             return self.channels, mask, shape
         pixels = read_window(self.pixels, inserted(window, self.form.channel_axis, slice(None)))
-        return scaled_channels(pixels, self.form, mask), mask, shape
+        return self.form.windowed(scaled_channels(pixels, self.form, mask)), mask, shape

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import widths
+from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Kernel, NormalizationType, Term
 from pydcrf._engine.cells import Cells
@@ -37,10 +38,13 @@ class PreparedImage:
         self.shape = without(pixels.shape, form.channel_axis)
         self.origin = tuple(origin or (0,) * len(self.shape))
         self.channels = scaled_channels(pixels, form, mask)
-        self.whole = WholeImage(pixels, form, mask, self.channels)  # Unless this is a block.
+        self.windowed = form.windowed(self.channels)
+        self.whole = WholeImage(pixels, form, mask, self.windowed)  # Unless this is a block.
         self.balance = cache(partial(balancing_matrix, self.whole))
         # No lock, which a fork could leave held: at worst two threads build the same lattice.
-        self._layer = lru_cache(2)(partial(_Layer, self.shape, self.channels, mask, threads))
+        self._layer = lru_cache(2)(
+            partial(_Layer, self.shape, self.channels, self.windowed, mask, threads)
+        )
         self._kernel = lru_cache(_KEPT_LATTICES)(partial(_build_kernel, threads))
 
     def layer(self, plan: Plan) -> "_Layer":
@@ -49,7 +53,15 @@ class PreparedImage:
         return self._layer(plan.steps, matrix, plan.is_on_cells)
 
     def colour_widths(self, plan: Plan) -> tuple[float, ...]:
-        return widths(plan.params.bilateral_srgb, len(self.layer(plan).features), "bilateral_srgb")
+        given, count = plan.params.bilateral_srgb, len(self.layer(plan).features)
+        if plan.matrix is not None and np.size(given) not in (1, count):
+            raise InputError(
+                f"has {np.size(given)} numbers, but this setting mixes the image's bands",
+                "give one number",
+                "use a setting whose channels are 'given', such as a preset",
+                about="bilateral_srgb",
+            )
+        return widths(given, count, "bilateral_srgb")
 
     def kernel(self, term: TermName, plan: Plan, grid: Grid | None = None) -> Kernel:
         """A term's lattice, which depends on its widths alone. On another `grid` it is not kept."""
@@ -77,6 +89,7 @@ class _Layer:
         self,
         shape: Shape,
         channels: NDArray[Any],
+        windowed: NDArray[Any],
         mask: NDArray[np.bool_] | None,
         threads: int | None,
         steps: Shape,
@@ -88,7 +101,9 @@ class _Layer:
             self._points, self.features = Grid(shape, mask), channels
         else:
             mixing = np.eye(len(channels)) if matrix is None else np.array(matrix)
-            self.cells = Cells(shape, steps, channels, mask, mixing, threads)
+            self.cells = Cells(
+                shape, steps, channels if matrix is None else windowed, mask, mixing, threads
+            )
             self.features = self.cells.features
 
     @property

@@ -51,7 +51,7 @@ class Planner:
             winners, image = part.winners(guess=self._nearest), part.image
             yield (
                 box.window,
-                winners.trace(image.channels, image.form.fine_axes, measures.PLACES, image.threads),
+                winners.trace(image.windowed, image.form.fine_axes, measures.PLACES, image.threads),
             )
 
     def _part(self, box: Box) -> Prediction:

@@ -15,10 +15,10 @@ from pydcrf.refinement.measures import Measures
 # The logits are scaled so that the prediction's margin is this.
 _MARGIN = 4.0
 _CELLS_IN_A_LENGTH = 6
-# In points: what the two widths add to the length, since a kernel must reach its neighbours,
+# In points: what the two widths add to the length, since a kernel must reach its neighbours.
 _GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
-# and the lengths at which the two weights are half. Sharper scores know better than the image.
-_GAUSSIAN_HALF, _BILATERAL_HALF = 2.4, 4.4
+# At this length the weights are half. Sharper scores know better than the image.
+_HALF_TRUST = 4.6
 # Hard outlines say nothing of which side is in doubt, so they need a wider view.
 _HARD_REACH = 0.45
 # How many times its usual weight the Gaussian term gains if every outline is noise.
@@ -49,27 +49,27 @@ def units(params: Params, measure: Callable[[], Measures]) -> dict[str, float]:
     if is_scaled:  # A number in logits must keep its size against the scaled ones.
         found |= dict.fromkeys(LOGITS, 1 / own["temperature"])
     found["bilateral_contrast"] = max(params.strength, 1) ** -0.3
+    cell = params.cell_size * (own["cell_size"] if "cell_size" in params.relative else 1)
+    own["smoothing"] = float(cell > 1)
     return found | {name: own[name] for name in params.relative}
 
 
 def _own_units(measures: Measures, strength: float) -> dict[str, float]:
     length, point = measures.length, measures.point_size
     reach, firmness = length * max(strength, 1), min(strength, math.sqrt(strength))
-    denoising = _DENOISING * measures.speckle
-    cell = max(math.floor(length / _CELLS_IN_A_LENGTH + 0.8), 1)
+    trust = 1 / (1 + (_HALF_TRUST / reach) ** 3)
     return {
         "gaussian_sxy": (length + _GAUSSIAN_FLOOR) * point,
         "bilateral_sxy": (reach + _BILATERAL_FLOOR) * (1 + _HARD_REACH * measures.hardness) * point,
         "spread": reach * point,
         "label_slack": reach,
-        "gaussian_weight": firmness * (1 / (1 + (_GAUSSIAN_HALF / reach) ** 3) + denoising),
-        "bilateral_weight": firmness / (1 + (_BILATERAL_HALF / reach) ** 3),
+        "gaussian_weight": firmness * (trust + _DENOISING * measures.speckle),
+        "bilateral_weight": firmness * trust,
         "slack_weight": min(strength, 1) * measures.hardness,
         "temperature": measures.margin / _MARGIN,
         "bias": 1,
         "fill": min(2 * measures.unknown_share, 1),
-        "cell_size": cell,
-        "smoothing": float(cell > 1),
+        "cell_size": max(math.floor(length / _CELLS_IN_A_LENGTH + 0.8), 1),
     }
 
 

@@ -163,9 +163,14 @@ def test_hard_labels_give_the_same_as_planes_of_0_and_1(scene):
 
 def test_a_speck_that_barely_wins_barely_matters(scene):
     logits = np.concatenate([scene.upsampled(), scene.upsampled().max(0, keepdims=True) - 0.2])
-    without = scene.refine(logits=logits)
+    without = scene.refine(logits=logits, cell_size=2)
     logits[(4, *np.array(scene.truth.shape) // 2)] += 0.201
-    assert np.mean(scene.refine(logits=logits) != without) < 0.002
+    assert np.mean(scene.refine(logits=logits, cell_size=2) != without) < 0.002
+
+
+def test_the_next_size_of_cells_changes_little(scene):
+    small, large = (scene.refine(logits=scene.logits, cell_size=size) for size in (1, 2))
+    assert np.mean(small != large) < 0.1 * np.mean(small != scene.labels)
 
 
 def test_no_share_of_unknown_points_makes_a_jump(scene):

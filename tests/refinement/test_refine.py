@@ -113,7 +113,7 @@ def test_coarse_scores_are_resized_like_opencv(grid):
     def resized(planes):
         return np.stack([cv2.resize(plane, (36, 24)) for plane in planes])
 
-    assert_close(marginals(logits=coarse), expected(IMAGE, resized(coarse)))
+    assert_close(marginals(logits=coarse, class_axis=0), expected(IMAGE, resized(coarse)))
     probs = softmax(coarse, axis=0)
     assert_close(marginals(probs=probs), expected(IMAGE, np.log(resized(probs))))
 
