@@ -37,7 +37,7 @@ constexpr float kCertain = 2000;
 
 // Below the first share a rival is barred. Below the second a winner's lead counts more, up to
 // `kHold` times more.
-constexpr float kLeastShare = 0.002f, kSmallShare = 0.15f, kHold = 3;
+constexpr float kLeastShare = 0.002f, kSmallShare = 0.2f, kHold = 3;
 
 // A label's share, and its slope from 0 to 1.
 struct Standing {

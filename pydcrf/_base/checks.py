@@ -34,6 +34,8 @@ def real_array(value: ArrayLike, name: str) -> NDArray[Any]:
 
 def as_float32(array: NDArray[Any]) -> NDArray[np.float32]:
     """`array` as aligned, C-contiguous float32. Values too large for it become infinite."""
+    if type(array) is np.ndarray and array.dtype == np.float32 and array.flags.carray:
+        return array
     with np.errstate(over="ignore"):
         return np.require(array, np.float32, ["C", "A", "E"])
 
@@ -69,6 +71,8 @@ def whole_number(value: Any, name: str, minimum: int = 0, maximum: int = 2**31 -
 
 def widths(value: ArrayLike, count: int, name: str) -> tuple[float, ...]:
     """`count` positive, finite kernel widths, from one number or from one each."""
+    if type(value) in (int, float) and 0 < value < math.inf:  # type: ignore[operator]
+        return (float(value),) * count  # type: ignore[arg-type]
     array = real_array(value, name)
     if array.size not in (1, count):
         raise InputError(f"must be one number or {count} numbers, not {value!r}", about=name)

@@ -15,6 +15,8 @@ from pydcrf.inputs.image import WholeImage
 # On the balanced scale, nearby points usually differ by this many levels.
 USUAL_DIFFERENCE = 6.0
 _MOST_COMPONENTS = 4
+# Where outlines pass this many usual differences, this much of the rest counts as usual too.
+_PLAIN_EDGE, _OF_AN_EDGE = 9, 0.35
 _PLACES = 1500
 # A component with less contrast than the first is stretched, but not all the way to it.
 _STRETCH_POWER, _LEAST_SHARE = 0.8, 0.2
@@ -37,10 +39,13 @@ def sample_windows(shape: Shape) -> Iterator[Window]:
     return itertools.product(*spans)
 
 
-def balancing_matrix(image: WholeImage, steps: Shape, places: Places = ()) -> NDArray[np.float32]:
+def balancing_matrix(
+    image: WholeImage, steps: Shape, places: Places = (), blur: float = 0
+) -> NDArray[np.float32]:
     """The matrix (components, channels) that takes scaled channels to the balanced scale.
 
-    It suits the surroundings of `places`, or without any, the whole image.
+    It suits the surroundings of `places`, or without any, the whole image. `blur`, from 0 to 1,
+    is how blurred the edges are there.
     """
     found, channels = _differences(image, steps, places), image.form.channels
     if found is None:  # Without noise or texture, any edge counts.
@@ -60,7 +65,10 @@ def balancing_matrix(image: WholeImage, steps: Shape, places: Places = ()) -> ND
     mixing = (axes[:, is_used] / contrast[:, None]).T[::-1][:_MOST_COMPONENTS]
     mixing *= np.sign(mixing[np.arange(len(mixing)), np.abs(mixing).argmax(axis=1), None])
     mixed = np.einsum("kc,dcn->dkn", mixing, found).astype(np.float32)
-    usual, noise = np.sort(np.abs(mixed))[..., pairs // 2]
+    ordered = np.sort(np.abs(mixed))
+    usual, noise = ordered[..., pairs // 2]
+    # Or the colours within a clean, blurred edge would be like neither of its sides.
+    usual += blur * _OF_AN_EDGE * (ordered[0, :, pairs * 9 // 10] - _PLAIN_EDGE * usual).clip(0)
     usual = np.minimum(usual, np.maximum(_MOST_DIFFERENCE * np.abs(mixing).sum(axis=1), 2 * noise))
     first = max(usual.max(), 1e-3)
     usual = first * np.maximum(usual / first, _LEAST_SHARE) ** _STRETCH_POWER

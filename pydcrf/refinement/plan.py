@@ -42,6 +42,9 @@ class Plan(NamedTuple):
     def reach(self, image: ImageForm, factor: float) -> Shape:
         """In points along each axis: this many times the widest width, and all that shares span."""
         widths = [image.axis_widths(term, self.params) for term in self.params.terms]
-        widest = factor * np.max([(0,) * len(image.shape), *widths], axis=0)
-        spanned = np.divide(max(self.params.spread, self.slack(image)), image.spacing)
-        return tuple(map(math.ceil, np.minimum(np.maximum(widest, spanned), image.shape)))
+        spanned = (max(self.params.spread, self.slack(image)) / step for step in image.spacing)
+        along = zip(image.shape, spanned, *widths, strict=True)
+        return tuple(
+            math.ceil(min(max(span, factor * max(own, default=0)), size))
+            for size, span, *own in along
+        )

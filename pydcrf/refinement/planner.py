@@ -112,7 +112,8 @@ class Planner:
         if not params.spread:
             return balancing_matrix(self._image, steps)
         if steps not in self._matrices:  # Only the colours near outlines matter.
-            self._matrices[steps] = balancing_matrix(self._image, steps, self.measures.places)
+            places, blur = self.measures.places, self.measures.blur
+            self._matrices[steps] = balancing_matrix(self._image, steps, places, blur)
         return self._matrices[steps]
 
 

@@ -21,6 +21,8 @@ _GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
 _HALF_TRUST = 4.6
 # Hard outlines say nothing of which side is in doubt, so they need a wider view.
 _HARD_REACH = 0.45
+# Up to this hardness, slack would change too little to pay for its time.
+_SOFT = 0.05
 # How many times its usual weight the Gaussian term gains if every outline is noise.
 _DENOISING = 7
 
@@ -65,7 +67,7 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
         "label_slack": reach,
         "gaussian_weight": firmness * (trust + _DENOISING * measures.speckle),
         "bilateral_weight": firmness * trust,
-        "slack_weight": min(strength, 1) * measures.hardness,
+        "slack_weight": min(strength, 1) * max(measures.hardness - _SOFT, 0) / (1 - _SOFT),
         "temperature": measures.margin / _MARGIN,
         "bias": 1,
         "fill": min(2 * measures.unknown_share, 1),

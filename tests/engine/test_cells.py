@@ -83,7 +83,7 @@ def test_outlines_show_the_slope_the_height_and_where_the_edge_lies(offset):
 @pytest.mark.parametrize("kind", ["scores", "labels"])
 @pytest.mark.parametrize(("shape", "grid", "steps"), SHAPES)
 def test_the_unary_term_on_cells(shape, grid, steps, kind):
-    logits, positions, winners = scores_of(shape, grid if kind == "labels" else shape)
+    logits, _, winners = scores_of(shape, grid if kind == "labels" else shape)
     counts = per_cell(one_hot(winners.labels, LABELS), steps)
     total, gain, rank = counts.sum(0), 0.8, len(shape)
     if kind == "labels":
@@ -98,7 +98,7 @@ def test_the_unary_term_on_cells(shape, grid, steps, kind):
     slope = np.minimum(np.linalg.norm(changes, axis=0) * 2.5 * 16 / 15, 1)
     lead = gain * (logits.max(0) - logits)
     own_share, own_slope = (np.where(lead == 0, x, np.inf).min(0) for x in (share, slope))
-    cost = lead * (1 + 3 * (1 - own_share / 0.15).clip(0))
+    cost = lead * (1 + 3 * (1 - own_share / 0.2).clip(0))
     cost -= np.minimum(lead, 1.5) * np.minimum(own_slope, slope)
     cost += 9 * (1 - share / 0.002).clip(0) ** 2
     cost = np.where(lead == 0, 0, np.where(share == 0, 2000, cost))

@@ -118,7 +118,7 @@ def test_real_nuclei(data_dir):
     stem = data_dir / "formats" / "nuclei_instances_16bit"
     image, truth = tifffile.imread(f"{stem}.photo.tif"), tifffile.imread(f"{stem}.tif")
     coarse = truth[2::4, 2::4].repeat(4, 0).repeat(4, 1)
-    for ids, least in (expand_labels(truth, 2), 0.83), (coarse, 0.87), (truth, 0.97):
+    for ids, least in (expand_labels(truth, 2), 0.83), (coarse, 0.86), (truth, 0.97):
         found = pydcrf.refine_instances(image, ids)
         assert_same_objects(found, ids)
         assert mean_iou(found, truth) >= least

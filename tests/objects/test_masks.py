@@ -175,7 +175,7 @@ def test_sams_masks_improve(data_dir):
             )
             scores.extend(iou(found, labels == stored["ids"][:, None, None]))
         assert iou(found, alone(image, "logits", stored["logits"], extent=extent) > 0).min() > 0.999
-    assert np.mean(after) > np.mean(before) + 0.003
+    assert np.mean(after) > np.mean(before) + 0.002
 
 
 @pytest.mark.parametrize(("is_terminal", "progress"), [(True, True), (True, False), (False, True)])

@@ -216,6 +216,14 @@ def test_noise_in_full_size_predictions_is_removed(kind):
     assert np.mean(pydcrf.refine(image, **{kind: given[kind]}) != truth) < 0.005
 
 
+@pytest.mark.parametrize("shift", [2, 3])
+def test_a_mask_is_mended_along_a_clean_but_blurred_edge(shift):
+    (sample,) = disc_samples(1, zoom=2)
+    image, truth = ndimage.gaussian_filter(sample["image"], (1, 1, 0)), sample["truth"]
+    rough = np.roll(truth, (shift, shift), (0, 1))
+    assert np.sum(pydcrf.refine(image, labels=rough) != truth) < np.sum(rough != truth) / 4
+
+
 def test_lone_points_that_the_image_shows_are_no_noise():
     rng = np.random.default_rng(0)
     stars = rng.random((120, 160)) < 0.05
