@@ -199,7 +199,7 @@ def test_a_device_builds_one_lattice_for_many_images(
     assert_same_results(actual, case.numpy_results())
 
 
-@pytest.mark.parametrize("dimensions", [1, 2, 5, 9, 40])
+@pytest.mark.parametrize("dimensions", [1, 2, 5, 9, pytest.param(40, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["ties", "flat", "scattered", "far"])
 def test_a_device_builds_the_cores_lattice(accelerator, kind, dimensions):
     rng = np.random.default_rng(dimensions)
@@ -284,6 +284,7 @@ def test_forward_mode_raises(device):
         torch.func.jvp(lambda x: layer(image, x), (logits,), (logits,))
 
 
+@pytest.mark.slow
 def test_compiles_to_one_graph_for_any_size():
     def compiled(layer):
         return torch.compile(layer, fullgraph=True, dynamic=True)
@@ -315,7 +316,7 @@ class Refined(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_runs_in_dataloader_workers_after_the_parent_used_threads(start):
     if start not in torch.multiprocessing.get_all_start_methods():
         pytest.skip(f"this platform cannot {start}")
