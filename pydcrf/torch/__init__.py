@@ -1,4 +1,4 @@
-"""PyTorch: refining batches of tensors, and a filter, a loss and a layer to train with."""
+"""PyTorch: refining batches of tensors, and a filter, a loss and two layers to train with."""
 
 try:
     import torch  # noqa: F401
@@ -9,7 +9,8 @@ except ModuleNotFoundError as error:
 
 from pydcrf.torch.batches import refine, refine_masks
 from pydcrf.torch.crfrnn import CrfRnn
+from pydcrf.torch.densecrf import DenseCRF
 from pydcrf.torch.filtering import bilateral_filter
 from pydcrf.torch.loss import DenseCRFLoss
 
-__all__ = ["CrfRnn", "DenseCRFLoss", "bilateral_filter", "refine", "refine_masks"]
+__all__ = ["CrfRnn", "DenseCRF", "DenseCRFLoss", "bilateral_filter", "refine", "refine_masks"]
