@@ -7,14 +7,11 @@ The same steps as PyTorch operations on the whole batch take several times as lo
 import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from pydcrf._base.checks import as_float32, finite_range, real_array
 from pydcrf._base.errors import naming
@@ -22,6 +19,7 @@ from pydcrf._base.ordered import map_in_order
 from pydcrf._engine import Grid
 from pydcrf.crfrnn.filtering import Filter, check_values
 from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative, torch_threads
+from pydcrf.torch.shrinking import shrinking
 from pydcrf.torch.tensors import SHRUNKEN_SCORES
 
 
@@ -29,23 +27,6 @@ def energy(settings: Filter, images: Tensor, mask: Tensor, probs: Tensor, scale:
     """The sum of S * K(S), where S is `probs`, shrunk to the grid of the others, times `mask`."""
     record = torch.is_grad_enabled() and probs.requires_grad
     return _forward(images, mask, probs, scale, record, *settings)[0]
-
-
-@lru_cache(1)
-def _shrinking(sides: tuple[int, ...], scale: float) -> Any:
-    """PyTorch's linear interpolation as a sparse matrix over the points of a grid."""
-
-    def along(side: int) -> Any:
-        ramp = torch.arange(side, dtype=torch.float64, device="cpu")[None, None]
-        places = interpolate(ramp, scale_factor=scale, mode="linear")[0, 0].numpy()
-        rows, below = np.arange(len(places)), places.astype(np.int32)
-        taps = np.concatenate([1 - (places - below), places - below], dtype=np.float32)
-        columns = np.concatenate([below, np.minimum(below + 1, side - 1)])
-        matrix = sparse.csr_array((taps, (np.tile(rows, 2), columns)), (len(places), side))
-        matrix.eliminate_zeros()
-        return matrix
-
-    return reduce(partial(sparse.kron, format="csr"), map(along, sides))
 
 
 def _for_each_image(task: Callable[[int, int], Any], count: int, threads: int | None) -> list[Any]:
@@ -66,13 +47,15 @@ def _forward(
     settings, grid = Filter(*fields), Grid(images.shape[2:])
     pixels, masks, planes = (real_array(tensor, "input") for tensor in (images, mask, probs))
     finite_range(pixels, "image")
-    shrinking = _shrinking(planes.shape[2:], scale)
+    shrink = shrinking(planes.shape[2:], scale).shrink
     slopes = np.empty((*planes.shape[:2], grid.size * record), np.float32)
 
     def task(index: int, threads: int) -> float:
         kernel = settings._replace(threads=threads).kernel(grid, pixels[index])
-        scores = np.stack([shrinking @ plane.ravel() for plane in as_float32(planes[index])])
+        scores = np.empty((planes.shape[1], grid.size), np.float32)
         with np.errstate(invalid="ignore", over="ignore"), naming(f"image {index}"):
+            for plane, row in zip(as_float32(planes[index]), scores, strict=True):
+                shrink(plane, row)
             scores *= masks[index].ravel()
             check_values(scores.reshape(-1, *grid.shape), SHRUNKEN_SCORES)
             sums = kernel.filter(scores, threads=threads)
@@ -94,13 +77,13 @@ def _forward(
 def _backward(
     slopes: Tensor, grad: Tensor, shape: Sequence[int], scale: float, threads: int | None
 ) -> Tensor:
-    spreading, factor = _shrinking(tuple(shape[2:]), scale).T, float(grad)
+    spread, factor = shrinking(tuple(shape[2:]), scale).spread, float(grad)
     rows, result = real_array(slopes, "slopes"), np.empty(shape, np.float32)
 
     def task(index: int, _: int) -> None:
         with np.errstate(invalid="ignore", over="ignore"):  # Loss scaling looks for overflows.
             for plane, slope in zip(result[index], rows[index], strict=True):
-                plane[...] = (spreading @ (factor * slope)).reshape(plane.shape)
+                spread(slope, factor, plane)
 
     _for_each_image(task, len(rows), threads)
     return torch.from_numpy(result)
