@@ -32,12 +32,12 @@ class CrfRnn:
     Parameters
     ----------
     num_labels : int
-        The number of classes, L. One stands for a foreground's logit.
+        The number of classes, L. One stands for a foreground's logit, beside a background of zero.
     num_iterations : int, default 5
-        The number of mean-field steps.
+        The number of mean-field steps. The paper trains with 5 and tests with 10.
     theta_alpha, theta_beta : float, default 160 and 3
         The bilateral kernel's widths, in pixels and in the image's own units. The image is not
-        rescaled: the default suits values that span 0..255.
+        rescaled: the default suits values that span 0..255, with or without the mean removed.
     theta_gamma : float, default 3
         The spatial kernel's width, in pixels.
     threads : int, optional
@@ -93,7 +93,8 @@ class CrfRnn:
         """Refine `logits` (B, L, H, W) along the edges of `image` (B, C, H, W).
 
         One image may leave out B, and a volume is (B, C, D, H, W). The result is float32 logits
-        of the same shape.
+        of the same shape. The image may have any number of channels, and another size at each
+        call. A logit of -inf makes a label impossible; NaN or +inf raises `ValueError`.
         """
         require_constants(", or use pydcrf.torch.CrfRnn", logits=logits)
         return self._forward(image, logits, record=False)[0]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pydcrf import _engine
-from pydcrf._engine import Scores, Term
+from pydcrf._engine import Grid, Scores, Term
 from pydcrf.refinement.on_cells import _TOLERANCE_IN_WIDTHS, cell_scores, cell_terms
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
@@ -37,9 +37,10 @@ class CellField:
         self._plan = plan = plan._replace(params=replace(plan.params, bias=bias))
         self._image, self._scores = prediction.image, cell_scores(prediction, plan)
         self.is_open = is_open = self._scores.is_open.ravel()
-        self.grid, self.terms = (
-            cell_terms(prediction, plan, self._scores) if is_open.any() else (None, [])
-        )
+        self.grid: Grid | None = None
+        self.terms: list[Term] = []
+        if is_open.any():
+            self.grid, self.terms = cell_terms(prediction, plan, self._scores)
         self.threads, self.iterations = self._image.threads, plan.params.iterations
         pairs = list(zip(places, plan.steps, strict=True))
         self._centres = [_means(along, step) for along, step in pairs]

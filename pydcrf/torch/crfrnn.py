@@ -18,12 +18,12 @@ from pydcrf.torch.tensors import require_tensors
 class CrfRnn(torch.nn.Module):
     """Mean-field steps as a trainable layer from logits to logits.
 
-    The state dict is that of crfasrnn_pytorch's layer.
+    The state dict is that of crfasrnn_pytorch's layer. For new work, use `DenseCRF`.
 
     Parameters
     ----------
     num_labels, num_iterations, theta_alpha, theta_beta, theta_gamma
-        As in `pydcrf.crfrnn.CrfRnn`.
+        As in `pydcrf.crfrnn.CrfRnn`. Assign to an attribute to change it, even after compiling.
     threads : int, optional
         By default, the cores that this process may use, up to `torch.get_num_threads()`.
 

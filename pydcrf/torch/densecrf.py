@@ -14,6 +14,7 @@ from pydcrf.crfrnn.constants import require_constants
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.refiner import BorrowingRefiner
+from pydcrf.torch.batches import _is_class_last
 from pydcrf.torch.cell_field import CellField
 from pydcrf.torch.filtering import Widths
 from pydcrf.torch.host import torch_threads
@@ -31,7 +32,7 @@ class DenseCRF(torch.nn.Module):
     """The default of `pydcrf.refine` as a trainable layer from logits to logits.
 
     Its labels are those of `refine` under `params()`, which at first is the default. What it
-    measures of a prediction is held constant in the gradient: see the manual's page on training.
+    measures of a prediction is held constant in the gradient, as docs/crfrnn.md explains.
 
     Parameters
     ----------
@@ -163,6 +164,11 @@ class _Sample:
 
     def __init__(self, layer: DenseCRF, params: Params, image: Tensor, logits: Tensor) -> None:
         on_host = logits.detach().cpu()
+        if not layer.num_labels and _is_class_last(on_host.numpy(), tuple(image.shape[1:])):
+            raise ValueError(
+                f"logits has shape {tuple(logits.shape)} for an image of {tuple(image.shape)}; the "
+                "class axis looks last: move it before the rows"
+            )
         prediction = BorrowingRefiner(
             real_array(image, "images"),
             params,

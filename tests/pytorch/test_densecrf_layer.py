@@ -276,6 +276,7 @@ def test_it_runs_in_a_dataloader_worker():
         (lambda x, z: DenseCRF()(x, z[:, :0]), ValueError, "at least 1"),
         (lambda x, z: DenseCRF()(x.movedim(1, -1), z), ValueError, "channel axis looks last"),
         (lambda x, z: DenseCRF()(z.requires_grad_(), x), ValueError, "images first"),
+        (lambda x, z: DenseCRF()(x, z.movedim(1, -1)), ValueError, "class axis looks last"),
         (lambda x, z: DenseCRF(5)(x, z), ValueError, "is for 5 labels"),
         (lambda x, z: DenseCRF()(x, z.softmax(1)), ValueError, "are probabilities"),
         (lambda x, z: DenseCRF()(x, z * torch.nan), ValueError, "logits holds nan"),
