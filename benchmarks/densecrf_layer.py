@@ -14,7 +14,7 @@ from torch.nn.functional import interpolate
 import pydcrf
 from pydcrf.torch import CrfRnn, DenseCRF
 
-ROUNDS, FRAME_STEP = 5, 5
+ROUNDS, FRAME_STEP = 7, 10
 
 
 def jobs(sample: Sample) -> dict[str, Job]:

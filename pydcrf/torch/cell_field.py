@@ -47,7 +47,7 @@ class CellField:
         self.places = [(np.arange(len(along)) + 0.5) / step - 0.5 for along, step in pairs]
 
         present = np.array(self._scores.labels, np.int64)
-        scores = resample(logits.detach(), self._centres).flatten(1).numpy()
+        scores = resample((logits.detach(), self._centres)).flatten(1).numpy()
         own = scores[present]
         leads, costs = own.max(0) - own, np.where(is_open, -self._scores.unary, 0)
         ratios = costs / np.maximum(leads, _LEAST_LEAD)
@@ -65,7 +65,7 @@ class CellField:
 
         `weights` (terms, L) are how strongly each label attracts itself.
         """
-        scores = resample(logits, self._centres).flatten(1)
+        scores = resample((logits, self._centres)).flatten(1)
         behind = scores - scores.gather(0, self._winners)
         held = self._stiffness * behind
         # Where a single label reaches, every neighbour has it, and so every mean is 1.

@@ -132,7 +132,7 @@ class DenseCRF(torch.nn.Module):
         for index, (image, item) in enumerate(zip(images.detach().cpu(), scores, strict=True)):
             with naming(f"image {index}"):
                 outputs.append(_Sample(self, params, image, item).refined(item))
-        output = torch.stack(outputs)
+        output = torch.stack(outputs) if len(outputs) > 1 else outputs[0][None]
         output = output.diff(dim=1) if is_foreground else output
         return output.to(torch.promote_types(logits.dtype, torch.float32))
 
@@ -211,18 +211,21 @@ class _Sample:
     def smooth(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
         """The logits plus what the CRF adds, both interpolated, and each pixel's label."""
         scaled, field = self._scaled(logits), self._field
-        output = resample(scaled, self._places)
         if field is None:
-            return output, None
+            return resample((scaled, self._places)), None
         change, last = field.change(scaled.cpu(), self._weights(len(logits)))
-        return output + resample(change.to(logits), field.places), field.labels(last)
+        return resample((scaled, self._places), (change.to(logits), field.places)), field.labels(
+            last
+        )
 
     def refined(self, logits: Tensor) -> Tensor:
         output, labels = self.smooth(logits)
         if labels is None:
             return output
         # Near an edge a pixel's colour may choose another label, which is raised to the top.
-        labels, values = labels.to(output.device)[None], output.detach()
+        # Adding a constant leaves the gradient alone, and `data` spares autograd a copy for it.
+        labels, values = labels.to(output.device)[None], output.data
         best = values.amax(0, keepdim=True)
         lift = best - values.gather(0, labels) + _SLIGHT_LEAD * (1 + best.abs())
-        return output.scatter_add_(0, labels, lift)
+        values.scatter_add_(0, labels, lift)
+        return output
