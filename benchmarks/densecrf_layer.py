@@ -14,10 +14,10 @@ from torch.nn.functional import interpolate
 import pydcrf
 from pydcrf.torch import CrfRnn, DenseCRF
 
-ROUNDS, FRAME_STEP = 7, 10
+ROUNDS, FRAME_STEP = 5, 10
 
 
-def jobs(sample: Sample) -> dict[str, Job]:
+def jobs(sample: Sample, threads: int) -> dict[str, Job]:
     images = torch.tensor(sample["image"]).permute(2, 0, 1)[None].contiguous()
     coarse = torch.tensor(sample["logits"])[None]
     full = interpolate(coarse, images.shape[2:], mode="bilinear")
@@ -33,22 +33,23 @@ def jobs(sample: Sample) -> dict[str, Job]:
         "`DenseCRF(num_labels)`, both passes": both_passes(DenseCRF(labels), coarse),
         "`DenseCRF`, forward": torch.no_grad()(lambda: DenseCRF()(images, coarse)),
         "`refine`": lambda: pydcrf.refine(
-            sample["image"], logits=sample["logits"], threads=THREADS
+            sample["image"], logits=sample["logits"], threads=threads
         ),
     }
 
 
-def main() -> None:
-    torch.set_num_threads(THREADS)
-    frames = [jobs(sample) for sample in load("camvid", step=FRAME_STEP)]
+def report(threads: int) -> None:
+    torch.set_num_threads(threads)
+    frames = [jobs(sample, threads) for sample in load("camvid", step=FRAME_STEP)]
     rounds = [
         [[seconds(job) for job in named.values()] for named in frames] for _ in range(1 + ROUNDS)
     ]
     times = np.median(rounds[1:], axis=0).mean(axis=0)
-    print_row(f"{len(frames)} frames, {THREADS} threads", "ms", "of `CrfRnn`'s", heading=True)
+    print_row(f"{len(frames)} frames, threads={threads}", "ms", "of `CrfRnn`'s", heading=True)
     for name, taken in zip(frames[0], times, strict=True):
         print_row(name, f"{taken * 1e3:.0f}", f"{taken / times[0]:.2f}")
 
 
 if __name__ == "__main__":
-    main()
+    report(1)
+    report(THREADS)
