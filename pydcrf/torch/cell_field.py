@@ -1,6 +1,7 @@
 """The default's mean field on cells, as a function of tensors that autograd can follow.
 
-The core lays out the problem as it does for `refine`. What it found there is held constant.
+The core lays out the problem as it does for `refine`. What it found there is held constant. The
+steps between the core's calls are in NumPy, since PyTorch's threads would spin beside the core's.
 """
 
 from dataclasses import replace
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pydcrf import _engine
-from pydcrf._engine import Grid, Scores, Term
+from pydcrf._engine import Floats, Scores, Term
 from pydcrf.refinement.on_cells import _TOLERANCE_IN_WIDTHS, cell_scores, cell_terms
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
@@ -36,56 +37,74 @@ class CellField:
         bias = plan.params.bias or (0.0,) * len(logits)
         self._plan = plan = plan._replace(params=replace(plan.params, bias=bias))
         self._image, self._scores = prediction.image, cell_scores(prediction, plan)
-        self.is_open = is_open = self._scores.is_open.ravel()
-        self.grid: Grid | None = None
-        self.terms: list[Term] = []
-        if is_open.any():
-            self.grid, self.terms = cell_terms(prediction, plan, self._scores)
-        self.threads, self.iterations = self._image.threads, plan.params.iterations
+        self._is_open = is_open = self._scores.is_open.ravel()
+        self._grid, self._terms = cell_terms(prediction, plan, self._scores)
         pairs = list(zip(places, plan.steps, strict=True))
         self._centres = [_means(along, step) for along, step in pairs]
         self.places = [(np.arange(len(along)) + 0.5) / step - 0.5 for along, step in pairs]
 
-        present = np.array(self._scores.labels, np.int64)
-        scores = resample((logits.detach(), self._centres)).flatten(1).numpy()
-        own = scores[present]
+        self._present = present = np.array(self._scores.labels)
+        own = resample((logits, self._centres)).flatten(1).numpy()[present]
+        self._winners = present[own.argmax(0)], np.arange(len(is_open))
         leads, costs = own.max(0) - own, np.where(is_open, -self._scores.unary, 0)
         ratios = costs / np.maximum(leads, _LEAST_LEAD)
         is_in_reach = is_open & (leads > _LEAST_LEAD) & (ratios < 1.01 * _MOST_STIFFNESS)
         # A label that is out of reach keeps a finite logit, as far behind as a rival's would be.
-        usual = (ratios * is_in_reach).max(0).clip(min=1)
-        stiffness = np.tile(usual, (len(scores), 1))
-        stiffness[present] = np.where(is_in_reach, ratios, usual)
-        self._present, self._stiffness = torch.from_numpy(present), torch.from_numpy(stiffness)
-        self._bars = torch.from_numpy(costs - stiffness[present] * leads)
-        self._winners = torch.from_numpy(present[own.argmax(0)])[None]
+        self._usual = (ratios * is_in_reach).max(0).clip(min=1)
+        self._stiffness = np.where(is_in_reach, ratios, self._usual)
+        self._bars = costs - self._stiffness * leads
 
-    def change(self, logits: Tensor, weights: Tensor) -> tuple[Tensor, NDArray[np.float32]]:
-        """What the CRF adds to `logits` on the cells, (L, ...), and its last logits for `labels`.
+    def change(self, logits: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """What the CRF adds to `logits` on the cells, (L, ...), and each pixel's label.
 
         `weights` (terms, L) are how strongly each label attracts itself.
         """
-        scores = resample((logits, self._centres)).flatten(1)
-        behind = scores - scores.gather(0, self._winners)
-        held = self._stiffness * behind
-        # Where a single label reaches, every neighbour has it, and so every mean is 1.
-        pulls = weights.sum(0)[self._winners] * torch.from_numpy(~self.is_open)
-        change, last = (held - behind).scatter_add(0, self._winners, pulls), self._scores.unary
-        if self.terms:
-            unary = held.index_select(0, self._present) - self._bars
-            messages = _MeanField.apply(unary, weights[:, self._present], self)
-            change = change.index_add(0, self._present, messages)
-            last = (unary.detach() + messages.detach()).numpy()
-        return change.unflatten(1, self._scores.is_open.shape), last
+        return _Change.apply(resample((logits, self._centres)), weights, self)
 
-    def labels(self, last: NDArray[np.float32]) -> Tensor:
-        """The label that each pixel takes by its colour. This uses up `last`."""
+    def forward(
+        self, scores: Floats, weights: Floats, record: bool
+    ) -> tuple[Floats, NDArray[Any], Floats | None]:
+        """From `scores` (L, cells) to their change, the pixels' labels and any history."""
+        present, threads = self._present, self._image.threads
+        behind = scores - scores[self._winners]
+        own = behind[present]
+        held = self._stiffness * own
+        unary = held - self._bars
+        result = _engine.infer(
+            Scores.from_array(self._grid, unary, "logits", threads=threads),
+            *(self._weighted(weights), self._plan.params.iterations, "logits"),
+            history=record,
+            threads=threads,
+        )
+        change = (self._usual - 1) * behind
+        change[present] = held - own + (result.values - unary) * self._is_open
+        # Where a single label reaches, every neighbour has it, and so every mean is 1.
+        change[self._winners] += weights.sum(0)[self._winners[0]] * ~self._is_open
+        return change, self._labels(result.values), result.history
+
+    def backward(self, grad: Floats, weights: Floats, history: Floats) -> tuple[Floats, Floats]:
+        """The gradients for the scores and the weights, from that for the change."""
+        present, own = self._present, grad[self._present]
+        given, terms = own * self._is_open, self._weighted(weights)
+        found = _engine.backward(self._grid, terms, history, given, threads=self._image.threads)
+        for_scores = (self._usual - 1) * grad
+        for_scores[present] = self._stiffness * (own + found.scores - given) - own
+        for_scores[self._winners] -= for_scores.sum(0)
+        pulls = np.bincount(self._winners[0], grad[self._winners] * ~self._is_open, len(grad))
+        for_weights = np.tile(pulls.astype(np.float32), (len(weights), 1))
+        for_weights[:, present] -= [each.diagonal() for each in found.compatibilities]
+        return for_scores, for_weights
+
+    def _weighted(self, weights: Floats) -> list[Term]:
+        pairs = zip(self._terms, weights[:, self._present], strict=True)
+        return [Term(term.kernel, -each) for term, each in pairs]
+
+    def _labels(self, last: Floats) -> NDArray[Any]:
         form, plan = self._image.form, self._plan
         sizes = np.multiply(plan.steps, form.spacing)
         widths = plan.params.smoothing * sizes[form.fine_axes].min() / sizes
         tolerances = [_TOLERANCE_IN_WIDTHS * width for width in self._image.colour_widths(plan)]
-        rows = self._scores.return_to_points(last, widths.tolist(), tolerances, False)
-        return torch.from_numpy(rows.astype(np.int64))
+        return self._scores.return_to_points(last, widths.tolist(), tolerances, False)
 
 
 def _means(values: NDArray[np.float64], step: int) -> NDArray[np.float64]:
@@ -93,32 +112,21 @@ def _means(values: NDArray[np.float64], step: int) -> NDArray[np.float64]:
     return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
 
 
-class _MeanField(torch.autograd.Function):
-    """From the unary logits and the weights to the last step's messages, in the core."""
+class _Change(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, weights: Tensor, field: CellField) -> tuple[Tensor, ...]:
+        arrays = scores.detach().flatten(1).numpy(), weights.detach().numpy()
+        change, labels, history = field.forward(*arrays, any(ctx.needs_input_grad))
+        if history is not None:
+            ctx.field = field
+            ctx.save_for_backward(weights, torch.from_numpy(history))
+        return torch.from_numpy(change.reshape(scores.shape)), torch.from_numpy(labels.astype("i8"))
 
     @staticmethod
-    def forward(ctx: Any, unary: Tensor, weights: Tensor, field: CellField) -> Tensor:
-        grid, threads, given = field.grid, field.threads, unary.detach().numpy()
-        assert grid is not None
-        pairs = zip(field.terms, -weights.detach().numpy(), strict=True)
-        terms = [Term(term.kernel, cost) for term, cost in pairs]
-        scores = Scores.from_array(grid, given, "logits", threads=threads)
-        record = any(ctx.needs_input_grad)
-        result = _engine.infer(
-            scores, terms, field.iterations, "logits", history=record, threads=threads
-        )
-        if result.history is not None:
-            ctx.grid, ctx.terms, ctx.threads, ctx.is_open = grid, terms, threads, field.is_open
-            ctx.save_for_backward(torch.from_numpy(result.history))
-        return torch.from_numpy((result.values - given) * field.is_open)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Tensor, Tensor, None]:
         if torch.is_grad_enabled():
             refuse_second_derivative()
-        history = ctx.saved_tensors[0].numpy()
+        arrays = (each.detach().numpy() for each in (grad.flatten(1), *ctx.saved_tensors))
         with np.errstate(invalid="ignore", over="ignore"):  # Loss scaling looks for overflows.
-            given = grad.numpy() * ctx.is_open
-            found = _engine.backward(ctx.grid, ctx.terms, history, given, threads=ctx.threads)
-            for_weights = -np.array([each.diagonal() for each in found.compatibilities], "f4")
-            return torch.from_numpy(found.scores - given), torch.from_numpy(for_weights), None
+            for_scores, for_weights = ctx.field.backward(*arrays)
+        return torch.from_numpy(for_scores).view(grad.shape), torch.from_numpy(for_weights), None

@@ -213,10 +213,8 @@ class _Sample:
         scaled, field = self._scaled(logits), self._field
         if field is None:
             return resample((scaled, self._places)), None
-        change, last = field.change(scaled.cpu(), self._weights(len(logits)))
-        return resample((scaled, self._places), (change.to(logits), field.places)), field.labels(
-            last
-        )
+        change, labels = field.change(scaled.cpu(), self._weights(len(logits)))
+        return resample((scaled, self._places), (change.to(logits), field.places)), labels
 
     def refined(self, logits: Tensor) -> Tensor:
         output, labels = self.smooth(logits)
