@@ -17,6 +17,7 @@ USUAL_DIFFERENCE = 6.0
 _MOST_COMPONENTS = 4
 # Where outlines pass this many usual differences, this much of the rest counts as usual too.
 _PLAIN_EDGE, _OF_AN_EDGE = 9, 0.35
+_CRISP_AND_BLURRED = 1.5, 3.0  # edges, in points
 _PLACES = 1500
 # A component with less contrast than the first is stretched, but not all the way to it.
 _STRETCH_POWER, _LEAST_SHARE = 0.8, 0.2
@@ -40,12 +41,12 @@ def sample_windows(shape: Shape) -> Iterator[Window]:
 
 
 def balancing_matrix(
-    image: WholeImage, steps: Shape, places: Places = (), blur: float = 0
+    image: WholeImage, steps: Shape, places: Places = (), edge_width: float = 0
 ) -> NDArray[np.float32]:
     """The matrix (components, channels) that takes scaled channels to the balanced scale.
 
-    It suits the surroundings of `places`, or without any, the whole image. `blur`, from 0 to 1,
-    is how blurred the edges are there.
+    It suits the surroundings of `places`, or without any, the whole image. `edge_width` is
+    that of the edges there.
     """
     found, channels = _differences(image, steps, places), image.form.channels
     if found is None:  # Without noise or texture, any edge counts.
@@ -68,6 +69,7 @@ def balancing_matrix(
     ordered = np.sort(np.abs(mixed))
     usual, noise = ordered[..., pairs // 2]
     # Or the colours within a clean, blurred edge would be like neither of its sides.
+    blur = np.interp(edge_width, _CRISP_AND_BLURRED, (0, 1))
     usual += blur * _OF_AN_EDGE * (ordered[0, :, pairs * 9 // 10] - _PLAIN_EDGE * usual).clip(0)
     usual = np.minimum(usual, np.maximum(_MOST_DIFFERENCE * np.abs(mixing).sum(axis=1), 2 * noise))
     first = max(usual.max(), 1e-3)

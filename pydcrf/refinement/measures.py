@@ -31,7 +31,6 @@ _LENGTH_BY_RISE, _LENGTH_BY_GAP = 2.6, 0.1
 _PLAIN_MISFIT = 4.0
 # The length if every outline is noise.
 _NOISE_LENGTH = 12.0
-_CRISP_AND_BLURRED = 1.5, 3.0  # edges, in points
 
 
 class Measures(NamedTuple):
@@ -41,7 +40,7 @@ class Measures(NamedTuple):
     length: float  # in the finest points: how far an outline may be off
     hardness: float  # from 0 to 1: the part of the length that the scores' own slope does not show
     speckle: float  # from 0 to 1: the part of the outlines that is noise
-    blur: float  # from 0 to 1: of the image's edges at the outlines
+    edge_width: float  # in points, up to 8: of the image's edges at the outlines
     unknown_share: float
     point_size: float
     places: Places  # some points on the outlines
@@ -66,12 +65,19 @@ def measure(
     lead, ramp = margin(form.num_labels), _LEAST_RAMP
     if outlines and not isinstance(form, LabelForm):
         lead, ramp = _margin_and_ramp(outlines) or (lead, ramp)
-    misfit, speckle, blur = _against_the_image(outlines) if outlines else (0, 0, 0)
+    misfit, speckle, edge_width = _against_the_image(outlines) if outlines else (0, 0, 0)
     lengths = 1, ramp, misfit, _LENGTH_BY_GAP * gap, _NOISE_LENGTH * math.sqrt(speckle)
     length = sum(each**4 for each in lengths) ** 0.25  # The greatest, without a corner.
     places = [(window, each.points) for window, each in found]
     return Measures(
-        lead, length, 1 - ramp / length, speckle, blur, form.unknown_share, image.point_size, places
+        lead,
+        length,
+        1 - ramp / length,
+        speckle,
+        edge_width,
+        form.unknown_share,
+        image.point_size,
+        places,
     )
 
 
@@ -97,7 +103,7 @@ def _usual(values: NDArray[np.float32], weights: NDArray[np.float64]) -> float:
 
 
 def _against_the_image(outlines: list[Outlines]) -> tuple[float, float, float]:
-    """The length that it calls for, by how far out its contrast rises; the speckle; the blur."""
+    """The length that it calls for, by how far out its contrast rises; the speckle; its blur."""
     weights = np.array([each.crossings for each in outlines], float)
     weights /= weights.sum()
     contrasts = weights @ np.array([(0, *each.contrasts) for each in outlines])
@@ -108,4 +114,4 @@ def _against_the_image(outlines: list[Outlines]) -> tuple[float, float, float]:
     misfit = _LENGTH_BY_RISE * excess + _PLAIN_MISFIT * so_far[-1] ** 2 * min(2 * excess, 1)
     # Lone points that the image shows are no noise.
     speckle = min(speckle * max(1 - 3 * so_far[1], 0), 1)
-    return float(misfit), float(speckle), float(np.interp(edge_width, _CRISP_AND_BLURRED, (0, 1)))
+    return float(misfit), float(speckle), float(edge_width)

@@ -126,7 +126,11 @@ def _solve(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any
         logits = infer(unary, terms, iterations, "logits", threads=image.threads).values
         if prediction.form.unknown_share and plan.guess is None and not params.spread:
             confidence = 1 / np.exp(logits - logits.max(axis=0)).sum(axis=0)
+    return scores.return_to_points(logits, *way_back(image, plan), probs), confidence
+
+
+def way_back(image: PreparedImage, plan: Plan) -> tuple[list[float], list[float]]:
+    """The widths and tolerances of `CellScores.return_to_points`."""
     sizes = np.multiply(plan.steps, image.form.spacing)
-    widths = params.smoothing * sizes[image.form.fine_axes].min() / sizes
-    tolerances = [_TOLERANCE_IN_WIDTHS * width for width in image.colour_widths(plan)]
-    return scores.return_to_points(logits, widths.tolist(), tolerances, probs), confidence
+    widths = plan.params.smoothing * sizes[image.form.fine_axes].min() / sizes
+    return widths.tolist(), [_TOLERANCE_IN_WIDTHS * each for each in image.colour_widths(plan)]

@@ -112,8 +112,8 @@ class Planner:
         if not params.spread:
             return balancing_matrix(self._image, steps)
         if steps not in self._matrices:  # Only the colours near outlines matter.
-            places, blur = self.measures.places, self.measures.blur
-            self._matrices[steps] = balancing_matrix(self._image, steps, places, blur)
+            places, width = self.measures.places, self.measures.edge_width
+            self._matrices[steps] = balancing_matrix(self._image, steps, places, width)
         return self._matrices[steps]
 
 

@@ -19,6 +19,8 @@ _CELLS_IN_A_LENGTH = 6
 _GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
 # At this length the weights are half. Sharper scores know better than the image.
 _HALF_TRUST = 4.6
+# Where the image's edges are wider than this, as in an enlarged one, so may the scores' be.
+_WIDEST_CRISP_EDGE = 3.2
 # Hard outlines say nothing of which side is in doubt, so they need a wider view.
 _HARD_REACH = 0.45
 # Up to this hardness, slack would change too little to pay for its time.
@@ -59,7 +61,8 @@ def units(params: Params, measure: Callable[[], Measures]) -> dict[str, float]:
 def _own_units(measures: Measures, strength: float) -> dict[str, float]:
     length, point = measures.length, measures.point_size
     reach, firmness = length * max(strength, 1), min(strength, math.sqrt(strength))
-    trust = 1 / (1 + (_HALF_TRUST / reach) ** 3)
+    blur = max((measures.edge_width / _WIDEST_CRISP_EDGE) ** 2, 1) ** (1 - measures.hardness)
+    trust = 1 / (1 + (_HALF_TRUST * blur / reach) ** 3)
     return {
         "gaussian_sxy": (length + _GAUSSIAN_FLOOR) * point,
         "bilateral_sxy": (reach + _BILATERAL_FLOOR) * (1 + _HARD_REACH * measures.hardness) * point,

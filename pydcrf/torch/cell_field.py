@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pydcrf import _engine
 from pydcrf._engine import Floats, Scores, Term
-from pydcrf.refinement.on_cells import _TOLERANCE_IN_WIDTHS, cell_scores, cell_terms
+from pydcrf.refinement.on_cells import cell_scores, cell_terms, way_back
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 from pydcrf.torch.host import refuse_second_derivative
@@ -100,11 +100,7 @@ class CellField:
         return [Term(term.kernel, -each) for term, each in pairs]
 
     def _labels(self, last: Floats) -> NDArray[Any]:
-        form, plan = self._image.form, self._plan
-        sizes = np.multiply(plan.steps, form.spacing)
-        widths = plan.params.smoothing * sizes[form.fine_axes].min() / sizes
-        tolerances = [_TOLERANCE_IN_WIDTHS * width for width in self._image.colour_widths(plan)]
-        return self._scores.return_to_points(last, widths.tolist(), tolerances, False)
+        return self._scores.return_to_points(last, *way_back(self._image, self._plan), False)
 
 
 def _means(values: NDArray[np.float64], step: int) -> NDArray[np.float64]:

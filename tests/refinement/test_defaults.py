@@ -224,6 +224,14 @@ def test_a_mask_is_mended_along_a_clean_but_blurred_edge(shift):
     assert np.sum(pydcrf.refine(image, labels=rough) != truth) < np.sum(rough != truth) / 4
 
 
+def test_sharp_scores_are_still_trusted_on_an_enlarged_image():
+    image, truth = lines(20, 80)
+    logits = ndimage.gaussian_filter(8.0 * truth - 4, 1)
+    enlarged = ndimage.zoom(image, (4, 4, 1), order=3)
+    weights = [pydcrf.default_params(x, logits=logits).bilateral_weight for x in (image, enlarged)]
+    assert max(weights) < pydcrf.DEFAULT.bilateral_weight / 2
+
+
 def test_lone_points_that_the_image_shows_are_no_noise():
     rng = np.random.default_rng(0)
     stars = rng.random((120, 160)) < 0.05
