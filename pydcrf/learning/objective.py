@@ -1,7 +1,7 @@
 """A loss over labelled images as a function of some arrays, with its gradient."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -48,8 +48,14 @@ class Objective:
     """Calling it gives the loss and its gradients. It holds one image's iterations at a time."""
 
     def __init__(
-        self, examples: Sequence[Example], loss: LossMaker, iterations: int, threads: int | None
+        self,
+        examples: Sequence[Example],
+        loss: LossMaker,
+        iterations: int,
+        threads: int | None,
+        classes: Iterable[int] = (),
     ) -> None:
+        """`classes` are those of the whole truth, if the examples hold only some of its points."""
         self._examples = examples
         self._loss = loss
         self.iterations = iterations
@@ -63,7 +69,7 @@ class Objective:
                 "give truth with labelled points"
             )
         if num_classes > 1:
-            refuse_lone_background(np.flatnonzero(self.tallies.any(axis=0)).tolist())
+            refuse_lone_background([*np.flatnonzero(self.tallies.any(axis=0)).tolist(), *classes])
 
     def with_iterations(self, iterations: int) -> "Objective":
         other = copy.copy(self)

@@ -15,6 +15,7 @@ from pydcrf.learning.objective import Objective, Values, compat_gradient
 from pydcrf.learning.unknowns import Unknown, bias_unknown, compat_unknown
 from pydcrf.params import LARGEST_CELL, Params, TermName
 from pydcrf.refinement.on_cells import cell_scores
+from pydcrf.tuning.evaluation import NO_CRF
 from pydcrf.tuning.metrics import near_boundaries
 from pydcrf.tuning.study import Study
 
@@ -52,7 +53,10 @@ class SampleProblem:
             _Example(self, study, index, Target(rows, np.searchsorted(ids, class_ids), edges))
             for index, (rows, edges, class_ids) in zip(study.learning, truths, strict=True)
         ]
-        self.objective = Objective(examples, loss, start.iterations, study.threads)
+        classes = study.metrics([NO_CRF], study.learning)[0].per_class.keys() & set(
+            ids[1:].tolist()
+        )
+        self.objective = Objective(examples, loss, start.iterations, study.threads, classes)
         tallies = self.objective.tallies
         bias = np.array(start.bias or np.zeros(labels or 1))
         self.unknowns = [

@@ -18,6 +18,7 @@ _MOST_COMPONENTS = 4
 # Where outlines pass this many usual differences, this much of the rest counts as usual too.
 _PLAIN_EDGE, _OF_AN_EDGE = 9, 0.35
 _CRISP_AND_BLURRED = 1.5, 3.0  # edges, in points
+_ROUNDING = 1e-5
 _PLACES = 1500
 # A component with less contrast than the first is stretched, but not all the way to it.
 _STRETCH_POWER, _LEAST_SHARE = 0.8, 0.2
@@ -55,7 +56,8 @@ def balancing_matrix(
     far = found[0]
     pairs = far.shape[1]
     sizes = np.sort(np.abs(far))
-    contrast = sizes[range(channels), (2 * pairs - np.count_nonzero(sizes, axis=1) - 1) // 2]
+    changed = np.sum(sizes > _ROUNDING * sizes[:, -1:], axis=1)
+    contrast = sizes[range(channels), (2 * pairs - changed - 1) // 2]  # The median of those.
     contrast[contrast == 0] = np.inf
     # The strongest edges are held back, or a few of them would decide every component.
     scaled = far / contrast[:, None]

@@ -13,6 +13,8 @@ from pydcrf.tuning.samples import refuse_lone_background
 
 # A point is on a boundary if the truth holds two values within this many points along each axis.
 BOUNDARY_RADIUS = 5
+# So few points can be one class off by chance.
+_FEW_POINTS = 30
 
 METRIC_TITLES = {"miou": "mIoU", "accuracy": "accuracy", "boundary_accuracy": "boundary accuracy"}
 
@@ -109,7 +111,7 @@ class Counts:
             (self.one_above, self.points.total(), "below", "add 1 to"),
         ):
             # Within one class, a step of 1 is only a confusion of two classes.
-            if len(moved) > 1 and moved.total() > max(right, among / 2):
+            if len(moved) > 1 and moved.total() > max(right, among / 2, _FEW_POINTS):
                 raise ValueError(
                     f"the truth's id is 1 {side} the prediction's at {moved.total() / among:.0%} "
                     "of the labelled points, so one counts classes from 0 and the other from 1; "

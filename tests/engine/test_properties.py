@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from reference import AFTER, NONE, Filter, grid_features, mean_field, mean_field_logits
@@ -19,8 +19,14 @@ from pydcrf.crfrnn import CrfRnn, high_dim_filter
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::UserWarning")
 
 
+# Shrinking a failure could take longer than a test may.
+PHASES = [Phase.explicit, Phase.generate]
+
+
 def examples(count):
-    return settings(max_examples=count, derandomize=True, database=None, deadline=None)
+    return settings(
+        max_examples=count, derandomize=True, database=None, deadline=None, phases=PHASES
+    )
 
 
 FLOATS = ["f2", "f4", "f8", "longdouble"]

@@ -101,8 +101,8 @@ def test_the_brain_volume_as_nifti_and_as_an_archive(data_dir, tmp_path):
     nibabel = pytest.importorskip("nibabel", reason="needs the nifti extra")
     scan, mask = (data_dir / f"volume/2013_12_1_{part}.nii.gz" for part in ("img", "init"))
     archive = data_dir / "volume/brain.npz"
-    run("refine", scan, mask, "-o", tmp_path / "out.nii.gz", "--iterations", 2)
-    run("refine", archive, archive, "-o", tmp_path / "out.npy", "--iterations", 2)
+    run("refine", scan, mask, "-o", tmp_path / "out.nii.gz", "--strength", 3)
+    run("refine", archive, archive, "-o", tmp_path / "out.npy", "--strength", 3)
     out = nibabel.load(tmp_path / "out.nii.gz")
     assert out.header == nibabel.load(mask).header
     assert np.array_equal(out.dataobj, np.load(tmp_path / "out.npy"))
