@@ -1,12 +1,9 @@
 """Many images at once, on this machine's cores or on any executor."""
 
-import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, Future
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 from pydcrf import cluster
@@ -16,7 +13,7 @@ from pydcrf.params import Params, ParamsLike, as_params
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output
 
-_FILE_KEYS = ("image", "prediction", "out", "options", "preview")
+_FILE_KEYS = ("image", "prediction", "out", "options", "preview", "classes")
 
 
 def refine_many(
@@ -38,9 +35,9 @@ def refine_many(
     ----------
     samples
         Dicts of `refine`'s input arguments; a `truth` is passed over. Or dicts of the paths
-        `image`, `prediction` and `out`, with perhaps `options` and `preview`, for
-        `pydcrf.io.refine_file`: then each worker reads and writes its own files. Relative paths
-        start from this process's working directory.
+        `image`, `prediction` and `out`, with perhaps `options`, `preview` and `classes`,
+        for `pydcrf.io.refine_file`: then each worker reads and writes its own files. Relative
+        paths start from this process's working directory.
     params, **changes
         As in `refine`.
     output
@@ -85,20 +82,11 @@ def _is_of_files(sample: Any) -> bool:
 
 def _with_absolute_paths(sample: Any) -> Any:
     """An executor's workers may have another working directory."""
-    return {key: _absolute(sample[key]) for key in sample} if _is_of_files(sample) else sample
+    if not _is_of_files(sample):
+        return sample
+    from pydcrf.io.folders import absolute
 
-
-def _absolute(value: Any) -> Any:
-    """`value` with each path in it made absolute. What is invalid is left for its task to name."""
-    from pydcrf.io import Options, Reading
-
-    if isinstance(value, Reading):
-        return replace(value, options=_absolute(value.options))
-    if isinstance(value, Options):
-        return replace(value, mask=_absolute(value.mask))
-    if isinstance(value, list | tuple):
-        return tuple(map(_absolute, value))
-    return str(Path(value).absolute()) if isinstance(value, str | os.PathLike) and value else value
+    return {key: value if key == "classes" else absolute(value) for key, value in sample.items()}
 
 
 def _refine_one(params: Params, output: Output | None, sample: Any, threads: int) -> Any:

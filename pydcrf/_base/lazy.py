@@ -105,7 +105,9 @@ def _read_rearranged(array: Any, axes: Shape, window: Window) -> NDArray[Any]:
 def resampled(array: Any, indices: Sequence[NDArray[np.intp]]) -> Any:
     """`array` at the grid of these ascending `indices`, one array for each axis."""
     if isinstance(array, np.ndarray):
-        return array[np.ix_(*indices)]
+        for axis in reversed(range(len(indices))):  # Several times as fast as one open mesh.
+            array = array.take(indices[axis], axis)
+        return array
     return Lazy(partial(_read_resampled, array, indices), tuple(map(len, indices)), array.dtype)
 
 

@@ -23,6 +23,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # What stands for the library's other functions here.
 _FUNCTIONS = {
     "pydcrf.refine_masks": "pass --kind masks",
+    "pydcrf.DenseCRF": "use pydcrf.DenseCRF in Python",
     "pydcrf.refine_tiled": "pass --tile 1024",
     "pydcrf.torch.refine": "save each image as a file of its own",
     "pydcrf.refine_many": "keep those in a folder",

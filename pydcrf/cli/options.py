@@ -162,10 +162,17 @@ _PREDICTION_OPTIONS = [
     ),
     click.option(
         "--extent",
-        type=_Numbers(image="image"),
-        metavar="Y0:Y1,X0:X1|image",
-        help="What the scores cover along each axis, in the image's pixels, such as 0:640,0:640 if "
-        "it was padded to a square.  [default: what the headers say, or else the image]",
+        type=_Numbers(image="image", pad="pad", letterbox="letterbox"),
+        metavar="image|pad|letterbox|Y0:Y1,X0:X1",
+        help="What the prediction covers: the image, the image padded at the right or bottom, or "
+        "on both sides, or these pixels.  [default: what the headers say, or else the image]",
+    ),
+    click.option(
+        "--background",
+        type=_Numbers(click.INT, many=False, auto="auto", none=None),
+        default="auto",
+        metavar="ID|none",
+        help="Among instance ids, the one that is no object.  [default: 0]",
     ),
     click.option(
         "--mask",

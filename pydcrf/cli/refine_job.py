@@ -103,20 +103,14 @@ class RefineJob:
     def _cluster(self) -> AbstractContextManager[Executor | None]:
         return nullcontext() if self.scheduler is None else cluster.connect(self.scheduler)
 
-    def _for_workers(self, path: Any) -> Any:
-        """A cluster's workers have another working directory."""
-        if isinstance(path, tuple):
-            return tuple(map(self._for_workers, path))
-        return path and str(Path(path).absolute() if self.scheduler else path)
-
     def _task(self, paths: tuple[Any, ...], out: Any, preview: Any, usual: Reading | None) -> Task:
-        image, prediction, mask = self._for_workers((*paths, self.options.mask)[:3])
-        options = replace(self.options, mask=mask)
+        image, prediction, mask = (*paths, self.options.mask)[:3]
+        options = replace(self.options, mask=mask and str(mask))
         return {
             "image": image,
             "prediction": prediction,
-            "out": self._for_workers(out),
-            "preview": self._for_workers(preview),
+            "out": str(out),
+            "preview": preview and str(preview),
             "options": options if usual is None else replace(usual, options=options),
         }
 
@@ -161,8 +155,7 @@ class RefineJob:
             jobs = self.jobs or cluster.capacity()
             # Workers would read whole files that are meant to be read in blocks, one each.
             surveyor: Task = {"jobs": 1} if self.tile else {"executor": executor, "jobs": jobs}
-            shared = [Match(name, self._for_workers(paths)) for name, paths in matches]
-            usual = survey(shared, self.options, progress=True, **surveyor)
+            usual = survey(matches, self.options, progress=True, **surveyor)
             tasks = [self._folder_task(match, usual, match is matches[0]) for match in matches]
             outputs = [path for task in tasks for path in _outputs(task)]
             inputs = (

@@ -16,7 +16,7 @@ from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf.inputs import clues
 from pydcrf.inputs.arguments import Kind
-from pydcrf.inputs.placement import Extent, Fit, covered_shape, grid_fit, require_shape
+from pydcrf.inputs.placement import Fit, Placement, covered_shape, grid_fit, require_shape
 from pydcrf.utils import PROBABILITY_RANGE
 
 ChannelAxis = int | Literal["auto"] | None
@@ -36,8 +36,9 @@ class Known:
 
     channel_axis: ChannelAxis = "auto"
     class_axis: int | None = None
-    extent: Extent | None = None
+    extent: Placement = None
     is_volume: bool = False  # if it has three spatial axes, it is no batch
+    are_channels_said: bool = False
     # Arrays are class-first unless the caller says otherwise. Files come in every order.
     from_files: bool = False
     is_one_map: bool = False  # by its header or as whole numbers, unless that fits no volume
@@ -132,7 +133,36 @@ def find_layout(image: Any, values: Any, kind: Kind, known: Known) -> Layout:
     may_be_batch = len(first.image_shape) == 3 and shares_first_axis and not known.is_volume
     if may_be_batch and clues.holds_unrelated_pictures(image, first.channel_axis):
         raise _batch_error(image, values)
-    return _with_one_class_axis(layouts, values, kind, known)
+    if _are_colour_frames(image) and not (known.is_volume or known.are_channels_said):
+        raise _batch_error(image, values)
+    layout = _with_one_class_axis(layouts, values, kind, known)
+    if kind != "labels" and known.extent is None and _may_be_list(image, values, layout):
+        raise Doubt(
+            f"{kind} has the shape {values.shape} for an image of {layout.image_shape}, so it may "
+            "list the classes of tokens or points",
+            "reshape tokens to (L, h, w)",
+            Fix("pydcrf.DenseCRF", when="for points"),
+            Fix("extent", "image", "if it is one map of the whole image"),
+        )
+    return layout
+
+
+def _are_colour_frames(image: Any) -> bool:
+    colours = (3, 4) if image.dtype == np.uint8 else (3,)
+    return len(image.shape) == 4 and image.shape[0] > 1 and image.shape[-1] in colours
+
+
+def _may_be_list(image: Any, values: Any, layout: Layout) -> bool:
+    """Whether one map may be a table, with a row for each token or point."""
+    grid, shape = layout.grid, layout.image_shape
+    if len(grid) != 2 or min(grid) == 1 or np.prod(values.shape) != np.prod(grid):
+        return False
+    axes = list(without(layout.axes, layout.class_position))
+    if len(image.shape) == 2 and shape[0] == grid[0] > shape[1] ** 2:
+        return grid != shape or class_total(values, axes[1]) == 1
+    if layout.fit > Fit.NONE or _stretch(grid, shape) <= _MORE_STRETCHED:
+        return False
+    return max(grid) > max(shape) or clues.roughest_axis(values, axes) is not None
 
 
 def _layouts(
@@ -179,6 +209,7 @@ def _batch_error(image: Any, values: Any) -> InputError:
         f"the image, {image.shape}, with a prediction of {values.shape} looks like a batch",
         Fix("pydcrf.torch.refine"),
         Fix("pydcrf.refine_many"),
+        Fix("spacing", (1, 1, 1), "if it is one volume or video"),
     )
 
 

@@ -14,7 +14,6 @@ from pydcrf._base.lazy import Shape
 from pydcrf._engine import MAX_LABELS, Grid, Scores, check_size, infer
 from pydcrf._engine.winners import NO_LABEL
 from pydcrf.inputs.arguments import Kind
-from pydcrf.inputs.placement import require_shape
 from pydcrf.inputs.runs import distinct, runs
 from pydcrf.inputs.survey import Piece, Scan
 from pydcrf.params import Params
@@ -101,13 +100,14 @@ def describe_labels(
     scan: Scan,
 ) -> LabelForm:
     """Find the classes of `labels`, for an image of the spatial `shape`."""
-    require_shape(labels.shape, shape, "labels")
     if ignore is not None:
         ignore = whole_number(ignore, "ignore", -(2**63), 2**64 - 1)
     counts = scan(partial(_count, ignore), labels, "labels", None, mask)
     ids = np.unique(np.concatenate([count.ids for count in counts]))
     points, unknown = sum(c.points for c in counts), sum(c.unknown for c in counts)
-    if not ids.size or 0 < points == unknown:
+    if not (points or ids.size):  # Nothing takes part, so this class is given to no point.
+        ids = np.zeros(1, ids.dtype)
+    if 0 < points == unknown:
         where = "" if mask is None else " within mask"
         raise ValueError(
             f"labels{where} are all {ignore}, which is unknown; label at least one point"

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.checks import real_array
-from pydcrf._base.errors import Fix, InputError
-from pydcrf._base.lazy import Shape, without
+from pydcrf._base.checks import one_of, real_array
+from pydcrf._base.errors import Doubt, Fix, InputError
+from pydcrf._base.lazy import Shape, resampled, without
 from pydcrf._engine import sample_positions
 
 Extent = tuple[tuple[float, float], ...]
+ExtentName = Literal["image", "pad", "letterbox"]
+Placement = Extent | ExtentName | None
 Positions = Sequence[NDArray[np.float64]] | None
 
 OVER_THE_IMAGE = Fix("extent", "image", "if its pixels lie on the image's all the same")
@@ -50,10 +52,12 @@ def grid_fit(grid: Shape, shape: Shape) -> Fit:
     return Fit.USUAL if len(set(grid)) == 1 or keeps_proportions(grid, shape) else Fit.NONE
 
 
-def as_extent(extent: Any) -> Extent | None:
-    """`extent` as one (start, stop) for each axis."""
+def as_extent(extent: Any) -> Placement:
+    """`extent` as a name, or as one (start, stop) for each axis."""
     if extent is None:
         return None
+    if isinstance(extent, str):
+        return one_of(extent, get_args(ExtentName), "extent")
     ends = real_array(extent, "extent").astype(float)
     if ends.shape[1:] != (2,) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
         raise InputError(
@@ -64,9 +68,9 @@ def as_extent(extent: Any) -> Extent | None:
     return tuple((start, stop) for start, stop in ends.tolist())
 
 
-def covered_shape(extent: Extent | None, shape: Shape) -> Shape:
+def covered_shape(extent: Placement, shape: Shape) -> Shape:
     """How many of the image's pixels the scores span along each axis."""
-    if extent is None or len(extent) != len(shape):
+    if not isinstance(extent, tuple) or len(extent) != len(shape):
         return shape
     return tuple(max(round(stop - start), 1) for start, stop in extent)
 
@@ -79,8 +83,24 @@ def covers(extent: Extent, shape: Shape) -> bool:
     )
 
 
-def checked_extent(extent: Extent | None, shape: Shape) -> Extent | None:
-    """`extent`, which must cover an image of `shape`; None if it is just the image."""
+def _padded(grid: Shape, shape: Shape, share_before: float) -> Extent:
+    """What a grid covers if the image was scaled to fit inside it."""
+    # A volume that has the grid's slices was padded slice by slice.
+    across = next((axis for axis in (0, 2) if len(shape) == 3 and grid[axis] == shape[axis]), None)
+    scale = max(without(tuple(np.divide(shape, grid).tolist()), across))
+    spare = [0 if axis == across else n * scale - shape[axis] for axis, n in enumerate(grid)]
+    return tuple(
+        (-share_before * more, size + (1 - share_before) * more)
+        for size, more in zip(shape, spare, strict=True)
+    )
+
+
+def checked_extent(extent: Placement, grid: Shape, shape: Shape) -> Extent | None:
+    """What `grid` covers, which must be all of an image of `shape`; None if it is just that."""
+    if isinstance(extent, str):
+        if extent == "image":
+            return None
+        extent = _padded(grid, shape, 0.5 if extent == "letterbox" else 0)
     if extent is not None and not covers(extent, shape):
         raise InputError(
             f"is {extent}, which does not cover the image, {shape}",
@@ -130,6 +150,36 @@ def positions(shape: Shape, grid: Shape, extent: Extent | None, align_corners: b
             places = (offsets + 0.5) * (cells / (stop - start)) - 0.5
         along.append(places.clip(0, cells - 1))
     return along
+
+
+def nearest(places: Sequence[NDArray[np.float64]]) -> list[NDArray[np.intp]]:
+    """The indices at these positions. Ties go down, as a letterbox's odd row of padding is last."""
+    return [np.ceil(along - 0.5 - 1e-9).astype(np.intp) for along in places]
+
+
+def require_placed(grid: Shape, shape: Shape, name: str) -> None:
+    """Ask where hard labels lie if their grid is no plain resizing of the image."""
+    if grid == shape:
+        return
+    if sorted(grid) == sorted(shape):
+        require_shape(grid, shape, name)
+    is_filled_up = set(grid) == {max(shape)} and not is_scaled(grid, shape)
+    if is_filled_up or grid_fit(grid, shape) is Fit.NONE:
+        raise Doubt(
+            f"{name} has the shape {grid}, which lacks the proportions of the image, {shape}",
+            Fix("extent", "image", "if that was stretched"),
+            Fix("extent", "letterbox", "if it was padded on both sides"),
+            Fix("extent", "pad", "if at the right or bottom"),
+        )
+
+
+def on_the_image(labels: Any, shape: Shape, extent: Any, align_corners: bool, name: str) -> Any:
+    """Hard labels of any resolution at the image's points, by nearest neighbour."""
+    if extent is None:
+        require_placed(labels.shape, shape, name)
+    covered = checked_extent(as_extent(extent), labels.shape, shape)
+    places = positions(shape, labels.shape, covered, align_corners)
+    return labels if places is None else resampled(labels, nearest(places))
 
 
 def require_shape(shape: Shape, image: Shape, name: str) -> None:

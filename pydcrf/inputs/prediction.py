@@ -9,9 +9,11 @@ from pydcrf._base.lazy import rearranged
 from pydcrf.inputs.arguments import Kind
 from pydcrf.inputs.axes import ChannelAxis, Known, Layout
 from pydcrf.inputs.labels import LabelForm, describe_labels
+from pydcrf.inputs.lookalikes import ask_about_objects
 from pydcrf.inputs.placement import (
     as_extent,
     checked_extent,
+    on_the_image,
     require_shape,
 )
 from pydcrf.inputs.scores import ScoreForm, describe_scores
@@ -49,7 +51,8 @@ class Description:
     def known(self, channel_axis: ChannelAxis, spacing: Any) -> Known:
         """What these, and two arguments that describe the image, say about the axes."""
         is_volume = spacing is not None or channel_axis is None
-        return Known(channel_axis, self.class_axis, as_extent(self.extent), is_volume)
+        extent = as_extent(self.extent)
+        return Known(channel_axis, self.class_axis, extent, is_volume, channel_axis != "auto")
 
 
 def describe_prediction(
@@ -62,15 +65,12 @@ def describe_prediction(
     scan: Scan = scan_whole,
 ) -> tuple[Any, PredictionForm]:
     """Check a prediction and its description. Returns it without spare axes, and its form."""
-    values, shape, num_labels = (
-        rearranged(values, layout.axes),
-        layout.image_shape,
-        given.num_labels,
-    )
-    extent = checked_extent(as_extent(given.extent), shape)
+    if kind == "logits" and given.class_axis is None:
+        ask_about_objects(values, layout, scan, Fix("class_axis", layout.class_axis))
+    values, shape = rearranged(values, layout.axes), layout.image_shape
+    num_labels = given.num_labels
     if kind == "labels":
-        if extent is not None:
-            raise InputError("is for scores", "crop hard labels to the image", about="extent")
+        values = on_the_image(values, shape, given.extent, given.align_corners, kind)
         num_labels = params.num_labels if num_labels is None else num_labels
         return values, describe_labels(
             values, shape, mask, given.confidence, given.ignore, num_labels, scan
@@ -82,6 +82,7 @@ def describe_prediction(
             raise InputError(problem, "leave it out", *instead, about=name)
     if layout.grid == shape[::-1] and given.extent is None:
         require_shape(layout.grid, shape, f"the grid of {kind}")
+    extent = checked_extent(as_extent(given.extent), layout.grid, shape)
     form = describe_scores(
         kind, values, layout.class_position, shape, mask, extent, given.align_corners, scan
     )

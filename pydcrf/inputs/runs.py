@@ -20,6 +20,11 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return np.unique(runs(values.ravel("K"))[1])
 
 
+def are_bits_with_strays(ones: int, greater: int) -> bool:
+    """Whether values with these counts would be a mask of 0 and 1, but for a few stray points."""
+    return 0 < greater <= _STRAY_POINTS < ones
+
+
 def common_levels(ids: NDArray[Any]) -> NDArray[Any]:
     """The distinct values, less those of a few stray points."""
     levels, sizes = np.unique(ids, return_counts=True)

@@ -15,14 +15,15 @@ from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Scores, check_size
 from pydcrf.inputs.placement import Extent, Positions, covered_shape, positions
+from pydcrf.inputs.runs import are_bits_with_strays
 from pydcrf.inputs.survey import Piece, Scan
 from pydcrf.params import Params
 from pydcrf.utils import PROBABILITY_RANGE
 
 LEAST_PROBABILITY = 1e-5
 # Classes that sum to less than this leave a point to a background that has no channel.
-_VACANT_SUM = 0.2
-_MOST_VACANT_SHARE, _MOST_VACANT_POINTS = 0.05, 32
+VACANT_SUM = 0.2
+MOST_VACANT_SHARE, _MOST_VACANT_POINTS = 0.05, 32
 # Loose enough for probabilities that were stored in 16 bits.
 _SUM_TOLERANCE = 0.01
 
@@ -124,9 +125,7 @@ def describe_scores(
     """Settle how to read scores with this class `axis`, for an image of the spatial `shape`."""
     classes, grid = 1 if axis is None else values.shape[axis], without(values.shape, axis)
     check_size(1, classes)
-    over_255 = (
-        kind == "probs" and values.dtype == "u1" and any(scan(_above_one, values, kind, axis, None))
-    )
+    over_255 = kind == "probs" and is_over_255(values, axis, scan)
     form = ScoreForm(
         kind, axis, max(classes, 2), classes == 1, over_255, grid, extent, align_corners
     )
@@ -155,7 +154,7 @@ def _count_true(piece: Piece) -> int:
 def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan: Scan) -> None:
     """Refuse one sigmoid per object: the background would go to the least unlikely of them."""
     on_the_points = form.score_shape == shape and form.extent is None
-    count = partial(_count_vacant, form.class_axis, _VACANT_SUM * (255 if form.over_255 else 1))
+    count = partial(_count_vacant, form.class_axis, VACANT_SUM * (255 if form.over_255 else 1))
     vacant = sum(scan(count, probs, "probs", form.class_axis, mask if on_the_points else None))
     share = vacant / math.prod(form.score_shape)
     if vacant and not on_the_points:  # Padding and the points outside the mask may be vacant.
@@ -163,7 +162,7 @@ def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan
             math.prod(shape) if mask is None else sum(scan(_count_true, mask, "mask", None, None))
         )
         share -= 1 - used / math.prod(covered_shape(form.extent, shape))
-    if share > _MOST_VACANT_SHARE and vacant > _MOST_VACANT_POINTS:
+    if share > MOST_VACANT_SHARE and vacant > _MOST_VACANT_POINTS:
         raise InputError(
             f"the probabilities of all classes are near zero on {share:.0%} of the image, as "
             "when each is the sigmoid of one object",
@@ -173,8 +172,22 @@ def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan
         )
 
 
-def _above_one(piece: Piece) -> bool:
-    return bool(piece.values.max() > 1)
+def is_over_255(probs: Any, axis: int | None, scan: Scan) -> bool:
+    """Whether they are bytes in which 255 stands for certain, rather than 1."""
+    if probs.dtype != np.uint8:
+        return False
+    ones, greater = np.sum(scan(_count_ones, probs, "probs", axis, None), axis=0).tolist()
+    if are_bits_with_strays(ones, greater):
+        raise InputError(
+            f"probs holds bytes of 0 and 1, and {greater} above 1, so either 1 or 255 is certain",
+            "pass probs=probs / 255",
+            "pass probs=probs > 0",
+        )
+    return bool(greater)
+
+
+def _count_ones(piece: Piece) -> tuple[int, int]:
+    return int(np.count_nonzero(piece.values == 1)), int(np.count_nonzero(piece.values > 1))
 
 
 def _are_probabilities(axis: int, piece: Piece) -> bool:

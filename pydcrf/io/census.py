@@ -1,7 +1,7 @@
 """Which values an array holds. It is cut in one way, whether or not it fits in memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pydcrf._base.lazy import pointwise, read_window, windows
 from pydcrf.inputs.runs import distinct
+from pydcrf.inputs.survey import Piece, T
 from pydcrf.io.formats.raster import Raster
 
 VOID = 255
@@ -26,6 +27,13 @@ def pieces(array: Any, whole_axis: int | None = None) -> Iterator[NDArray[Any]]:
     ):
         sides[axis] = -(-sides[axis] // 2)
     return (read_window(array, window) for window in windows(array.shape, tuple(sides)))
+
+
+def scan_pieces(
+    survey: Callable[[Piece], T], array: Any, name: str, axis: int | None, mask: None
+) -> list[T]:
+    """The `Scan` of a file, for surveys that need no mask and no coordinates."""
+    return [survey(Piece(piece, name, mask, ())) for piece in pieces(array, axis)]
 
 
 def is_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:

@@ -107,16 +107,23 @@ class Content:
             channel = None  # Strokes of one colour on a clear layer.
         elif kind == "probs" and self.raster.family == "picture" and np.ptp(colours[:, 3]):
             channel = 3  # A cut-out.
-        elif kind == "probs" and np.ptp(colours[:, :3], axis=1).max() <= 256 * (
-            1 - limit.NEAR_WHITE
-        ):
-            channel = 0  # Greys that compression has tinted.
+        elif channel is None and self._are_tinted_greys(colours, kind):
+            channel = 0
         self.packed = channel is None
         if channel is not None:
             self.nodata = nodata
             self._take(
                 pointwise(partial(np.take, indices=-(channel == 3), axis=axis), (pixels, axis))
             )
+
+    def _are_tinted_greys(self, colours: NDArray[Any], kind: Kind | None) -> bool:
+        """Whether it is a soft mask to which compression has given a little colour."""
+        if np.ptp(colours[:, :3], axis=1).max() > 256 * (1 - limit.NEAR_WHITE):
+            return False
+        if kind or np.ptp(colours[:, 3]):
+            return kind == "probs"
+        greys = unpack(self.census.sample, 1)[..., 0]
+        return are_soft_levels(np.unique(colours[:, 0]), greys, self.raster.white)
 
     def _is_graded(self, greys: NDArray[np.uint8]) -> bool:
         levels, sample = np.unique(greys[self.levels]), greys[self.census.sample]

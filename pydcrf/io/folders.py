@@ -13,9 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
 from pydcrf._base.ordered import map_in_order
+from pydcrf._base.progress import progress_bar
 from pydcrf.io import formats
 from pydcrf.io.formats import FilePath, family_of, split_suffix, suffix_of
 from pydcrf.io.formats.raster import NNUNET_KEYS
@@ -26,6 +25,7 @@ from pydcrf.refinement.solve import Output
 # So many files that can be read in one way only stand for their folder.
 _ENOUGH_FILES = 5
 _NNUNET_PICTURES = (".png", ".bmp", ".tif", ".tiff")
+_ENDING = re.compile(r"[-_. ](?=[^\W\d_][^/\\]*$)")
 _UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
 
 
@@ -40,7 +40,8 @@ def match_files(*folders: FilePath, skip: Sequence[FilePath] = ()) -> tuple[list
     """Pair the files of two or more folders by name, in subfolders too. The first holds images.
 
     Hidden files, files of other formats and the folders in `skip` are left out. As in nnU-Net,
-    `case_0000`, `case_0001` and so on are the bands of the image for `case`.
+    `case_0000`, `case_0001` and so on are the bands of the image for `case`. A name may add an
+    ending to its image's, as `a_mask.png` does to `a.jpg`, if no other file does so too.
 
     Parameters
     ----------
@@ -71,6 +72,8 @@ def match_files(*folders: FilePath, skip: Sequence[FilePath] = ()) -> tuple[list
     problems: list[str] = []
     listings = [_list_files(os.fspath(folder), apart, problems) for folder in folders]
     _join_bands(listings[0], listings[1])
+    for listing in listings[1:]:
+        _drop_endings(listing, listings[0])
     for name in sorted(set().union(*listings)):
         found = [listing.get(name, []) for listing in listings]
         if len(found[1]) > 1:
@@ -117,6 +120,18 @@ def _join_bands(images: dict[str, list[Any]], predictions: dict[str, list[Any]])
             images[case] = [tuple(bands) if len(bands) > 1 else bands[0]] if bands else []
 
 
+def _drop_endings(files: dict[str, list[Any]], images: dict[str, list[Any]]) -> None:
+    """List `a_mask` as `a`, if that image has no other partner. A bare number is no ending."""
+    claims = defaultdict(list)
+    for name in files.keys() - images.keys():
+        stems = [name[: found.start()] for found in _ENDING.finditer(name)]
+        if owners := [stem for stem in stems if stem in images]:
+            claims[owners[-1]].append(name)
+    for stem, (name, *rivals) in claims.items():
+        if not rivals and stem not in files:
+            files[stem] = files.pop(name)
+
+
 def _holds_nnunet_scores(path: str) -> bool:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return any(f"{key}.npy" in archive.namelist() for key in NNUNET_KEYS)
@@ -161,9 +176,10 @@ def survey(
     options = options or Options()
     sure: Counter[Reading] = Counter()
     others: Counter[Reading] = Counter()
-    disable = None if progress else True
+    if executor is not None:
+        matches = [Match(name, absolute(paths)) for name, paths in matches]
     with (
-        tqdm(matches, "Surveying", unit="file", leave=False, disable=disable, delay=1) as bar,
+        progress_bar(matches, "file", progress, desc="Surveying") as bar,
         closing(map_in_order(partial(_alone, options), bar, executor, jobs)) as futures,
     ):
         for seen, reading in enumerate((future.result() for future in futures), 1):
@@ -178,6 +194,20 @@ def survey(
         votes, key=votes.__getitem__, default=Reading(options, options.value_kind or "labels")
     )
     return replace(usual, options=options)
+
+
+def absolute(value: Any) -> Any:
+    """`value` with each path in it made absolute, for workers with another working directory.
+
+    What is invalid is left for its task to name.
+    """
+    if isinstance(value, Reading):
+        return replace(value, options=absolute(value.options))
+    if isinstance(value, Options):
+        return replace(value, mask=absolute(value.mask))
+    if isinstance(value, list | tuple):
+        return tuple(map(absolute, value))
+    return str(Path(value).absolute()) if isinstance(value, str | os.PathLike) and value else value
 
 
 def _alone(options: Options, match: Match, threads: int) -> Reading | None:

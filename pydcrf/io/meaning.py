@@ -10,7 +10,7 @@ import numpy as np
 
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf.inputs.axes import SCALES
-from pydcrf.inputs.runs import common_levels
+from pydcrf.inputs.runs import are_bits_with_strays, common_levels
 from pydcrf.io import texture
 from pydcrf.io import thresholds as limit
 from pydcrf.io.census import VOID
@@ -261,6 +261,10 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
     raster, (low, high, levels, _, sample) = content.raster, content.census
     if high <= 1 and not raster.lossy:
         return 1
+    if levels is not None and are_bits_with_strays(np.sum(sample == 1), np.sum(sample > 1)):
+        white = white_of(high, raster.white)
+        problem = f"it holds 0 and 1, and a few values up to {high:g}"
+        raise Doubt(problem, Fix("scale", 1, "if 1 is certain"), Fix("scale", white))
     overshoot = PROBABILITY_RANGE[1] if levels is None else 1
     scales = [raster.white] if raster.white else [s for s in SCALES[1:] if high <= s * overshoot]
     is_byte = sample.dtype == np.uint8

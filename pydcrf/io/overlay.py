@@ -66,7 +66,7 @@ class Overlay:
             layout.image_shape, self.grid, self.extent, options.align_corners
         )
         if self.missing is not None and places:
-            self.missing = resampled(self.missing, [np.rint(p).astype(np.intp) for p in places])
+            self.missing = resampled(self.missing, placement.nearest(places))
 
     def ids(self, name: str) -> Any:
         """An id for each point of the image. No-data is no class, so it gets one that is there."""
@@ -75,6 +75,12 @@ class Overlay:
             raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
         placement.require_shape(self.grid, self.layout.image_shape, name)
         return self._filled(self.values, self.content.levels[:1])
+
+    def placed_ids(self, options: Options) -> Any:
+        """`ids`, from any resolution."""
+        ids, shape = self._filled(self.values, self.content.levels[:1]), self.layout.image_shape
+        extent = self.extent or options.extent
+        return placement.on_the_image(ids, shape, extent, options.align_corners, "the prediction")
 
     def holds_hard_masks(self) -> bool:
         """Whether each map has one whole value besides zero, such as 1, 255 or its own id."""
@@ -116,8 +122,9 @@ def _known(image: Raster, content: Content, options: Options) -> Known:
     return Known(
         image.channel_axis if options.channel_axis == "auto" else options.channel_axis,
         content.band_axis if is_stated else options.class_axis,
-        None if isinstance(options.extent, str) else options.extent,
+        options.extent,
         is_volume=not are_arrays or options.spacing is not None or options.channel_axis is None,
+        are_channels_said=options.channel_axis != "auto",
         from_files=True,
         is_one_map=content.census.levels is not None or content.raster.channel_axis is None,
         named_channel_axis=image.named_axis,
@@ -140,7 +147,7 @@ def _place(
 ) -> tuple[Shape, Extent | None]:
     """The order of the axes and the extent: as given, as stated, or as the shapes prove."""
     order = tuple(range(len(shape)))
-    extent = None if isinstance(options.extent, str) else options.extent
+    extent = options.extent
     span, families = placement.covered_shape(extent, shape), {image.family, other.family}
     is_nnunet = image.family == "scan" and other.is_nnunets
     if options.axis_order is not None:
@@ -155,11 +162,12 @@ def _place(
         order = order[::-1]
     else:
         order = axis_order.find_order(grid, span, "scan" in families and len(families) == 2)
-    is_stretched = not placement.keeps_proportions(tuple(grid[a] for a in order), shape)
+    turned = tuple(grid[axis] for axis in order)
+    is_stretched = not placement.keeps_proportions(turned, shape)
     if is_stretched and options.extent is None and (is_nnunet or families == {"scan"}):
         problem = f"its grid, {grid}, may be a crop of the image, {shape}, and nothing places it"
         raise InputError(problem, "resample it onto the image", OVER_THE_IMAGE)
-    return order, placement.checked_extent(extent, shape)
+    return order, placement.checked_extent(extent, turned, shape)
 
 
 def _are_placed(image: Raster, other: Raster, rank: int) -> bool:

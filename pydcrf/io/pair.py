@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from pydcrf._base.checks import widths
 from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.lazy import pointwise, without
-from pydcrf.inputs.placement import covered_shape, keeps_proportions
+from pydcrf.inputs.lookalikes import ask_about_objects
+from pydcrf.inputs.placement import covered_shape, keeps_proportions, require_placed
 from pydcrf.io.axis_order import spell_order
-from pydcrf.io.census import find_missing, is_nodata, pieces, with_slope_applied
+from pydcrf.io.census import find_missing, is_nodata, pieces, scan_pieces, with_slope_applied
 from pydcrf.io.colours import TRANSPARENT
 from pydcrf.io.content import Content
 from pydcrf.io.formats import FilePath, read_raster, write_raster
@@ -25,6 +26,7 @@ from pydcrf.io.nnunet import turned_back
 from pydcrf.io.overlay import Overlay
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import Source, result_raster
+from pydcrf.objects.instances import background_among
 
 ImageFiles = FilePath | Sequence[FilePath]
 # The no-data values that are also the usual ids of a mask.
@@ -115,6 +117,9 @@ class Pair(Source):
             layout, axis = overlay.layout, overlay.layout.class_axis
             reading = _reading_of(overlay, options, are_masks=self._kind == "masks")
             _check_labels(overlay, reading, self.image)
+            if reading.kind == "logits" and not options.kind and options.class_axis is None:
+                values = overlay.content.values
+                ask_about_objects(values, layout, scan_pieces, Fix("kind", "logits"))
             if reading.kind == "labels" and options.nodata == "auto":
                 _ask_about_lost_class(overlay)
         except Doubt as doubt:
@@ -150,17 +155,19 @@ class Pair(Source):
         return None if left_out is None else pointwise(np.logical_not, (left_out, None))
 
     def _labels(self) -> dict[str, Any]:
-        ids, ignored = self.overlay.ids("the prediction"), self.content.ids_of(self.reading.ignore)
+        given = self.reading.options
+        ids, ignored = self.overlay.placed_ids(given), self.content.ids_of(self.reading.ignore)
         if len(ignored) > 1:
             ids = pointwise(partial(_merged, ignored), (ids, None))
-        return {"labels": ids, "ignore": int(ignored[0]) if len(ignored) else None}
+        sample = {"labels": ids, "ignore": int(ignored[0]) if len(ignored) else None}
+        if given.kind == "instances":
+            sample["background"] = background_among(self.content.levels, given.background)
+        return sample
 
     def _scores(self) -> dict[str, Any]:
         values, axis = self.overlay.scores(self.reading), self.layout.class_position
-        if self.reading.hard_masks and self.overlay.on_the_points:
-            return {"masks": values, "class_axis": axis}
         return {
-            self.reading.kind: values,
+            "masks" if self.reading.hard_masks else self.reading.kind: values,
             "class_axis": axis,
             "extent": self.overlay.extent or tuple((0, size) for size in self.layout.image_shape),
             "align_corners": self.reading.options.align_corners,
@@ -264,17 +271,13 @@ def _reading_of(overlay: Overlay, options: Options, are_masks: bool) -> Reading:
 
 def _check_labels(overlay: Overlay, reading: Reading, image: Raster) -> None:
     content, shape = overlay.content, overlay.layout.image_shape
-    if (
-        reading.kind == "labels"
-        and not content.are_ids
-        and not overlay.extent
-        and overlay.grid != shape
-    ):
-        raise Doubt(
-            f"its ids have the shape {overlay.grid}, but the image has {shape}",
-            "resize them to the image with nearest-neighbour sampling",
-            Fix("kind", "probs", "if it is a soft mask"),
-        )
+    is_hard = reading.kind == "labels" or reading.hard_masks
+    if is_hard and not (overlay.extent or reading.options.extent):
+        try:
+            require_placed(overlay.grid, shape, "it")
+        except Doubt as doubt:
+            as_soft = [Fix("kind", "probs", "if it is a soft mask")] * (not content.are_ids)
+            raise Doubt(*doubt.args, *([] if reading.hard_masks else as_soft)) from None
     are_planes = content.raster.named_axis == image.named_axis == 0 and content.packed
     if are_planes and reading.options.channel_axis == "auto":
         raise Doubt(

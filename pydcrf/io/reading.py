@@ -8,9 +8,10 @@ from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import Shape
 from pydcrf.inputs.arguments import Kind
 from pydcrf.inputs.axes import ChannelAxis
-from pydcrf.inputs.placement import Extent, as_extent
+from pydcrf.inputs.placement import Placement, as_extent
 from pydcrf.io.colours import TRANSPARENT, Colour, parse_colour
 from pydcrf.io.formats import FilePath
+from pydcrf.objects.instances import Background
 
 FileKind = Kind | Literal["masks", "instances"]
 FILE_KINDS = (*get_args(Kind), "masks", "instances")
@@ -33,7 +34,7 @@ class Options:
     confidence, value_range, align_corners, spacing
         As in `pydcrf.refine`.
     extent
-        As in `pydcrf.refine`, or "image". It overrides the places that the headers give.
+        As in `pydcrf.refine`. It overrides the places that the headers give.
     mask
         A file whose nonzero points alone take part.
     key
@@ -47,6 +48,8 @@ class Options:
         The prediction's value for points without data, or None. By default the file's own.
     exif : {"apply", "ignore"}, optional
         Whether the prediction was made on the photograph as displayed, or as stored.
+    background
+        As in `pydcrf.refine_instances`.
 
     Examples
     --------
@@ -62,24 +65,26 @@ class Options:
     value_range: tuple[float, float] | None = None
     align_corners: bool = False
     spacing: tuple[float, ...] | None = None
-    extent: Extent | Literal["image"] | None = None
+    extent: Placement = None
     mask: FilePath | None = None
     key: str | None = None
     axis_order: str | Shape | None = None
     scale: float | None = None
     nodata: float | Literal["auto"] | None = "auto"
     exif: Literal["apply", "ignore"] | None = None
+    background: Background = "auto"
 
     def __post_init__(self) -> None:
         for name, valid in ("kind", FILE_KINDS), ("exif", ("apply", "ignore")):
             if getattr(self, name) is not None:
                 one_of(getattr(self, name), valid, name)
+        if self.background != "auto" and self.kind != "instances":
+            raise InputError("is for instance ids", Fix("kind", "instances"), about="background")
         if self.scale is not None:
             widths(self.scale, 1, "scale")
             kind = one_of(self.kind or "probs", ("probs", "masks"), "with scale, kind")
             object.__setattr__(self, "kind", kind)
-        if not isinstance(self.extent, str) or self.extent != "image":
-            object.__setattr__(self, "extent", as_extent(self.extent))
+        object.__setattr__(self, "extent", as_extent(self.extent))
         object.__setattr__(self, "ignore", _parse_ignore(self.ignore))
 
     @property

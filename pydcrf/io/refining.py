@@ -9,7 +9,19 @@ from numpy.typing import NDArray
 
 from pydcrf._base.atomic import refuse_overwriting, refuse_read_only
 from pydcrf._base.errors import InputError
-from pydcrf.io.formats import ARRAY, FilePath, check_writable, sidecars, suffix_of
+from pydcrf._base.lazy import without
+from pydcrf.inputs.axes import channel_axes
+from pydcrf.io.formats import (
+    ARRAY,
+    EmptyArray,
+    FilePath,
+    check_writable,
+    sidecars,
+    suffix_of,
+    write_raster,
+)
+from pydcrf.io.formats.raster import Raster
+from pydcrf.io.images import open_image, upright
 from pydcrf.io.nnunet import plans_beside
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
@@ -72,7 +84,10 @@ def refine_file(
     """
     check_writable(out)
     check_outputs(out, output, preview, input_files(image, prediction, options))
-    pair = Pair(image, prediction, options)
+    try:
+        pair = Pair(image, prediction, options)
+    except EmptyArray as error:
+        return Outcome(0, 0, 0, write_no_masks(error, image, out, options, output))
     pair.reading.check_ignore()
     output, kind = chosen_output(output, pair, out), pair.reading.options.kind
     run = {"masks": _masks, "instances": _instances}.get(kind or "", _classes)
@@ -83,6 +98,31 @@ def refine_file(
     ignore = pair.sample.get("ignore")
     unknown = 0 if ignore is None else np.count_nonzero(before == ignore)
     return Outcome(after.size, int(np.count_nonzero(before != after)), int(unknown), pair.reading)
+
+
+def write_no_masks(
+    empty: EmptyArray,
+    image: ImageFiles,
+    out: FilePath,
+    options: Options | Reading | None,
+    output: Output | None,
+) -> Reading:
+    """Give a stack of no masks its result, or raise `empty` if the file is no such stack."""
+    given = options.options if isinstance(options, Reading) else options or Options()
+    if given.kind != "masks" or not empty.shape:
+        raise empty
+    if suffix_of(out) not in ARRAY:
+        raise ValueError(f"cannot write a stack of no masks to {out}; write .npy")
+    shown = open_image(image, lazy=True)
+    sides = (shown if given.exif == "ignore" else upright(shown)).pixels.shape
+    axis = shown.channel_axis if given.channel_axis == "auto" else given.channel_axis
+    rank, is_last = max(sum(n > 1 for n in empty.shape), 2), empty.shape[0] > 1
+    shapes = [without(sides, each) for each in channel_axes(sides, axis)]
+    shape = next((each for each in shapes if len(each) == rank), shapes[0])
+    dtype, header = (np.float32, "probs") if output == "probs" else (np.uint8, "labels")
+    stack = np.zeros((*shape, 0) if is_last else (0, *shape), dtype)
+    write_raster(out, Raster(stack, header=header))
+    return Reading(given, "probs", notes=("of which there are none",))
 
 
 def _classes(pair: Pair, params: ParamsLike, output: Output, threads: int | None) -> Results:

@@ -1,7 +1,10 @@
 """`refine_masks`: any number of independent foregrounds in one image."""
 
+from __future__ import annotations  # `help` would spell out NumPy's types.
+
 import copy
 import math
+from collections.abc import Callable
 from contextlib import closing
 from threading import Lock
 from typing import Any
@@ -14,11 +17,15 @@ from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind
-from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_shape
+from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_placed
 from pydcrf.inputs.prediction import only_prediction
+from pydcrf.inputs.scores import is_over_255
+from pydcrf.inputs.survey import scan_whole
 from pydcrf.objects.instances import require_whole
 from pydcrf.objects.nearby import box_around, refine_within, worthwhile
+from pydcrf.objects.pasting import checked_boxes, pasted
 from pydcrf.params import ParamsLike
+from pydcrf.refinement.boxes import Box
 from pydcrf.refinement.planner import WholePrediction
 from pydcrf.refinement.refiner import BorrowingRefiner, Refiner
 from pydcrf.refinement.solve import Output, check_output, solve
@@ -30,6 +37,7 @@ def refine_masks(
     logits: ArrayLike | None = None,
     probs: ArrayLike | None = None,
     masks: ArrayLike | None = None,
+    boxes: ArrayLike | None = None,
     params: ParamsLike = None,
     output: Output = "labels",
     class_axis: int | None = None,
@@ -39,8 +47,8 @@ def refine_masks(
 ) -> NDArray[Any]:
     """Refine a stack of masks, each as its own foreground, so that they may overlap.
 
-    Each result is that of `refine` on its map alone. A small mask in a large image is refined
-    within a box around it, which under a preset leaves about one pixel in 100,000 different.
+    Each result is that of `refine` on its map alone. Under a preset, a small mask in a large image
+    is refined within a box around it, which leaves about one pixel in 100,000 different.
 
     Parameters
     ----------
@@ -49,8 +57,11 @@ def refine_masks(
     logits, probs : array of shape (N, h, w) or (N, 1, h, w), optional
         A map for each mask, at any resolution, as SAM or a multi-label network gives. In a volume
         they have one more axis. N may be 0.
-    masks : array of shape (N, H, W), optional
+    masks : array of shape (N, h, w), optional
         Hard masks, which are true where they are not zero. Give one of the three.
+    boxes : array of shape (N, 4), optional
+        The x0, y0, x1, y1 that each map covers, in the image's pixels, as from Mask R-CNN.
+        Without them, `extent` says what all the maps cover.
     params : Params, str or path, optional
         As for `refine`.
     output : {"labels", "probs"}, default "labels"
@@ -92,21 +103,27 @@ def refine_masks(
             raise TypeError(f"refine_masks takes no {key}=; give hard masks as masks=")
     said = {key: arguments.pop(key) for key in PREDICTION_KEYS if key in arguments}
     refiner = BorrowingRefiner(image, params, threads=threads, **arguments)
-    stack = _masks_first(refiner, stack, kind, class_axis, said.get("extent"))
-    if kind == "probs" and stack.dtype == np.uint8 and stack.max(initial=0) > 1:
+    if boxes is not None and said.get("extent") is not None:
+        raise ValueError("boxes= and extent= both say what the maps cover; keep one")
+    is_first = boxes is not None and class_axis is None and len(stack) > 1
+    stack = _masks_first(refiner, stack, kind, 0 if is_first else class_axis, said.get("extent"))
+    if kind == "probs" and stack.size and is_over_255(stack, 0, scan_whole):
         stack = stack / np.float32(255)  # Alone, a faint map would look like one of 0 and 1.
+    corners = None if boxes is None else checked_boxes(boxes, len(stack), refiner.shape)
+    if kind == "labels" and boxes is None and said.get("extent") is None and len(stack):
+        require_placed(stack.shape[1:], refiner.shape, "each of masks")
     result = np.zeros((len(stack), *refiner.shape), bool if output == "labels" else np.float32)
-    params, maps = refiner.params, _prepared(refiner, stack, kind, said)
+    params, prepared = refiner.params, _preparer(refiner, stack, kind, corners, said)
     # Fixed widths let the masks share lattices, or else each takes a box that is planned here.
     is_fixed = not (params.relative or params.spread)
-    boxes = [
-        box_around(ready, ready.planner.plan(params)) if is_fixed and output == "labels" else None
-        for ready in maps
-    ]
-    boxes, building = worthwhile(boxes, math.prod(refiner.shape)), Lock()
+    nearby: list[Box | None] = [None] * len(stack)
+    if is_fixed and output == "labels":
+        nearby = [box_around(m, m.planner.plan(params)) for m in map(prepared, range(len(stack)))]
+    nearby, building = worthwhile(nearby, math.prod(refiner.shape)), Lock()
 
     def refine_one(index: int, threads: int) -> None:
-        ready, box, image = maps[index], boxes[index], copy.copy(maps[index].image)
+        ready, box = prepared(index), nearby[index]
+        image = copy.copy(ready.image)
         image.threads = threads
         prediction = WholePrediction(image, ready.form, ready.values)
         with naming(f"mask {index}"):
@@ -121,26 +138,35 @@ def refine_masks(
         result[index] = found[-1] * ready.values.any() if is_stack else found
 
     # With the largest first, no core waits long for another.
-    order = np.argsort([-math.inf if box is None else -box.size for box in boxes], kind="stable")
+    order = np.argsort([-math.inf if box is None else -box.size for box in nearby], kind="stable")
     with closing(map_in_order(refine_one, order.tolist(), jobs=threads)) as futures:
         for future in with_progress(futures, len(stack), "mask", progress):
             future.result()
     return result
 
 
-def _prepared(
-    refiner: Refiner, stack: NDArray[Any], kind: Kind, said: dict[str, Any]
-) -> list[WholePrediction]:
-    """Each map. Scores share the first one's form, which depends on shapes alone."""
-    maps: list[WholePrediction] = []
-    for values in stack:
-        if kind == "labels":
-            maps.append(refiner.prepare(labels=values != 0, **said))
-        elif maps:
-            maps.append(WholePrediction(maps[0].image, maps[0].form, values))
-        else:
-            maps.append(refiner.prepare(**{kind: values}, **said))  # type: ignore[arg-type]
-    return maps
+def _preparer(
+    refiner: Refiner,
+    stack: NDArray[Any],
+    kind: Kind,
+    boxes: NDArray[np.float64] | None,
+    said: dict[str, Any],
+) -> Callable[[int], WholePrediction]:
+    """What prepares one map by its index, so that they are never all at the image's size."""
+
+    def values(index: int) -> NDArray[Any]:
+        one = stack[index] != 0 if kind == "labels" else stack[index]
+        if boxes is None:
+            return one
+        return pasted(one, kind, boxes[index], refiner.shape, said.get("align_corners", False))
+
+    def prepared(index: int) -> WholePrediction:
+        return refiner.prepare(**{kind: values(index)}, **said)  # type: ignore[arg-type]
+
+    if kind == "labels" or not len(stack):
+        return prepared
+    first = prepared(0)  # Scores share its form, which depends on shapes alone.
+    return lambda index: WholePrediction(first.image, first.form, values(index))
 
 
 def _masks_first(
@@ -167,6 +193,4 @@ def _masks_first(
             refiner.lay_out(stack, "logits", None, extent)
         except Doubt as doubt:
             raise Doubt(f"the masks, {given}, may be on the last axis", *doubt.fixes) from None
-    if kind == "labels":
-        require_shape(layout.grid, refiner.shape, "each of masks")
     return stack.reshape(len(stack), *layout.grid)

@@ -1,5 +1,7 @@
 """`refine`, and the `Refiner` that keeps an image's lattices between calls."""
 
+from __future__ import annotations  # `help` would spell out NumPy's types.
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -14,6 +16,7 @@ from pydcrf._engine import check_size
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind, sorted_arguments
 from pydcrf.inputs.axes import ChannelAxis, Layout, channel_axes, find_layout
 from pydcrf.inputs.image import as_mask, describe_image
+from pydcrf.inputs.placement import ExtentName
 from pydcrf.inputs.prediction import Description, describe_prediction, only_prediction
 from pydcrf.params import FIELDS, Params, ParamsLike, as_params
 from pydcrf.refinement.lattices import PreparedImage
@@ -33,7 +36,7 @@ def refine(
     output: Output = "labels",
     class_axis: int | None = None,
     channel_axis: ChannelAxis = "auto",
-    extent: ArrayLike | None = None,
+    extent: ArrayLike | ExtentName | None = None,
     align_corners: bool = False,
     confidence: float | None = None,
     ignore: int | None = None,
@@ -55,8 +58,9 @@ def refine(
     probs, logits : array of shape (L, h, w) or (L, d, h, w), optional
         Class scores at any resolution, which are upsampled linearly. A map with no class axis,
         or with one class, is the foreground of two classes.
-    labels : array of shape (H, W) or (D, H, W), optional
-        Class ids, or scribbles together with `ignore`. Give one of `probs`, `logits`, `labels`.
+    labels : array of shape (h, w) or (d, h, w), optional
+        Class ids at any resolution, or scribbles together with `ignore`. Give one of `probs`,
+        `logits` and `labels`.
     params : Params, str or path, optional
         The setting, a name in `PRESETS` or a saved file. By default, `DEFAULT`.
     strength : float, default 1
@@ -69,9 +73,9 @@ def refine(
     channel_axis : int, None or "auto", default "auto"
         Of the image; None if it has none. By default a last axis of at most 4 holds channels,
         and otherwise the prediction's shape decides.
-    extent : sequence of (start, stop), optional
-        What the scores cover along each axis, in the image's pixels. It may reach beyond the
-        image, as when that was padded to a square. By default it is the image.
+    extent : {"image", "pad", "letterbox"} or sequence of (start, stop), optional
+        What the prediction covers: by default the image; the image padded to the prediction's
+        proportions at the right or bottom, or on both sides; or these pixels along each axis.
     align_corners : bool, default False
         The upsampling convention, as in PyTorch. False matches `cv2.resize`.
     confidence : float, default 0.7
@@ -263,7 +267,7 @@ class Refiner:
         logits: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         class_axis: int | None = None,
-        extent: ArrayLike | None = None,
+        extent: ArrayLike | ExtentName | None = None,
         align_corners: bool = False,
         confidence: float | None = None,
         ignore: int | None = None,

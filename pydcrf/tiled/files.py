@@ -11,10 +11,10 @@ import dask
 
 from pydcrf._base.recipes import recipe
 from pydcrf._base.threads import thread_count
-from pydcrf.io.formats import FilePath
+from pydcrf.io.formats import EmptyArray, FilePath
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import FileKind, Options, Reading
-from pydcrf.io.refining import check_outputs, chosen_output, input_files
+from pydcrf.io.refining import check_outputs, chosen_output, input_files, write_no_masks
 from pydcrf.io.results import result_raster
 from pydcrf.params import ParamsLike, as_params
 from pydcrf.refinement.solve import Output
@@ -77,7 +77,10 @@ def refine_files(
     at_once = max(n for n in range(1, _MOST_BLOCKS_AT_ONCE + 1) if n <= cores and cores % n <= 1)
     each = cores // at_once if dask.base.get_scheduler() is None else None
     with _blocks_at_once(at_once):
-        pair = Pair(image_path, prediction_path, known, lazy=True)
+        try:
+            pair = Pair(image_path, prediction_path, known, lazy=True)
+        except EmptyArray as error:
+            return write_no_masks(error, image_path, out, known, output)
         pair.reading.check_ignore()
         output = chosen_output(output, pair, out)
         run: Any = {"masks": tiled_masks, "instances": tiled_instances}.get(

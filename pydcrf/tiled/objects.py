@@ -9,7 +9,7 @@ import numpy as np
 
 from pydcrf._base.lazy import pointwise, read_window
 from pydcrf.inputs.image import ImageForm
-from pydcrf.objects.instances import share_among_objects
+from pydcrf.objects.instances import keep_objects
 from pydcrf.params import Params
 from pydcrf.refinement.bands import sample_windows
 from pydcrf.tiled.arrays import refine_tiled
@@ -38,29 +38,34 @@ def tiled_masks(class_axis: int | None, **sample: Any) -> da.Array:
     return results[0] if class_axis is None else da.stack(results, class_axis)
 
 
-def tiled_instances(labels: Any, ignore: None, params: Params, **sample: Any) -> da.Array:
+def tiled_instances(
+    labels: Any, ignore: None, background: int | None, params: Params, **sample: Any
+) -> da.Array:
     """The refined instance ids."""
     form = ImageForm(labels.shape, None, 1, (), sample["spacing"])
-    is_inside = pointwise(partial(np.not_equal, 0), (labels, None))
-    foreground = refine_tiled(**sample, labels=is_inside, params=params)
+    given = labels
+    if background is not None:
+        given = pointwise(partial(np.not_equal, background), (labels, None))
+    foreground = refine_tiled(**sample, labels=given, params=params)
     ids = in_blocks(labels, foreground.chunksize)
-    reach = max(_OVERLAP_IN_CHORDS * _mean_chord(labels, form.fine_axes), _LEAST_OVERLAP)
+    chord = 0 if background is None else _mean_chord(labels, form.fine_axes, background)
+    reach = max(_OVERLAP_IN_CHORDS * chord, _LEAST_OVERLAP)
     lengths = zip(form.spacing, labels.shape, strict=True)
     depth = tuple(min(math.ceil(reach * min(form.spacing) / step), size) for step, size in lengths)
-    share = partial(share_among_objects, spacing=form.spacing)
+    share = partial(keep_objects, spacing=form.spacing, background=background)
     shared = da.map_overlap(share, ids, foreground, depth=depth, boundary="none", dtype=ids.dtype)
     if sample["mask"] is not None:
         shared = da.where(in_blocks(sample["mask"], ids.chunksize), shared, ids)
     return shared.rechunk(ids.chunks)
 
 
-def _mean_chord(ids: Any, axes: list[int]) -> float:
+def _mean_chord(ids: Any, axes: list[int], background: int) -> float:
     """The mean length, in points, of a line's way through an object."""
     inside = entries = 0
     for window in sample_windows(ids.shape):
         part = read_window(ids, window)
         for axis in axes:
             along = np.moveaxis(part, axis, 0)
-            inside += int(np.count_nonzero(along))
-            entries += int(np.count_nonzero((along[1:] != along[:-1]) & (along[1:] != 0)))
+            inside += int(np.count_nonzero(along != background))
+            entries += int(np.count_nonzero((along[1:] != along[:-1]) & (along[1:] != background)))
     return inside / max(entries, 1)

@@ -39,7 +39,7 @@ def refine(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     images : torch.Tensor of shape (B, C, H, W), (C, H, W) or (B, C, D, H, W)
         Of any float dtype or uint8, normalised or not, on any device.
     **arguments
-        `logits` or `probs` of shape (B, L, h, w), or `labels` of shape (B, H, W), and the other
+        `logits` or `probs` of shape (B, L, h, w), or `labels` of shape (B, h, w), and the other
         arguments of `pydcrf.refine`. `mask` and `extent` may be given for each image. Without a
         batch axis in `images`, they have none either.
 
@@ -67,8 +67,8 @@ def refine_masks(images: torch.Tensor, **arguments: Any) -> torch.Tensor:
     images : torch.Tensor
         As for `pydcrf.torch.refine`.
     **arguments
-        `logits` or `probs` of shape (B, N, h, w), or `masks` of shape (B, N, H, W), and the other
-        arguments of `pydcrf.refine_masks`.
+        `logits` or `probs` of shape (B, N, h, w), or `masks` of shape (B, N, h, w), and the other
+        arguments of `pydcrf.refine_masks`. `boxes` are (B, N, 4).
 
     Returns
     -------
@@ -113,6 +113,8 @@ def _over_batch(
         name: _for_each_image(arguments.pop(name, None), name, ndim, len(pixels))
         for name, ndim in (("mask", pixels.ndim - 2), ("extent", 2))
     }
+    if (boxes := arguments.pop("boxes", None)) is not None:
+        each["boxes"] = _for_each_image(boxes, "boxes", 2, len(pixels))
     wants_probs = arguments.get("output") == "probs"
     known = {"channel_axis": 0, "spacing": 1, **arguments}
     if kind != "labels" and values.ndim == pixels.ndim:
@@ -120,6 +122,7 @@ def _over_batch(
         if (
             len(values)
             and each["extent"][0] is None
+            and boxes is None
             and _is_class_last(values[0], pixels.shape[2:])
         ):
             raise ValueError(
@@ -181,9 +184,9 @@ def _is_class_last(values: NDArray[Any], shape: tuple[int, ...]) -> bool:
 
 def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:
     """An argument that has `ndim` axes if the images share it, and one more if not."""
-    if value is None:
-        return [None] * count
-    array = real_array(value.cpu() if isinstance(value, torch.Tensor) else value, name)
+    if value is None or isinstance(value, str):
+        return [value] * count
+    array = real_array(value.detach().cpu() if isinstance(value, torch.Tensor) else value, name)
     if array.ndim <= ndim:
         return [array] * count
     if len(array) != count:

@@ -13,8 +13,8 @@ import numpy as np
 from pydcrf._base.atomic import FilePath as FilePath
 from pydcrf._base.atomic import atomic_path
 from pydcrf._base.checks import real_array
-from pydcrf._base.errors import naming
-from pydcrf._base.lazy import Lazy, Window, read_window
+from pydcrf._base.errors import InputError, naming
+from pydcrf._base.lazy import Lazy, Shape, Window, read_window
 from pydcrf.io.formats import arrays, geo, itk, nifti, pictures, sidecars
 from pydcrf.io.formats.arrays import Role
 from pydcrf.io.formats.raster import Family, Raster
@@ -27,6 +27,12 @@ JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
 PICTURE = (".png", ".bmp", ".gif", ".webp", ".ppm", ".pgm", ".pbm", ".pnm")
 WRITABLE = (*PICTURE, *TIFF, *NIFTI, *ITK, *ARRAY)
 READABLE = (*WRITABLE, *JPEG)
+
+
+class EmptyArray(InputError):
+    """A file without values. A prediction's has its `shape`, since it may be a stack of none."""
+
+    shape: Shape = ()
 
 
 def split_suffix(path: FilePath) -> tuple[str, str]:
@@ -72,7 +78,9 @@ def read_raster(path: FilePath, role: Role, key: str | None = None, lazy: bool =
         pixels = raster.pixels
         real_array(np.empty(0, pixels.dtype), "its content")
         if 0 in pixels.shape or not pixels.ndim:
-            raise ValueError(f"its array has the shape {pixels.shape}")
+            error = EmptyArray(f"its array has the shape {pixels.shape}")
+            error.shape = pixels.shape if role == "prediction" else ()
+            raise error
     if isinstance(pixels, Lazy):
         pixels = replace(pixels, read=partial(_read_naming_damage, path, pixels))
         if lazy:
