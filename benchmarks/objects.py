@@ -48,7 +48,7 @@ def sam_scenes(step: int = 1) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
         )
         size = tuple(side // step for side in photograph.size)
         image = np.asarray(photograph.resize(size, Image.Resampling.BOX))
-        stored, extent = np.load(path), ((0, max(image.shape)),) * 2
+        stored = np.load(path)
         ids = np.asarray(labels.resize(size, Image.Resampling.NEAREST))
         logits = np.stack(
             [
@@ -57,7 +57,7 @@ def sam_scenes(step: int = 1) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
             ]
         )
         truth = ids == stored["ids"][:, None, None]
-        yield {"image": image, "logits": logits, "extent": extent}, truth
+        yield {"image": image, "logits": logits, "extent": "pad"}, truth
 
 
 def masks() -> None:
@@ -118,6 +118,28 @@ def instances() -> None:
         figures = [[f"{mean_iou(each, rows):.1f}" for each in both] for rows in parts]
         figures += [[str(label(x).max()) for x in both], [str(len(np.unique(x)) - 1) for x in both]]
         print_row(name, *(" to ".join(pair) for pair in figures))
+    paths = sorted((DATA / "nuclei" / "images").iterdir())
+    for name, folder in ("already exact", "labels"), ("a U-Net's", "rough"):
+        overlaps, counts = [], np.zeros((2, 2), int)
+        for path in paths:
+            photograph, known, ids = (
+                np.asarray(Image.open(DATA / "nuclei" / each / path.name))
+                for each in ("images", "labels", folder)
+            )
+            both = ids, pydcrf.refine_instances(photograph, ids)
+            overlaps.append([best_overlaps(each, known) for each in both])
+            counts += [[label(x).max() for x in both], [len(np.unique(x)) - 1 for x in both]]
+        means = " to ".join(f"{mean:.1f}" for mean in np.concatenate(overlaps, axis=1).mean(axis=1))
+        print_row(f"{name}, in {len(paths)} images", means, "", *(f"{a} to {b}" for a, b in counts))
+
+
+def best_overlaps(ids: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each true object's IoU with the object that suits it best, whatever their ids."""
+    rows, columns = (np.unique(each, return_inverse=True)[1].ravel() for each in (truth, ids))
+    shared = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(shared, (rows, columns), 1)
+    ious = shared / (shared.sum(axis=0) + shared.sum(axis=1, keepdims=True) - shared)
+    return 100 * ious[1:, 1:].max(axis=1, initial=0)
 
 
 def instance_times() -> None:

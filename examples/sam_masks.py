@@ -5,8 +5,6 @@ It needs `pip install torch transformers`, and downloads facebook/sam-vit-base (
 
 import skimage.data
 import torch
-from PIL import Image
-from skimage.segmentation import mark_boundaries
 from transformers import SamModel, SamProcessor
 
 import pydcrf
@@ -22,15 +20,11 @@ with torch.no_grad():
     outputs = SamModel.from_pretrained(MODEL)(**inputs, multimask_output=False)
 logits = outputs.pred_masks[0]  # (3, 1, 256, 256)
 
-# SAM pads the photograph to a square, at the right or the bottom, and its logits cover that square.
-extent = [(0, max(image.shape[:2]))] * 2
-before = pydcrf.refine_masks(image, logits=logits, extent=extent, iterations=0)
-after = pydcrf.refine_masks(image, logits=logits, extent=extent)
+# SAM 1 pads the photograph to a square. SAM 2 stretches it instead, and needs no `extent`.
+before = pydcrf.refine_masks(image, logits=logits, extent="pad", strength=0)
+after = pydcrf.refine_masks(image, logits=logits, extent="pad")
 
 for name, old, new in zip(BOXES, before, after, strict=True):
     print(f"{name}: {new.sum():,} pixels, and {(old != new).sum() / old.sum():.1%} changed")
-outlined = image
-for mask, colour in zip(after, [(0, 1, 1), (1, 1, 0), (0, 1, 0)], strict=True):
-    outlined = mark_boundaries(outlined, mask, colour)
-Image.fromarray(skimage.img_as_ubyte(outlined)).save("sam_masks.png")
-print("The outlines are in sam_masks.png.")
+pydcrf.compare(image, before, after, classes=list(BOXES)).save("sam_masks.png")
+print("The masks before and after are in sam_masks.png.")

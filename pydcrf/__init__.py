@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pydcrf.learning import fit, fit_model
     from pydcrf.objects import refine_instances, refine_masks
     from pydcrf.params import DEFAULT, PRESETS, Params
+    from pydcrf.preview import compare
     from pydcrf.refinement import Refiner, default_params, refine
     from pydcrf.tiled import refine_tiled
     from pydcrf.tuning import tune
@@ -54,6 +55,7 @@ __all__ = [
     "Unary",
     "__version__",
     "build_info",
+    "compare",
     "default_params",
     "evaluate",
     "fit",
@@ -78,6 +80,7 @@ _HOMES = {
     "PRESETS": "params",
     "Params": "params",
     "Refiner": "refinement",
+    "compare": "preview",
     "default_params": "refinement",
     "evaluate": "tuning",
     "fit": "learning",

@@ -1,20 +1,30 @@
 """A picture of what refining did: the image, before, after and what changed, with a legend."""
 
+from __future__ import annotations  # `help` would spell out NumPy's types.
+
 import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import maximum_filter
 from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
 from pydcrf._base.atomic import FilePath, atomic_path
+from pydcrf._base.checks import real_array, widths
+from pydcrf._base.errors import Fix, InputError
+from pydcrf._base.lazy import without
+from pydcrf.inputs.axes import ChannelAxis, channel_axes
+from pydcrf.inputs.placement import on_the_image
 from pydcrf.inputs.runs import distinct
 from pydcrf.inputs.value_range import channels_last
+from pydcrf.objects.instances import require_whole
+from pydcrf.objects.masks import on_top
+from pydcrf.utils import in_colour
 
 _PANEL_SIDE = 512
 _GAP, _TITLE_HEIGHT, _LEGEND_ROW = 16, 44, 32
@@ -32,6 +42,95 @@ class Class(NamedTuple):
 
 
 UNKNOWN = Class("unknown", _UNKNOWN)
+
+
+def compare(
+    image: ArrayLike,
+    before: ArrayLike,
+    after: ArrayLike,
+    *,
+    classes: Sequence[str] | Mapping[int, str] | None = None,
+    truth: ArrayLike | None = None,
+    ignore: int | None = None,
+    extent: Any = None,
+    channel_axis: ChannelAxis = "auto",
+    spacing: ArrayLike | None = None,
+) -> Image.Image:
+    """Draw the image, the labels before and after, and what changed, as `--preview` does.
+
+    Parameters
+    ----------
+    image : array
+        As for `refine`. Of a volume, the slice that changed most is shown.
+    before, after : array
+        Ids, or two stacks of masks, (N, H, W), of which the smallest is on top. `before` may have
+        any resolution. For scores, it is the result with `strength=0`.
+    classes : sequence or dict of str, optional
+        The names of the classes by id, or of the masks by index.
+    truth : array, optional
+        It gets a panel of its own.
+    ignore : int, optional
+        The id to show as unknown.
+    extent, channel_axis, spacing
+        As for `refine`. `extent` is that of `before`.
+
+    Returns
+    -------
+    PIL.Image.Image
+        A notebook shows it, and its `save` writes it.
+
+    Examples
+    --------
+    >>> image, rough = np.repeat([[0] * 13 + [255] * 19], 32, axis=0), [[0, 1], [0, 1]]
+    >>> labels = pydcrf.refine(image, labels=rough)
+    >>> pydcrf.compare(image, rough, labels, classes=["sea", "sand"]).mode
+    'RGB'
+    """
+    if isinstance(classes, str):
+        raise TypeError(f"classes must be a list or a dict of names, not {classes!r}")
+    pixels, as_labels = (
+        real_array(in_colour(image), "image"),
+        Fix("strength", 0, "to refine, for the labels of scores"),
+    )
+    old, new = require_whole(before, "before", as_labels), require_whole(after, "after", as_labels)
+    shapes = {
+        axis: without(pixels.shape, axis) for axis in channel_axes(pixels.shape, channel_axis)
+    }
+    fitting = [
+        axis for skipped in (0, 1) for axis, shape in shapes.items() if new.shape[skipped:] == shape
+    ]
+    if not fitting:
+        problem = f"after has the shape {new.shape}, which does not fit the image, {pixels.shape}"
+        raise InputError(problem, "give the labels or masks that refining returned")
+    shape = shapes[fitting[0]]
+    is_stack = new.ndim > len(shape)
+
+    def placed(labels: NDArray[Any], name: str, covers: Any = None) -> NDArray[Any]:
+        if labels.ndim != new.ndim or labels.shape[: int(is_stack)] != new.shape[: int(is_stack)]:
+            raise ValueError(f"{name} has the shape {labels.shape}, but after has {new.shape}")
+        return on_the_image(on_top(labels) if is_stack else labels, shape, covers, False, name)
+
+    names = (
+        {}
+        if classes is None
+        else classes
+        if isinstance(classes, Mapping)
+        else dict(enumerate(classes))
+    )
+
+    def describe(label: int) -> Class:
+        if is_stack and not label:
+            return Class("background")
+        number = label - is_stack
+        name = names.get(number, f"{'mask' if is_stack else 'class'} {number}")
+        return UNKNOWN if label == ignore else Class(" ".join(str(name).split()))
+
+    steps = widths(1 if spacing is None else spacing, len(shape), "spacing")
+    sample = {"image": pixels, "channel_axis": fitting[0], "spacing": steps}
+    known = None if truth is None else placed(require_whole(truth, "truth", as_labels), "truth")
+    return draw_preview(
+        sample, placed(old, "before", extent), placed(new, "after"), describe, known
+    )
 
 
 def draw_preview(
@@ -98,7 +197,7 @@ def _displayable(image: NDArray[Any]) -> NDArray[np.uint8]:
     """The first three channels, or the first alone, as 8-bit RGB."""
     image = image[..., [0, 1, 2] if image.shape[-1] >= 3 else [0, 0, 0]]
     if image.dtype != np.uint8:
-        image = image.astype(np.float32)
+        image = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
         low, high = np.percentile(image, (0.1, 99.9))
         image = np.clip((image - low) * (255 / (high - low or 1)), 0, 255)
     return np.ascontiguousarray(image, np.uint8)

@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pydcrf._base.atomic import atomic_path, refuse_overwriting, refuse_read_only
+from pydcrf._base.progress import progress_bar
 from pydcrf.cli.messages import say
-from pydcrf.cli.options import INPUT, Command, jobs_option, parameter_options, prediction_options
+from pydcrf.cli.options import (
+    INPUT,
+    Command,
+    classes_option,
+    jobs_option,
+    parameter_options,
+    prediction_options,
+)
 from pydcrf.params import Params
 from pydcrf.tuning.metrics import METRIC_TITLES
 
@@ -78,11 +87,13 @@ def _check_writable(out: Path) -> None:
 @click.command(short_help="Score predictions before and after the CRF.", epilog=_FILES)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
 @click.option(
-    "--classes",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    "--out",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="A text file with one class name on each line, from id 0 on.",
+    help="Also write the report, as .md, .csv or .json.",
 )
+@classes_option
 @click.option(
     "--preview",
     type=click.Path(file_okay=False, path_type=Path),
@@ -95,22 +106,34 @@ def evaluate(
     samples: "Samples",
     params: Params,
     as_json: bool,
+    out: Path | None,
     classes: Path | None,
     preview: Path | None,
     threads: int | None,
 ) -> None:
     """Print IoU, Dice, accuracy and two figures for boundaries, for each class."""
-    from tqdm import tqdm
-
     from pydcrf.tuning import evaluation
 
+    if out is not None:
+        if out.suffix.lower() not in (".md", ".csv", ".json"):
+            raise click.UsageError(
+                f"cannot write the report to {out}; end it in .md, .csv or .json"
+            )
+        given = click.get_current_context().params
+        refuse_overwriting([out], filter(None, (classes, given["params_file"])))
+        refuse_read_only(out)
     if classes is not None:
         samples.name_classes(classes)
     show = None if preview is None else samples.previewer(preview)
-    with tqdm(samples, "Scoring", unit="image", leave=False, disable=None) as counted:
+    with progress_bar(samples, "image", True, desc="Scoring") as counted:
         report = evaluation.evaluate(counted, params, threads=threads, show=show)
     names = {label: samples.class_name(label) for label in report.before.per_class}
-    say(json.dumps(report.to_dict(names), indent=2) if as_json else report.table(names))
+    document = json.dumps(report.to_dict(names), indent=2)
+    say(document if as_json else report.table(names))
+    if out is not None:
+        write = {".md": report.to_markdown, ".csv": report.to_csv}.get(out.suffix.lower())
+        with atomic_path(out) as temporary:
+            temporary.write_text(write(names) if write else document, "utf-8", "backslashreplace")
 
 
 @click.command(short_help="Search for the best widths, weights and iterations.", epilog=_FILES)

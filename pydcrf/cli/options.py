@@ -23,6 +23,13 @@ jobs_option = click.option(
     help="How many cores to use.  [default: all]",
 )
 
+classes_option = click.option(
+    "--classes",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A text file with one class name on each line, from id 0 on.",
+)
+
 
 class _Numbers(click.ParamType):
     """One number, or a list of them with commas; or one of the `words`, which stand for values."""

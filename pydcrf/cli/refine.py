@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from pydcrf.cli.options import INPUT, jobs_option, parameter_options, prediction_options
+from pydcrf.cli.options import (
+    INPUT,
+    classes_option,
+    jobs_option,
+    parameter_options,
+    prediction_options,
+)
 
 
 @click.command(
@@ -14,7 +20,8 @@ from pydcrf.cli.options import INPUT, jobs_option, parameter_options, prediction
 Examples:
   pydcrf refine photo.jpg logits.npy -o labels.png --preview preview.png
   pydcrf refine photo.jpg scribbles.png -o labels.png --ignore black
-  pydcrf refine images/ masks/ -o refined/ --resume""",
+  pydcrf refine images/ masks/ -o refined/ --resume
+  pydcrf refine images/ annotations.json -o refined.json""",
 )
 @click.argument("image", type=INPUT)
 @click.argument("prediction", type=INPUT)
@@ -41,6 +48,13 @@ Examples:
     help="Also draw the image, before, after and what changed. For folders, a PNG shows the first "
     "pair, and a folder gets a picture of each.",
 )
+@classes_option
+@click.option(
+    "--image-list",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="JSON",
+    help="For a bare list of COCO results: the COCO file that names their images.",
+)
 @click.option(
     "--resume",
     is_flag=True,
@@ -62,9 +76,18 @@ def refine(**arguments: Any) -> None:
     """Make PREDICTION follow the edges of IMAGE: two files, or two folders paired by name.
 
     IMAGE is a photograph, a TIFF, NIfTI, NRRD or MHA file, or a NumPy array. PREDICTION is labels,
-    scribbles, a soft mask, or a network's scores at any resolution (.npy, .npz, float TIFF).
+    scribbles, a soft mask, or a network's scores at any resolution (.npy, .npz, float TIFF). It may
+    also be a COCO file, with IMAGE as the folder of its images.
     """
-    from pydcrf.cli.refine_job import RefineJob
+    if arguments["prediction"].suffix.lower() == ".json":
+        from pydcrf.cli.refine_coco import run_coco
 
-    if not RefineJob(**arguments).run():
+        succeeded = run_coco(**arguments)
+    elif arguments.pop("image_list"):
+        raise click.UsageError("--image-list is for a .json file of COCO results; leave it out")
+    else:
+        from pydcrf.cli.refine_job import RefineJob
+
+        succeeded = RefineJob(**arguments).run()
+    if not succeeded:
         raise SystemExit(1)

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import click
-from tqdm import tqdm
 
 from pydcrf import cluster
 from pydcrf._base.atomic import clearing_leftovers, refuse_overwriting, refuse_read_only
+from pydcrf._base.progress import progress_bar
 from pydcrf._base.recipes import Log, recipe
 from pydcrf.batch import refine_many
 from pydcrf.cli.messages import USER_ERRORS, describe, say
@@ -31,12 +32,14 @@ from pydcrf.io import (
     survey,
 )
 from pydcrf.io.formats import READABLE, suffix_of
+from pydcrf.io.names import read_names
 from pydcrf.io.reading import spell
 from pydcrf.io.refining import check_outputs, input_files
 from pydcrf.params import Params
 from pydcrf.refinement.solve import Output
 
 Task = dict[str, Any]  # A sample of files, for `refine_many`.
+_MOST_VANISHED = 10
 
 
 @dataclass
@@ -47,9 +50,12 @@ class _Tally:
     points: int = 0
     changed: int = 0
     unknown: int = 0
+    vanished: dict[str, list[str]] = field(default_factory=dict)  # the files, by class
     start: float = field(default_factory=time.monotonic)
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome, path: str) -> None:
+        for name in outcome.vanished:
+            self.vanished.setdefault(name, []).append(path)
         self.done += 1
         self.points += outcome.points
         self.changed += outcome.changed
@@ -75,6 +81,7 @@ class RefineJob:
     params: Params
     options: Options
     preview: Path | None
+    classes: Path | None
     resume: bool
     jobs: int | None
     scheduler: str | None
@@ -97,11 +104,20 @@ class RefineJob:
         ignore = self.options.ignore
         if self.tally.points and not self.tally.unknown and isinstance(ignore, int | tuple):
             say(f"Warning: no pixel is {spell(ignore)}, so --ignore had no effect.", problem=True)
+        for name, (first, *others) in list(self.tally.vanished.items())[:_MOST_VANISHED]:
+            more = f" and {len(others):,} more" * bool(others)
+            say(f"Vanished: {name}, from {first}{more}.")
+        if (untold := len(self.tally.vanished) - _MOST_VANISHED) > 0:
+            say(f"Vanished: {untold:,} more.")
         say(str(self.tally))
         return not self.tally.failed
 
     def _cluster(self) -> AbstractContextManager[Executor | None]:
         return nullcontext() if self.scheduler is None else cluster.connect(self.scheduler)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return () if self.classes is None else tuple(read_names(self.classes))
 
     def _task(self, paths: tuple[Any, ...], out: Any, preview: Any, usual: Reading | None) -> Task:
         image, prediction, mask = (*paths, self.options.mask)[:3]
@@ -111,13 +127,14 @@ class RefineJob:
             "prediction": prediction,
             "out": str(out),
             "preview": preview and str(preview),
+            **({"classes": self._names} if self._names else {}),
             "options": options if usual is None else replace(usual, options=options),
         }
 
     def _recipe(self, task: Task) -> str:
         known = task["options"]
         inputs = input_files(task["image"], task["prediction"], known)
-        return recipe(inputs, astuple(self.params), known, self.output, self.tile)
+        return recipe(inputs, astuple(self.params), known, self.output, self.tile, *self._names)
 
     def _is_finished(self, task: Task, log: Log, made_by: str) -> bool:
         return self.resume and all(log.holds(path, made_by) for path in _outputs(task))
@@ -147,7 +164,7 @@ class RefineJob:
                 (outcome,) = refine_many([task], self.params, executor, output=self.output)
         log.add(_outputs(task), made_by)
         say(f"Read {self.prediction} as {outcome.reading}.")
-        self.tally.add(outcome)
+        self.tally.add(outcome, task["prediction"])
 
     def _run_folder(self) -> None:
         matches = self._find_matches()
@@ -221,13 +238,12 @@ class RefineJob:
     def _collect(self, todo: list[tuple[Task, str]], results: Any, log: Log) -> None:
         readings: Counter[str] = Counter()
         examples: dict[str, str] = {}
-        # `disable=None` shows the bar on a terminal only.
-        bar = tqdm(results, total=len(todo), unit="file", disable=None, leave=False)
+        bar = progress_bar(results, "file", True, total=len(todo), delay=0)
         with closing(results), bar:
             for (task, made_by), result in zip(todo, bar, strict=True):
                 if isinstance(result, Outcome):
                     log.add(_outputs(task), made_by)
-                    self.tally.add(result)
+                    self.tally.add(result, task["prediction"])
                     readings[str(result.reading)] += 1
                     examples.setdefault(str(result.reading), task["prediction"])
                     continue

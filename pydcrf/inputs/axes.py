@@ -160,9 +160,11 @@ def _may_be_list(image: Any, values: Any, layout: Layout) -> bool:
     axes = list(without(layout.axes, layout.class_position))
     if len(image.shape) == 2 and shape[0] == grid[0] > shape[1] ** 2:
         return grid != shape or class_total(values, axes[1]) == 1
-    if layout.fit > Fit.NONE or _stretch(grid, shape) <= _MORE_STRETCHED:
-        return False
-    return max(grid) > max(shape) or clues.roughest_axis(values, axes) is not None
+    stretch = 1 if layout.fit > Fit.NONE else _stretch(grid, shape)
+    if stretch > 1 and any(class_total(values, axis) == 1 for axis in axes):
+        return True
+    is_rough = stretch > _MORE_STRETCHED and clues.roughest_axis(values, axes) is not None
+    return is_rough or stretch > _MORE_STRETCHED**2
 
 
 def _layouts(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +57,7 @@ def as_extent(extent: Any) -> Placement:
     if extent is None:
         return None
     if isinstance(extent, str):
-        return one_of(extent, get_args(ExtentName), "extent")
+        return cast(ExtentName, one_of(extent, get_args(ExtentName), "extent"))
     ends = real_array(extent, "extent").astype(float)
     if ends.shape[1:] != (2,) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
         raise InputError(

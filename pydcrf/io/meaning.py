@@ -261,7 +261,8 @@ def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix
     raster, (low, high, levels, _, sample) = content.raster, content.census
     if high <= 1 and not raster.lossy:
         return 1
-    if levels is not None and are_bits_with_strays(np.sum(sample == 1), np.sum(sample > 1)):
+    ones, greater = (int(np.count_nonzero(each)) for each in (sample == 1, sample > 1))
+    if levels is not None and are_bits_with_strays(ones, greater):
         white = white_of(high, raster.white)
         problem = f"it holds 0 and 1, and a few values up to {high:g}"
         raise Doubt(problem, Fix("scale", 1, "if 1 is certain"), Fix("scale", white))

@@ -28,6 +28,8 @@ class Overlay:
         The axis of the file's grid that runs along each axis of the image.
     grid, values
         The file's spatial shape and its values, in the image's order.
+    known_values
+        Its values in the file's order, with NaN for scores without data.
     total
         What its classes sum to, if they do.
     missing
@@ -38,6 +40,7 @@ class Overlay:
         self.image, self.content, values = image, content, content.values
         if content.nodata and not content.are_ids:
             values = pointwise(partial(blanked, content.nodata), (values, None))
+        self.known_values = values
         kind = "labels" if content.are_ids else options.value_kind or "probs"
         kind = "logits" if content.is_signed and not options.value_kind else kind
         layout = find_layout(image.pixels, values, kind, _known(image, content, options))

@@ -118,8 +118,7 @@ class Pair(Source):
             reading = _reading_of(overlay, options, are_masks=self._kind == "masks")
             _check_labels(overlay, reading, self.image)
             if reading.kind == "logits" and not options.kind and options.class_axis is None:
-                values = overlay.content.values
-                ask_about_objects(values, layout, scan_pieces, Fix("kind", "logits"))
+                ask_about_objects(overlay.known_values, layout, scan_pieces, Fix("kind", "logits"))
             if reading.kind == "labels" and options.nodata == "auto":
                 _ask_about_lost_class(overlay)
         except Doubt as doubt:

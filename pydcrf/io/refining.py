@@ -11,6 +11,7 @@ from pydcrf._base.atomic import refuse_overwriting, refuse_read_only
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import without
 from pydcrf.inputs.axes import channel_axes
+from pydcrf.inputs.runs import distinct
 from pydcrf.io.formats import (
     ARRAY,
     EmptyArray,
@@ -22,18 +23,20 @@ from pydcrf.io.formats import (
 )
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.images import open_image, upright
+from pydcrf.io.names import check_names
 from pydcrf.io.nnunet import plans_beside
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import Options, Reading
 from pydcrf.io.results import check_holds_probabilities
 from pydcrf.objects import refine_instances, refine_masks
+from pydcrf.objects.masks import on_top
 from pydcrf.params import Params, ParamsLike
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output
 
 _NO_CRF = Params(iterations=0, gaussian_weight=0, bilateral_weight=0)
-# What is written, and the labels before and after.
-Results = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+# What is written, the labels before and after, and those that have vanished.
+Results = tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]
 
 
 class Outcome(NamedTuple):
@@ -43,6 +46,7 @@ class Outcome(NamedTuple):
     changed: int  # points whose label is not the prediction's
     unknown: int  # points that the prediction left unknown; they count as changed
     reading: Reading
+    vanished: tuple[str, ...] = ()  # the classes or masks that have no point left
 
 
 def refine_file(
@@ -54,6 +58,7 @@ def refine_file(
     options: Options | Reading | None = None,
     output: Output | None = None,
     preview: FilePath | None = None,
+    classes: Sequence[str] = (),
     threads: int | None = None,
 ) -> Outcome:
     """Refine a prediction file along the edges of its image, as `pydcrf refine` does.
@@ -73,6 +78,8 @@ def refine_file(
         `.npz`, and anything else gives labels.
     preview
         A PNG or JPEG file for a picture of the image, before, after and what changed.
+    classes
+        The classes' names, from id 0 on, for the preview and the outcome.
 
     Examples
     --------
@@ -91,13 +98,27 @@ def refine_file(
     pair.reading.check_ignore()
     output, kind = chosen_output(output, pair, out), pair.reading.options.kind
     run = {"masks": _masks, "instances": _instances}.get(kind or "", _classes)
-    result, before, after = run(pair, params, output, threads)
+    if len(classes):
+        _check_names(classes, pair)
+    result, before, after, lost = run(pair, params, output, threads)
     pair.write(out, result)
     if preview is not None:
-        save_preview(preview, pair, before, after)
+        save_preview(preview, pair, before, after, classes)
     ignore = pair.sample.get("ignore")
-    unknown = 0 if ignore is None else np.count_nonzero(before == ignore)
-    return Outcome(after.size, int(np.count_nonzero(before != after)), int(unknown), pair.reading)
+    unknown = 0 if ignore is None else int(np.count_nonzero(before == ignore))
+    vanished = tuple(_described(pair, classes, int(n))[0] for n in lost if n != ignore)
+    changed = int(np.count_nonzero(before != after))
+    return Outcome(after.size, changed, unknown, pair.reading, vanished)
+
+
+def _check_names(names: Sequence[str], pair: Pair) -> None:
+    if isinstance(names, str):
+        raise TypeError(f"classes must be a list of names, not {names!r}")
+    axis, count = pair.layout.class_axis, None
+    if pair.reading.kind != "labels":
+        alone = 1 if pair.reading.options.kind == "masks" else 2
+        count = alone if axis is None else pair.content.values.shape[axis]
+    check_names(names, "the list of classes", pair.content.packed, count)
 
 
 def write_no_masks(
@@ -133,14 +154,15 @@ def _classes(pair: Pair, params: ParamsLike, output: Output, threads: int | None
         after = prepared.class_ids[result.argmax(0)]
     elif output == "probs":
         after = (result > 0.5).view(np.uint8) if axis is None else result.argmax(axis)
-    return result, pair.sample["labels"] if is_labels else refiner.run(prepared, _NO_CRF), after
+    before = pair.sample["labels"] if is_labels else refiner.run(prepared, _NO_CRF)
+    return result, before, after, np.setdiff1d(distinct(before), distinct(after))
 
 
 def _instances(pair: Pair, params: ParamsLike, output: Output, threads: int | None) -> Results:
     sample = {key: value for key, value in pair.sample.items() if key != "ignore"}
     ids = sample.pop("labels")
     result = refine_instances(instance_ids=ids, **sample, params=params, threads=threads)
-    return result, ids, result
+    return result, ids, result, np.setdiff1d(distinct(ids), distinct(result))
 
 
 def _masks(pair: Pair, params: ParamsLike, output: Output, threads: int | None) -> Results:
@@ -150,19 +172,31 @@ def _masks(pair: Pair, params: ParamsLike, output: Output, threads: int | None) 
     stack = refine_masks(**sample, params=params, output=output)
     before = refine_masks(**sample, params=_NO_CRF)
     result = stack.view(np.uint8) if output == "labels" else stack
-    return (
-        result[0] if axis is None else np.moveaxis(result, 0, axis),
-        _on_top(before),
-        _on_top(stack > 0.5),
+    after = stack if output == "labels" else stack > 0.5
+    lost = np.flatnonzero(
+        [old.any() and not new.any() for old, new in zip(before, after, strict=True)]
     )
+    result = result[0] if axis is None else np.moveaxis(result, 0, axis)
+    return result, on_top(before), on_top(after), lost + 1
 
 
-def _on_top(stack: NDArray[np.bool_]) -> NDArray[np.uint16]:
-    """The number of the smallest mask at each point, from 1."""
-    numbers = np.zeros(stack.shape[1:], np.uint16)
-    for index in np.argsort([-np.count_nonzero(mask) for mask in stack], kind="stable"):
-        numbers[stack[index]] = index + 1
-    return numbers
+def _described(pair: Pair, names: Sequence[str], label: int) -> tuple[str, list[int] | None]:
+    """A label's name, and its colour if the file gives one. Masks are numbered from 1."""
+    content, kind, colour = pair.content, pair.reading.options.kind, None
+    if pair.reading.kind == "labels" and (content.packed or content.palette is not None):
+        rgba = content.colours(np.array([label], content.levels.dtype))[0]
+        colour = (rgba[:3] >> 8 * (rgba.itemsize - 1)).tolist()
+        if content.packed:
+            return f"#{bytes(colour).hex()}", colour
+    number = label - (kind == "masks")
+    if not len(names) and pair.reading.kind != "labels" and pair.layout.class_axis is None:
+        names, number = ("background", "foreground"), label
+    if 0 <= number < len(names):
+        return str(names[number]), colour
+    if label == (0 if kind == "masks" else pair.sample.get("background")):
+        return "background", colour
+    noun = {"masks": "mask", "instances": "object"}.get(kind or "", "class")
+    return f"{noun} {number}", colour
 
 
 def save_preview(
@@ -171,25 +205,9 @@ def save_preview(
     """Draw a pair's labels, in the file's own colours if it has any."""
     from pydcrf.preview import UNKNOWN, Class, draw_preview, save_picture
 
-    content, is_labels = pair.content, pair.reading.kind == "labels"
-    noun = {"masks": "mask", "instances": "object"}.get(pair.reading.options.kind or "", "class")
-    if not is_labels and pair.layout.class_axis is None:
-        names = ("background", "foreground")
-
     def describe(label: int) -> Class:
-        if not is_labels or not (content.packed or content.palette is not None):
-            own = Class(
-                names[label]
-                if names
-                else f"{noun} {label - (noun == 'mask')}"
-                if label or noun == "class"
-                else "background"
-            )
-        else:
-            rgba = content.colours(np.array([label], content.levels.dtype))[0]
-            colour = (rgba[:3] >> 8 * (rgba.itemsize - 1)).tolist()
-            own = Class(f"#{bytes(colour).hex()}" if content.packed else f"class {label}", colour)
-        return UNKNOWN if label == pair.sample.get("ignore") else own
+        is_unknown = label == pair.sample.get("ignore")
+        return UNKNOWN if is_unknown else Class(*_described(pair, names, label))
 
     save_picture(path, draw_preview(pair.sample, before, after, describe))
 

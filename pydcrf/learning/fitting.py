@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from pydcrf._base.checks import one_of
 from pydcrf.learning.descent import Descent
 from pydcrf.learning.losses import choose_loss
@@ -15,6 +17,10 @@ from pydcrf.tuning.searching import Direction, climb, width_directions
 from pydcrf.tuning.study import Study
 
 _SEARCH_TRIALS = 30
+_LEARNED = (
+    *("gaussian_weight", "bilateral_weight", "bilateral_contrast", "temperature", "bias"),
+    *("gaussian_compatibility", "bilateral_compatibility"),
+)
 _LEAST_IMAGES_FOR_DIAGONAL = 4
 # A matrix has many values and slows `refine`, so it needs data, and must earn its place.
 _LEAST_IMAGES_FOR_MATRIX, _MOST_LABELS_FOR_MATRIX, _LEAST_MATRIX_GAIN = 30, 32, 0.3
@@ -70,7 +76,7 @@ def fit(
     void : int or None, default 255
         As for `evaluate`.
     progress : bool, default True
-        Whether to show a progress bar on a terminal, and to print the report.
+        Whether to show a progress bar, and to print the report.
     threads : int, optional
         As for `refine`.
 
@@ -124,7 +130,7 @@ def fit(
         )
         starts = [unknown.start for unknown in problem.unknowns]
         halfway = [(first + last) / 2 for first, last in zip(starts, found, strict=True)]
-        settings = [problem.params(found), problem.params(halfway)]
+        settings = [_rounded(problem.params(values)) for values in (found, halfway)]
         # It was learned with no limit to the spread, and a rare class may do better without one.
         return settings + [replace(each, spread=0) for each in settings if each.spread]
 
@@ -143,7 +149,7 @@ def fit(
         richer = descend(best or start, "matrix")
         earned = [params for params in richer if study.gain(params, study.checking, "both") > bar]
         best = study.best_of(earned, "both") or best
-    report = study.report(best, "both")
+    report = study.report(best, "both", "fitted")
     if progress:
         print(report)
     elif report.is_default:
@@ -153,6 +159,13 @@ def fit(
             stacklevel=2,
         )
     return report.params
+
+
+def _rounded(params: Params) -> Params:
+    """With the four digits of each learned value that matter, so that it prints legibly."""
+    short = np.vectorize(lambda value: float(f"{value:.4g}"))
+    values = {name: getattr(params, name) for name in _LEARNED}
+    return replace(params, **{name: short(v).tolist() for name, v in values.items() if v})
 
 
 def _open_widths(setting: Params, study: Study) -> list[Direction]:

@@ -145,6 +145,14 @@ def refine_masks(
     return result
 
 
+def on_top(stack: NDArray[Any]) -> NDArray[np.uint16]:
+    """The number of the smallest mask at each point, from 1."""
+    numbers = np.zeros(stack.shape[1:], np.uint16)
+    for index in np.argsort([-np.count_nonzero(mask) for mask in stack], kind="stable"):
+        numbers[stack[index] != 0] = index + 1
+    return numbers
+
+
 def _preparer(
     refiner: Refiner,
     stack: NDArray[Any],

@@ -19,6 +19,7 @@ from tqdm.dask import TqdmCallback
 
 from pydcrf._base.atomic import claiming, clear_claimed, naming_output, scratch_name
 from pydcrf._base.lazy import Lazy, Shape, Window, windows
+from pydcrf._base.progress import shows_bars
 from pydcrf.io.formats import suffix_of, write_raster
 from pydcrf.io.formats.raster import Raster
 
@@ -62,8 +63,7 @@ def write_blocks(
                 for number, (window, block) in enumerate(work)
                 if str(number) not in finished or not _are_stored(blocks, sides, window)
             ]
-            # `disable=None` shows the bar on a terminal only.
-            with scheduling, TqdmCallback(disable=None, leave=False):
+            with scheduling, TqdmCallback(disable=not shows_bars(), leave=False):
                 dask.compute(tasks)
             if suffix_of(out) == ".zarr":
                 _require_stored(blocks, sides, tuple(slice(0, size) for size in pixels.shape))

@@ -1,5 +1,7 @@
 """Measure what a CRF does to labelled images."""
 
+from __future__ import annotations  # `help` would spell out NumPy's types.
+
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf.params import Params, ParamsLike, as_params
+from pydcrf.params import DEFAULT, Params, ParamsLike, as_params
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth, without_nan
 from pydcrf.tuning.samples import Sample, numbered
-from pydcrf.tuning.tables import aligned, percent
+from pydcrf.tuning.tables import aligned, as_csv, as_html, as_markdown, percent
 
 NO_CRF = Params(iterations=0)
 
@@ -27,9 +29,9 @@ _COLUMNS = {
 ClassNames = Mapping[int, str] | Sequence[str] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Figures without and with the CRF. Printing one gives a table and a verdict.
+    """Figures without and with the CRF. It shows as a table and a verdict.
 
     Attributes
     ----------
@@ -40,6 +42,8 @@ class Evaluation:
         in 95% of the sets that can be drawn from these images. Empty for a single image.
     images : tuple of (str, float)
         Each image's name and its own gain in mIoU, in points, the greatest first.
+    params : Params
+        The setting that was used.
     """
 
     before: Metrics
@@ -47,6 +51,7 @@ class Evaluation:
     num_samples: int
     intervals: dict[str, tuple[float, float]]
     images: tuple[tuple[str, float], ...]
+    params: Params = DEFAULT
 
     def gain(self, metric: str) -> float:
         """The change in a figure, such as "miou" or "boundary_accuracy", in percentage points."""
@@ -82,17 +87,38 @@ class Evaluation:
             side["per_class"] = {names[label]: row for label, row in side["per_class"].items()}
         figures["intervals"] = {name: list(ends) for name, ends in self.intervals.items()}
         figures["images"] = [{"name": name, "miou_gain": gain} for name, gain in self.images]
-        return {**figures, "worse": self.worse, "verdict": self.verdict}
+        return {
+            **figures,
+            "params": repr(self.params),
+            "worse": self.worse,
+            "verdict": self.verdict,
+        }
 
     def table(self, class_names: ClassNames = None) -> str:
         """The figures in percent, by class and overall. `class_names` are by id."""
-        names = self._names(class_names)
-        rows = [["", *(cell for title in _COLUMNS.values() for cell in (title, ""))]]
-        rows.append(["class", *["after", "change"] * len(_COLUMNS)])
+        head, *body = self._rows(class_names)
+        titles, sides = zip(*(cell.rpartition(" ")[::2] for cell in head), strict=True)
+        top = [title * (side == "before") for title, side in zip(titles, sides, strict=True)]
+        return "\n".join([aligned([top, sides, *body]), "", *self._remarks()])
+
+    def to_markdown(self, class_names: ClassNames = None) -> str:
+        """The `table` as Markdown."""
+        return as_markdown(self._rows(class_names), self._remarks())
+
+    def to_csv(self, class_names: ClassNames = None) -> str:
+        """The figures of the `table` as CSV; an undefined one is empty."""
+        rows = self._rows(class_names)
+        return as_csv([[name, *(c.replace("n/a", "") for c in cells)] for name, *cells in rows])
+
+    def _rows(self, class_names: ClassNames) -> list[list[str]]:
+        names, sides = self._names(class_names), ("before", "after", "change")
+        rows = [["class", *(f"{title} {side}" for title in _COLUMNS.values() for side in sides)]]
         for label, before in self.before.per_class.items():
             rows.append([names[label], *_cells(before, self.after.per_class[label], "iou")])
-        rows.append(["all (mIoU)", *_cells(self.before, self.after, "miou")])
-        lines = [aligned(rows), "", f"Images: {self.num_samples}. {self.verdict}"]
+        return [*rows, ["all (mIoU)", *_cells(self.before, self.after, "miou")]]
+
+    def _remarks(self) -> list[str]:
+        lines = [f"Setting: {self.params!r}", f"Images: {self.num_samples}. {self.verdict}"]
         if self.intervals:
             ranges = (
                 f"{METRIC_TITLES[m]} {low:+.2f} to {high:+.2f}"
@@ -103,7 +129,7 @@ class Evaluation:
             lost = [f"{name} ({gain:+.1f})" for name, gain in self.images[::-1] if gain < 0]
             for title, found in ("Gained", gained), ("Lost", lost):
                 lines += [f"{title} most mIoU: {', '.join(found[:_NAMED_IMAGES])}."] * bool(found)
-        return "\n".join(lines)
+        return lines
 
     def _names(self, class_names: ClassNames) -> dict[int, str]:
         """A name for each class. Classes that share one are told apart by their ids."""
@@ -117,8 +143,11 @@ class Evaluation:
             label: f"{name} ({label})" if uses[name] > 1 else name for label, name in names.items()
         }
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.table()
+
+    def _repr_html_(self) -> str:
+        return as_html(self._rows(None), after=self._remarks())
 
 
 def _listed(words: list[str]) -> str:
@@ -130,7 +159,7 @@ def _cells(before: object, after: object, iou_name: str) -> list[str]:
     cells = []
     for name in (iou_name, *list(_COLUMNS)[1:]):
         old, new = getattr(before, name), getattr(after, name)
-        cells += [percent(new), percent(new - old, sign="+")]
+        cells += [percent(old), percent(new), percent(new - old, sign="+")]
     return cells
 
 
@@ -213,4 +242,5 @@ def evaluate(
     old, new = sum(before, Counts()), sum(after, Counts())
     old.check_void()
     ranked = tuple(sorted(images, key=lambda image: -image[1]))
-    return Evaluation(old.metrics(), new.metrics(), len(before), _intervals(before, after), ranked)
+    intervals = _intervals(before, after)
+    return Evaluation(old.metrics(), new.metrics(), len(before), intervals, ranked, setting)

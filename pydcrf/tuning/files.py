@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from pydcrf.io.colours import Colour, class_palette, pack
 from pydcrf.io.content import Content
 from pydcrf.io.formats import read_raster
 from pydcrf.io.meaning import has_plain_void, is_blurred_mask
+from pydcrf.io.names import check_names, read_names
 from pydcrf.tuning.samples import Sample
 
 _BLACK = 0
@@ -178,18 +178,10 @@ class Samples(Sequence[dict[str, Any]]):
 
     def name_classes(self, path: Path) -> None:
         """Take the names from a text file that has one on each line, from id 0 on."""
-        if self._by_colour:
-            raise ValueError(
-                f"{path} names classes by id, but these labels are matched by colour; leave it out"
-            )
-        names = _read_names(path)
-        if self._reading.kind != "labels":  # A title line would shift every name.
+        names, count = read_names(path), None
+        if self._reading.kind != "labels":
             count = Sample(self[0], 0, None, None).prediction.num_labels
-            if len(names) != count:
-                raise ValueError(
-                    f"{path} has {len(names)} names, but the scores have {count} classes; give "
-                    "one line for each, and no other"
-                )
+        check_names(names, path, self._by_colour, count)
         self._names = names
 
     def previewer(self, folder: Path) -> Callable[..., None]:
@@ -210,19 +202,6 @@ class Samples(Sequence[dict[str, Any]]):
             save_picture(folder / f"{sample.name}.png", picture)
 
         return show
-
-
-def _read_names(path: Path) -> list[str]:
-    try:
-        lines = path.read_text("utf-8-sig").rstrip().splitlines()
-    except UnicodeDecodeError:
-        raise ValueError(f"cannot read {path}: save it as UTF-8 text") from None
-    names = [normalize("NFC", " ".join(line.split())) for line in lines or [""]]
-    for number, name in enumerate(names, 1):
-        if not name or min(name) < " ":
-            problem = f"holds a control character, in {name!r}" if name else "is empty"
-            raise ValueError(f"line {number} of {path} {problem}; give one name on each line")
-    return names
 
 
 def _as_colours(content: Content, ids: NDArray[Any]) -> NDArray[Any]:

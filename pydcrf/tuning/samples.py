@@ -77,10 +77,12 @@ class Sample:
         if not unknown.any():
             return truth
         place = first_place(unknown)
+        counts_from_one = not is_labels and int(truth[place]) == len(class_ids)
         raise InputError(
             f"truth holds {truth[place]} at index {place}, but the "
             f"{'labels' if is_labels else 'scores'} have the classes 0 to {int(class_ids.max())}",
             Fix("void", int(truth[place]), "if it marks unlabelled points"),
+            *["subtract 1 from a truth that counts from 1"] * counts_from_one,
         )
 
 

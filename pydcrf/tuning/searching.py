@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import one_of, whole_number
+from pydcrf._base.progress import progress_bar
 from pydcrf.params import DEFAULT, Params
 from pydcrf.tuning.study import GOALS, Study, Tuning
 
@@ -54,7 +55,6 @@ def climb(
 ) -> list[Params]:
     """Up to `trials` settings around `start`, the best on the learning samples first."""
     from scipy.optimize import minimize
-    from tqdm.auto import tqdm
 
     gains: dict[Params, float] = {}
     step_cost, origin = _STEP_COST / len(study.learning), np.zeros(len(directions))
@@ -81,9 +81,8 @@ def climb(
                 changes[name] = [float(f"{value:.3g}") for value in values]
         return replace(start, **changes)
 
-    hide = None if progress else True  # None: unless on a terminal.
     with (
-        tqdm(total=trials, desc="Searching", unit="setting", leave=False, disable=hide) as bar,
+        progress_bar(None, "setting", progress, total=trials, desc="Searching", delay=0) as bar,
         suppress(_Spent),
     ):
         loss(origin)
@@ -132,7 +131,7 @@ def search(
     void : int or None, default 255
         As for `evaluate`.
     progress : bool, default True
-        Whether to show a progress bar on a terminal.
+        Whether to show a progress bar on a terminal or in a notebook.
     threads : int, optional
         As for `refine`.
 
@@ -179,7 +178,7 @@ def tune(samples: Iterable[Mapping[str, Any]], *, progress: bool = True, **optio
     samples : iterable of dict
         As for `evaluate`.
     progress : bool, default True
-        Whether to show a progress bar on a terminal, and to print the report.
+        Whether to show a progress bar, and to print the report.
     **options
         `metric`, `trials`, `time_budget`, `held_out`, `seed`, `void` and `threads`, as for
         `pydcrf.tuning.search`, which returns the report as an object.

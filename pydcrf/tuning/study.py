@@ -16,9 +16,10 @@ from pydcrf.params import DEFAULT, Params
 from pydcrf.tuning.evaluation import NO_CRF
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth
 from pydcrf.tuning.samples import Sample, numbered
-from pydcrf.tuning.tables import aligned, percent
+from pydcrf.tuning.tables import aligned, as_html, percent
 
 GOALS = {"both": "mIoU and boundary accuracy", **METRIC_TITLES}
+CUT_SHORT = "The time budget cut the work short, so more time may do better."
 # Under "both", what a point of boundary accuracy counts for, against one of mIoU.
 _EDGE_GAIN, _EDGE_LOSS = 0.25, 2.0
 # Classes with less than this share of the points count as equally rare.
@@ -48,9 +49,9 @@ def rarity(sizes: NDArray[Any]) -> NDArray[np.float64]:
     return commonness.mean() - commonness
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Tuning:
-    """What a search or a fit found. Printing it gives the report.
+    """What a search or a fit found. It shows as the report.
 
     Attributes
     ----------
@@ -65,8 +66,10 @@ class Tuning:
     searched, held_out : tuple of int
         The indices of the samples that were learned from, and of those that were kept apart.
     figures : dict of str to Metrics
-        Those of "no CRF", "bias alone", "default" and "tuned", on the held-out samples, or on the
-        others if none was held out. "bias alone" favours rare classes, with no CRF.
+        Those of "no CRF", "bias alone", "default" and "tuned" or "fitted", on the held-out samples,
+        or on the others if none was held out. "bias alone" favours rare classes, with no CRF.
+    is_cut_short : bool
+        Whether the time budget ended the work.
     """
 
     params: Params
@@ -76,26 +79,34 @@ class Tuning:
     searched: tuple[int, ...]
     held_out: tuple[int, ...]
     figures: dict[str, Metrics]
+    is_cut_short: bool = False
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        rows, before, after = self._parts()
+        return "\n".join([*before, aligned(rows), *after])
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._parts())
+
+    def _parts(self) -> tuple[list[list[str]], list[str], list[str]]:
         rows = [["", *METRIC_TITLES.values()]]
         for name, figures in self.figures.items():
             rows.append([name, *(percent(getattr(figures, metric)) for metric in METRIC_TITLES)])
-        lines = [
+        before = [
             f"Learned from {len(self.searched)} of the images.",
             f"On the other {len(self.held_out)}:"
             if self.held_out
             else "None was held out, so these figures are optimistic:",
-            aligned(rows),
         ]
-        tuned, title = self.figures["tuned"], GOALS[self.metric]
+        tuned, title = [*self.figures.values()][-1], GOALS[self.metric]
+        lines = [CUT_SHORT] * self.is_cut_short
         if self.is_default:
             lines.append(f"Nothing had better {title} than the start, so that is kept.")
         if gain(tuned, self.figures["default"], self.metric) < 0:
             lines.append(f"On these images the default has better {title}.")
         if not self.params.terms:
             lines.append("On these images it is better to use no CRF, so the result has none.")
-        return "\n".join([*lines, repr(self.params)])
+        return rows, before, [*lines, repr(self.params)]
 
 
 class Study:
@@ -133,7 +144,7 @@ class Study:
             samples = [sample for _, sample in numbered(samples)]
         self._samples, self._void, self.threads = samples, void, threads
         self._kept: dict[int, tuple[Mapping[str, Any], Truth]] = {}
-        self._room, self.trials = _KEPT_POINTS, 0
+        self._room, self.trials, self.is_cut_short = _KEPT_POINTS, 0, False
         self._counts: dict[tuple[Params, int], Counts] = {}
         self.learning, self.checking = _split(len(samples), held_out, seed)
 
@@ -159,7 +170,9 @@ class Study:
 
     @property
     def has_time(self) -> bool:
-        return time.monotonic() < self.deadline
+        """Whether to do more. A no is remembered for the report."""
+        self.is_cut_short |= time.monotonic() >= self.deadline
+        return not self.is_cut_short
 
     def open(self, index: int, params: Params) -> Sample:
         given = self._kept[index][0] if index in self._kept else self._samples[index]
@@ -241,7 +254,7 @@ class Study:
         best = max(gains, key=gains.__getitem__, default=self.start)
         return None if best == self.start else best
 
-    def report(self, found: Params | None, goal: str) -> Tuning:
+    def report(self, found: Params | None, goal: str, name: str = "tuned") -> Tuning:
         """The report on what was `found`, or else on the start, weakened until it does no harm."""
         weaker = (replace(self.start, strength=self.start.strength * k) for k in _WEAKENINGS)
         fallbacks = chain([self.start], weaker if self.start.relative else (), [NO_CRF])
@@ -250,12 +263,13 @@ class Study:
             "no CRF": NO_CRF,
             "bias alone": self.biased,
             "default": DEFAULT,
-            "tuned": params,
+            name: params,
         }
         shown = self.metrics(list(settings.values()), self.checking or self.learning)
         split = tuple(self.learning), tuple(self.checking)
         figures = dict(zip(settings, shown, strict=True))
-        return Tuning(params, params == self.start, goal, self.trials, *split, figures)
+        is_start = params == self.start
+        return Tuning(params, is_start, goal, self.trials, *split, figures, self.is_cut_short)
 
 
 def _split(count: int, held_out: float, seed: int) -> tuple[list[int], list[int]]:

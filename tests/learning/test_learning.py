@@ -248,7 +248,7 @@ def test_the_result_is_never_worse_than_the_default_on_the_held_out_samples(seed
     fitted, default = (evaluate([samples[index]], setting).after for setting in (params, None))
     assert fitted.miou >= default.miou
     rows = [line.rsplit(maxsplit=3) for line in capsys.readouterr().out.splitlines()[3:7]]
-    assert [row[0] for row in rows] == ["no CRF", "bias alone", "default", "tuned"]
+    assert [row[0] for row in rows] == ["no CRF", "bias alone", "default", "fitted"]
     assert [row[1] for row in rows[2:]] == [f"{100 * m.miou:.2f}" for m in (default, fitted)]
 
 

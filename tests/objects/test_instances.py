@@ -97,11 +97,26 @@ def test_more_ids_than_the_engine_has_labels():
     assert np.mean(found == ids) > 0.999
 
 
-@pytest.mark.parametrize("ids", [0 * ROUGH, ROUGH + 1], ids=["no object", "no background"])
+@pytest.mark.parametrize("ids", [0 * ROUGH, 0 * ROUGH + 1], ids=["no object", "one object"])
 def test_without_an_outline_nothing_changes(ids):
     found = pydcrf.refine_instances(IMAGE, ids)
     assert found is not ids
     np.testing.assert_array_equal(found, ids)
+
+
+@pytest.mark.parametrize("names", [[-1, 0, 1], [255, 0, 1]])
+def test_another_background(names):
+    found = pydcrf.refine_instances(IMAGE, np.take(names, ROUGH), background=names[0])
+    np.testing.assert_array_equal(found, np.take(names, pydcrf.refine_instances(IMAGE, ROUGH)))
+
+
+@pytest.mark.parametrize(("first", "said"), [(1000, {}), (0, {"background": None})])
+def test_without_a_background_the_borders_between_objects_move(first, said):
+    ids = ROUGH.astype(np.int32) + first
+    ids[2:4, 2:4] = first + 9  # The image shows nothing of it.
+    found = pydcrf.refine_instances(IMAGE, ids, **said)
+    assert found.dtype == ids.dtype and mean_iou(found - first, TRUTH) > 0.95
+    assert_same_objects(found + 1, ids + 1)
 
 
 def test_the_arguments_of_refine():
@@ -129,7 +144,8 @@ def test_real_nuclei(data_dir):
     [
         (ROUGH / 2, {}, "instance_ids holds 0.5 at index"),
         (np.where(ROUGH, np.nan, 0), {}, "instance_ids holds nan"),
-        (ROUGH[::2, ::2], {}, r"instance_ids has the shape \(36, 48\).*nearest-neighbour"),
+        (ROUGH[:, ::2], {}, r"instance_ids has the shape \(72, 48\).*extent='letterbox'"),
+        (ROUGH.astype(int) - 1, {}, "both -1 and 0; pass background=-1"),
         (ROUGH.T, {}, "instance_ids has the shape.*swapped"),
         (np.stack([ROUGH == 1, ROUGH == 2]), {}, "instance_ids has the shape.*refine_masks"),
         ("ids.tif", {}, "instance_ids"),

@@ -204,7 +204,7 @@ def test_refine_sends_a_stack_of_sigmoids_here():
         ({"masks": np.moveaxis(LOGITS > 0, 0, -1)}, "last axis.*class_axis=-1"),
         ({"logits": LOGITS, "class_axis": 3}, "class_axis"),
         ({"probs": 4 * LOGITS}, "mask 0: .*pass logits="),
-        ({"masks": LOGITS[:, ::2, ::2] > 0}, "nearest-neighbour"),
+        ({"masks": LOGITS[:, ::2] > 0}, "each of masks.*extent='letterbox'"),
         ({"masks": expit(LOGITS)}, "pass probs="),
         ({"masks": np.where(LOGITS > 0, 1, np.nan)}, "nan"),
         ({"logits": LOGITS, "extent": ((0, 9), (0, 9))}, "does not cover"),

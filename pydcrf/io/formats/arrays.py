@@ -108,7 +108,8 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
             return
         described = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
         np.lib.format.write_array_header_1_0(stream, described)
-        _write_blocks(stream, pixels, getattr(pixels, "blocks", None) or pixels.shape)
+        if 0 not in pixels.shape:
+            _write_blocks(stream, pixels, getattr(pixels, "blocks", None) or pixels.shape)
 
 
 def _write_blocks(stream: Any, pixels: Any, sides: Shape) -> None:
