@@ -24,21 +24,30 @@ def ask_about_objects(logits: Any, layout: Layout, scan: Scan, as_classes: Fix) 
         return
     logits = rearranged(logits, layout.axes)
     # The usual classes leave no point vacant, which saves reading them all.
-    if not any(np.any(part.max(axis) < _VACANT_LOGIT) for part in glimpses_of(logits, 12, axis)):
+    glimpses = (Piece(part, "", None, ()) for part in glimpses_of(logits, 12, axis))
+    if not any(any(_survey(axis, glimpse)[:2]) for glimpse in glimpses):
         return
-    vacant, peaks = zip(*scan(partial(_survey, axis), logits, "logits", axis, None), strict=True)
-    share = sum(vacant) / math.prod(layout.grid)
+    surveys = scan(partial(_survey, axis), logits, "logits", axis, None)
+    negative, zero, has_own_zeros, peaks = zip(*surveys, strict=True)
+    # A detector sets each map to zero outside its own box. Padding does so to all maps alike.
+    share = (sum(negative) + sum(zero) * any(has_own_zeros)) / math.prod(layout.grid)
     has_one_channel = given[layout.class_axis + 1 :][:1] == (1,)
     if share > MOST_VACANT_SHARE and (has_one_channel or np.max(peaks, axis=0).min() > 0):
         raise Doubt(
-            f"the logits, {given}, are all negative on {share:.0%} of the image, as when each map "
-            "is one object's",
+            f"the logits, {given}, are all negative or zero on {share:.0%} of the image, as when "
+            "each map is one object's",
             Fix("pydcrf.refine_masks"),
             as_classes._replace(when="if they are classes, of which one is the background"),
         )
 
 
-def _survey(axis: int, piece: Piece) -> tuple[int, NDArray[Any]]:
+def _survey(axis: int, piece: Piece) -> tuple[int, int, bool, NDArray[Any]]:
+    """The points where all maps are low, or zero; whether some alone are zero; and their peaks."""
     maps = np.moveaxis(piece.values, axis, 0)
-    peaks = np.fmax.reduce(maps, tuple(range(1, maps.ndim)))
-    return int(np.count_nonzero(maps.max(0) < _VACANT_LOGIT)), peaks
+    best, is_zero = maps.max(0), maps == 0
+    return (
+        int(np.count_nonzero(best < _VACANT_LOGIT)),
+        int(np.count_nonzero(is_zero.all(0))),
+        bool(np.any(is_zero.any(0) & (best > 0))),
+        np.fmax.reduce(maps, tuple(range(1, maps.ndim))),
+    )

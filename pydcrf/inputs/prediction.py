@@ -1,5 +1,6 @@
 """A prediction of any kind, and the arguments that describe it."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import rearranged
 from pydcrf.inputs.arguments import Kind
 from pydcrf.inputs.axes import ChannelAxis, Known, Layout
+from pydcrf.inputs.cropped import with_background
 from pydcrf.inputs.labels import LabelForm, describe_labels
 from pydcrf.inputs.lookalikes import ask_about_objects
 from pydcrf.inputs.placement import (
@@ -83,6 +85,8 @@ def describe_prediction(
     if layout.grid == shape[::-1] and given.extent is None:
         require_shape(layout.grid, shape, f"the grid of {kind}")
     extent = checked_extent(as_extent(given.extent), layout.grid, shape)
+    if kind == "logits" and math.prod(values.shape) == math.prod(layout.grid):
+        values = with_background(values, scan)
     form = describe_scores(
         kind, values, layout.class_position, shape, mask, extent, given.align_corners, scan
     )

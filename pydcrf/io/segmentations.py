@@ -104,18 +104,27 @@ def _polygons(mask: NDArray[np.bool_], code: Any) -> tuple[list[list[float]], An
     fine[1::2, 1::2] = mask[top : top + height, left : left + width]
     fine = cv2.dilate(fine, np.ones((3, 3), np.uint8))
     contours, (tree,) = cv2.findContours(fine, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    for tolerance in _TOLERANCES:
-        rings = [cv2.approxPolyDP(each, 2 * tolerance, True)[:, 0] for each in contours]
-        outer = {n: ring for n, ring in enumerate(rings) if tree[n, 3] < 0 and len(ring) > 2}
+    for first in range(len(_TOLERANCES)):
+        rings = [_simplified(contour, _TOLERANCES[first:]) for contour in contours]
+        outer = {n: ring for n, ring in enumerate(rings) if tree[n, 3] < 0}
         for ring, parent in zip(rings, tree[:, 3], strict=True):
-            if parent in outer and len(ring) > 2:
+            if parent >= 0:
                 outer[parent] = _with_hole(outer[parent], ring)
         polygons = [(ring / 2 + (left, top)).ravel().tolist() for ring in outer.values()]
-        if polygons:
-            drawn = _drawn(polygons, mask.shape)
-            if codec().iou([drawn], [code], [0])[0, 0] >= _LEAST_OVERLAP:
-                break
+        drawn = _drawn(polygons, mask.shape)
+        if codec().iou([drawn], [code], [0])[0, 0] >= _LEAST_OVERLAP:
+            break
     return polygons, drawn
+
+
+def _simplified(contour: NDArray[Any], tolerances: tuple[float, ...]) -> NDArray[Any]:
+    """The corners at the first tolerance that keeps the area, so that no thin part collapses."""
+    cv2 = opencv()
+    for tolerance in tolerances:
+        ring = cv2.approxPolyDP(contour, 2 * tolerance, True)
+        if cv2.contourArea(ring) >= _LEAST_OVERLAP * cv2.contourArea(contour):
+            break
+    return ring[:, 0]
 
 
 def _with_hole(ring: NDArray[Any], hole: NDArray[Any]) -> NDArray[Any]:

@@ -17,6 +17,7 @@ from pydcrf._base.errors import Doubt, Fix, InputError, naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind
+from pydcrf.inputs.cropped import with_background
 from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_placed
 from pydcrf.inputs.prediction import only_prediction
 from pydcrf.inputs.scores import is_over_255
@@ -165,7 +166,7 @@ def _preparer(
     def values(index: int) -> NDArray[Any]:
         one = stack[index] != 0 if kind == "labels" else stack[index]
         if boxes is None:
-            return one
+            return with_background(one, scan_whole) if kind == "logits" else one
         return pasted(one, kind, boxes[index], refiner.shape, said.get("align_corners", False))
 
     def prepared(index: int) -> WholePrediction:

@@ -131,7 +131,7 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
         ("refine photo.png logits.npy -o out.png --ignore 0", "for hard labels"),
         ("refine photo.png logits.npy -o out.png --kind probs", "--kind logits"),
         ("refine photo.png logits.npy -o out.png --class-axis 7", "--class-axis"),
-        ("refine photo.png small.png -o out.png", "(24, 32)"),
+        ("refine photo.png small.png -o out.png", "--extent image"),
         ("refine notes.txt mask.png -o out.png", "not supported"),
         ("demo photo.png", "is a file"),
         ("polish", "polish"),
@@ -139,7 +139,7 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
     ],
 )
 def test_a_mistake_gives_one_line_and_writes_nothing(tmp_path, line, words):
-    save(tmp_path / "small.png", file_scenes.rough_classes()[::2, ::2])
+    save(tmp_path / "small.png", file_scenes.rough_classes()[::2])
     (tmp_path / "notes.txt").write_text("no picture")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     result = file_scenes.CliRunner().invoke(file_scenes.main, line.split(), catch_exceptions=False)

@@ -1,4 +1,4 @@
-"""What models put out, through each entry: padded, coarse, in boxes, or only shaped like classes."""
+"""What models put out, through each entry: padded, coarse, in boxes, or shaped like classes."""
 
 import re
 from concurrent.futures import Executor, Future
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from file_scenes import load, run
+from file_scenes import run
 from PIL import Image
 from scipy.ndimage import find_objects, gaussian_filter
 from synthetic import disc_sample
@@ -36,7 +36,7 @@ def folder(tmp_path, monkeypatch):
 def command(array, *flags, status=0):
     np.save("given.npy", array)
     result = run("refine", "photo.png", "given.npy", "-o", "out.npy", *flags, status=status)
-    return result.stderr if status else load("out.npy")
+    return result.stderr if status else np.load("out.npy")
 
 
 @pytest.mark.parametrize("name", PADDINGS)
@@ -49,10 +49,9 @@ def test_a_named_extent_crops_the_padding(name):
         pydcrf.refine_masks(IMAGE, logits=padded(LOGITS, name), **said), LOGITS > 0
     )
     assert np.array_equal(command(ids, "--extent", name, "--strength", 0), TRUTH)
-    assert (
-        iou(command(padded(MASKS, name)[:, ::2, ::2], "--extent", name, "--kind", "masks"), MASKS)
-        > 0.95
-    )
+    coarse = padded(MASKS, name)[:, ::2, ::2]
+    expected = pydcrf.refine_masks(IMAGE, masks=MASKS[:, ::2, ::2].repeat(2, 1).repeat(2, 2))
+    assert np.array_equal(command(coarse, "--extent", name, "--kind", "masks"), expected)
     assert "--extent letterbox" in command(ids, status=1)
 
 
@@ -89,7 +88,9 @@ def test_each_map_covers_its_own_box(kind):
             pydcrf.refine_masks(IMAGE, **given, boxes=bad)
 
 
-@pytest.mark.parametrize("logits", [LOGITS, LOGITS[:, None], LOGITS[None, :, None, ::2, ::2]])
+@pytest.mark.parametrize(
+    "logits", [LOGITS, LOGITS[:, None], LOGITS * (LOGITS > -7), LOGITS[None, :, None, ::2, ::2]]
+)
 def test_maps_of_objects_are_not_taken_for_classes(logits):
     with pytest.raises(ValueError, match="refine_masks"):
         pydcrf.refine(IMAGE, logits=logits)
@@ -109,6 +110,17 @@ def test_maps_of_objects_are_not_taken_for_classes(logits):
 def test_a_lookalike_gets_a_question(image, given, message):
     with pytest.raises(ValueError, match=message):
         pydcrf.refine(image, **given)
+
+
+@pytest.mark.parametrize("params", [None, "deeplab"])
+def test_zeros_outside_a_box_are_background(params):
+    image, cropped = IMAGE.copy(), np.zeros_like(LOGITS)
+    for index, box in enumerate(find_objects(TRUTH)):
+        cropped[index][box] = LOGITS[index][box]
+    image[60:] = IMAGE[TRUTH == 1][0]  # Something else has the object's colour.
+    found = pydcrf.refine_masks(image, logits=cropped, params=params)
+    assert iou(found, MASKS) > 0.95
+    assert np.array_equal(found[1], pydcrf.refine(image, logits=cropped[1], params=params))
 
 
 def test_labels_that_are_all_void_and_masked_out_stay():
