@@ -1,6 +1,7 @@
 """Refining the masks of a COCO file."""
 
 import json
+import os
 from collections import defaultdict
 from concurrent.futures import Executor
 from contextlib import closing
@@ -8,6 +9,7 @@ from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,7 +113,7 @@ def refine_coco(
         raise ValueError(f"no annotation in {annotations} has a segmentation")
     work = (
         (
-            Path(images, entry["file_name"]).absolute(),
+            _image_path(images, entry["file_name"]),
             entry,
             [records[n]["segmentation"] for n in rows],
         )
@@ -195,6 +197,13 @@ def _by_image(
             problem = f"{count or 'no'} images with a file_name have its image_id, {key!r}"
             problems.append((_name(records, row), ValueError(problem)))
     return [(next(iter(entries[key].values())), found) for key, found in rows.items()], problems
+
+
+def _image_path(folder: FilePath, name: str) -> Path:
+    """The image's file. macOS stores an accent as a character of its own."""
+    spellings = name, normalize("NFC", name), normalize("NFD", name)
+    paths = [Path(folder, spelling).absolute() for spelling in spellings]
+    return next(filter(os.path.exists, paths), paths[0])
 
 
 def _refine_image(

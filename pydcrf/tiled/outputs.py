@@ -6,7 +6,8 @@ write to the same file and a task can safely run twice. Other formats are then c
 
 import errno
 import itertools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,12 @@ from typing import Any
 
 import dask
 import zarr
+from dask.callbacks import Callback
 from numpy.typing import NDArray
-from tqdm.dask import TqdmCallback
 
 from pydcrf._base.atomic import claiming, clear_claimed, naming_output, scratch_name
 from pydcrf._base.lazy import Lazy, Shape, Window, windows
-from pydcrf._base.progress import shows_bars
+from pydcrf._base.progress import progress_bar
 from pydcrf.io.formats import suffix_of, write_raster
 from pydcrf.io.formats.raster import Raster
 
@@ -63,7 +64,7 @@ def write_blocks(
                 for number, (window, block) in enumerate(work)
                 if str(number) not in finished or not _are_stored(blocks, sides, window)
             ]
-            with scheduling, TqdmCallback(disable=not shows_bars(), leave=False):
+            with scheduling, _counting():
                 dask.compute(tasks)
             if suffix_of(out) == ".zarr":
                 _require_stored(blocks, sides, tuple(slice(0, size) for size in pixels.shape))
@@ -110,3 +111,17 @@ def _replace_folder(out: Path, new: Path, aside: Path) -> None:
     finally:
         if aside.exists() and not out.exists():
             aside.rename(out)
+
+
+@contextmanager
+def _counting() -> Iterator[None]:
+    """A bar over Dask's local tasks. tqdm's own callback warns in a notebook without widgets."""
+
+    def start(graph: Any, state: dict[str, Any]) -> None:
+        bar.total = len(state["ready"]) + len(state["waiting"])
+
+    with (
+        progress_bar(None, "task", True) as bar,
+        Callback(start_state=start, posttask=lambda *_: bar.update()),
+    ):
+        yield

@@ -96,13 +96,16 @@ class Evaluation:
 
     def table(self, class_names: ClassNames = None) -> str:
         """The figures in percent, by class and overall. `class_names` are by id."""
-        head, *body = self._rows(class_names)
+        rows = self._rows(class_names)
+        # To fit a terminal, only IoU has its change.
+        shown = [n for n, title in enumerate(rows[0]) if n <= 3 or not title.endswith("change")]
+        head, *body = ([row[n] for n in shown] for row in rows)
         titles, sides = zip(*(cell.rpartition(" ")[::2] for cell in head), strict=True)
         top = [title * (side == "before") for title, side in zip(titles, sides, strict=True)]
         return "\n".join([aligned([top, sides, *body]), "", *self._remarks()])
 
     def to_markdown(self, class_names: ClassNames = None) -> str:
-        """The `table` as Markdown."""
+        """The `table` as Markdown, with every figure's change."""
         return as_markdown(self._rows(class_names), self._remarks())
 
     def to_csv(self, class_names: ClassNames = None) -> str:
