@@ -5,6 +5,7 @@ state, what the numbers prove and how the shapes fit then strike ways out. If se
 the texture speaks against the last one, the error asks.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -163,8 +164,11 @@ def _may_be_list(image: Any, values: Any, layout: Layout) -> bool:
     stretch = 1 if layout.fit > Fit.NONE else _stretch(grid, shape)
     if stretch > 1 and any(class_total(values, axis) == 1 for axis in axes):
         return True
-    is_rough = stretch > _MORE_STRETCHED and clues.roughest_axis(values, axes) is not None
-    return is_rough or stretch > _MORE_STRETCHED**2
+    if stretch == 1 or stretch > _MORE_STRETCHED**2:
+        return stretch > 1
+    # Patches of a square, and perhaps one token for the whole image.
+    has_patches = grid[0] > grid[1] and grid[0] - math.isqrt(grid[0]) ** 2 <= 1
+    return has_patches and clues.roughest_axis(values, axes) == axes[1]
 
 
 def _layouts(

@@ -4,7 +4,7 @@ from __future__ import annotations  # `help` would spell out NumPy's types.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Evaluation:
     num_samples: int
     intervals: dict[str, tuple[float, float]]
     images: tuple[tuple[str, float], ...]
-    params: Params = DEFAULT
+    params: Params = field(default=DEFAULT, compare=False)
 
     def gain(self, metric: str) -> float:
         """The change in a figure, such as "miou" or "boundary_accuracy", in percentage points."""
