@@ -167,8 +167,8 @@ def _may_be_list(image: Any, values: Any, layout: Layout) -> bool:
     if stretch == 1 or stretch > _MORE_STRETCHED**2:
         return stretch > 1
     # Patches of a square, and perhaps one token for the whole image.
-    has_patches = grid[0] > grid[1] and grid[0] - math.isqrt(grid[0]) ** 2 <= 1
-    return has_patches and clues.roughest_axis(values, axes) == axes[1]
+    has_patches = max(grid) - math.isqrt(max(grid)) ** 2 <= 1
+    return has_patches and clues.roughest_axis(values, axes) == axes[int(np.argmin(grid))]
 
 
 def _layouts(
