@@ -11,7 +11,7 @@ from pydcrf._base.errors import Doubt, Fix
 from pydcrf._base.lazy import rearranged
 from pydcrf.inputs.axes import Layout
 from pydcrf.inputs.clues import glimpses_of
-from pydcrf.inputs.scores import MOST_VACANT_SHARE, VACANT_SUM
+from pydcrf.inputs.scores import MOST_VACANT_POINTS, MOST_VACANT_SHARE, VACANT_SUM
 from pydcrf.inputs.survey import Piece, Scan
 
 _VACANT_LOGIT = math.log(VACANT_SUM / (1 - VACANT_SUM))
@@ -30,9 +30,11 @@ def ask_about_objects(logits: Any, layout: Layout, scan: Scan, as_classes: Fix) 
     surveys = scan(partial(_survey, axis), logits, "logits", axis, None)
     negative, zero, has_own_zeros, peaks = zip(*surveys, strict=True)
     # A detector sets each map to zero outside its own box. Padding does so to all maps alike.
-    share = (sum(negative) + sum(zero) * any(has_own_zeros)) / math.prod(layout.grid)
+    vacant = sum(negative) + sum(zero) * any(has_own_zeros)
+    share = vacant / math.prod(layout.grid)
+    is_wide = share > MOST_VACANT_SHARE and vacant > MOST_VACANT_POINTS
     has_one_channel = given[layout.class_axis + 1 :][:1] == (1,)
-    if share > MOST_VACANT_SHARE and (has_one_channel or np.max(peaks, axis=0).min() > 0):
+    if is_wide and (has_one_channel or np.max(peaks, axis=0).min() > 0):
         raise Doubt(
             f"the logits, {given}, are all negative or zero on {share:.0%} of the image, as when "
             "each map is one object's",

@@ -23,7 +23,7 @@ from pydcrf.utils import PROBABILITY_RANGE
 LEAST_PROBABILITY = 1e-5
 # Classes that sum to less than this leave a point to a background that has no channel.
 VACANT_SUM = 0.2
-MOST_VACANT_SHARE, _MOST_VACANT_POINTS = 0.05, 32
+MOST_VACANT_SHARE, MOST_VACANT_POINTS = 0.05, 32
 # Loose enough for probabilities that were stored in 16 bits.
 _SUM_TOLERANCE = 0.01
 
@@ -162,7 +162,7 @@ def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan
             math.prod(shape) if mask is None else sum(scan(_count_true, mask, "mask", None, None))
         )
         share -= 1 - used / math.prod(covered_shape(form.extent, shape))
-    if share > MOST_VACANT_SHARE and vacant > _MOST_VACANT_POINTS:
+    if share > MOST_VACANT_SHARE and vacant > MOST_VACANT_POINTS:
         raise InputError(
             f"the probabilities of all classes are near zero on {share:.0%} of the image, as "
             "when each is the sigmoid of one object",

@@ -267,6 +267,7 @@ def test_volumes():
             "image": np.stack([sample["image"]] * 5),
             "logits": np.stack([sample["logits"]] * 5, axis=1),
             "truth": np.stack([sample["truth"]] * 5),
+            "spacing": 1,
         }
 
     unseen = list(map(stacked, HELD_OUT))
