@@ -23,6 +23,13 @@ jobs_option = click.option(
     help="How many cores to use.  [default: all]",
 )
 
+classes_option = click.option(
+    "--classes",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A text file with one class name on each line, from id 0 on.",
+)
+
 
 class _Numbers(click.ParamType):
     """One number, or a list of them with commas; or one of the `words`, which stand for values."""
@@ -162,10 +169,17 @@ _PREDICTION_OPTIONS = [
     ),
     click.option(
         "--extent",
-        type=_Numbers(image="image"),
-        metavar="Y0:Y1,X0:X1|image",
-        help="What the scores cover along each axis, in the image's pixels, such as 0:640,0:640 if "
-        "it was padded to a square.  [default: what the headers say, or else the image]",
+        type=_Numbers(image="image", pad="pad", letterbox="letterbox"),
+        metavar="image|pad|letterbox|Y0:Y1,X0:X1",
+        help="What the prediction covers: the image, the image padded at the right or bottom, or "
+        "on both sides, or these pixels.  [default: what the headers say, or else the image]",
+    ),
+    click.option(
+        "--background",
+        type=_Numbers(click.INT, many=False, auto="auto", none=None),
+        default="auto",
+        metavar="ID|none",
+        help="Among instance ids, the one that is no object.  [default: 0]",
     ),
     click.option(
         "--mask",
