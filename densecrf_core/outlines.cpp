@@ -10,6 +10,9 @@ constexpr int kPlacesPerSlope = 3;
 constexpr float kFlatWeight = 0.02f;
 // Differences below this share of the usual one across an outline count for little.
 constexpr float kFaint = 0.1f;
+// What lasts a single slice of a volume is speckle too, as when a video's labels flicker.
+// Membranes between small cells give up to this much of it.
+constexpr double kTrueSheets = 0.2;
 constexpr int kUsualRung = 4;
 
 constexpr std::array<int, kRungs> kOffsets = [] {
@@ -22,7 +25,7 @@ using Colour = Eigen::Array<float, kMostBands, 1>;
 
 struct Sums {
   std::array<double, kRungs> contrasts = {};
-  double weight = 0, short_change = 0, long_change = 0, speckle = 0;
+  double weight = 0, short_change = 0, long_change = 0, speckle = 0, sheets = 0;
 };
 
 struct Crossing {
@@ -109,6 +112,12 @@ class Tracer {
     return same <= 2;
   }
 
+  // Whether the array goes on beyond a side's first point.
+  bool is_inside(const Crossing& crossing, int side) const {
+    const int place = crossing.at(side, 1)[crossing.axis];
+    return place >= 0 && place < prediction_.shape[crossing.axis];
+  }
+
   // Returns the place's weight.
   float add_contrasts(const Crossing& crossing, const Colour& scale, Sums& sums) const {
     const int depths[] = {depth(crossing, 0), depth(crossing, 1)};
@@ -145,7 +154,11 @@ class Tracer {
     }
     for (int side : {0, 1}) {
       if (depths[side] > 1 || depths[!side] > kUsualRung + 1) continue;
-      if (is_lone(crossing.at(side, 0))) sums.speckle += weight;
+      if (is_lone(crossing.at(side, 0))) {
+        sums.speckle += weight;
+      } else if (crossing.axis == 0 && is_inside(crossing, side)) {
+        sums.sheets += weight;
+      }
     }
     sums.weight += weight;
     return weight;
@@ -283,8 +296,9 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
         tracer.measure_lead(crossings[i], found.slopes[i], &found.heights[2 * i]);
     }
   });
-  double weight = 0;
-  for (const Sums& own : sums) weight += own.weight;
+  double weight = 0, sheets = 0;
+  for (const Sums& own : sums) weight += own.weight, sheets += own.sheets;
+  found.speckle = std::max(sheets / weight - kTrueSheets, 0.0);
   for (const Sums& own : sums) {
     for (int k = 0; k < kRungs; ++k) found.contrasts[k] += own.contrasts[k] / weight;
     found.speckle += own.speckle / weight;

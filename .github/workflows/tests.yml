@@ -20,7 +20,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install -e ".[test,dev,nifti,itk,geo,dask]"
+      - run: python -m pip install -e ".[test,dev,nifti,itk,geo,coco,dask]"
       - run: ruff check . && ruff format --check . && lint-imports
       # The research data sets may not be shared, so the tests that need them skip here.
       - run: python -m pytest -m "slow or not slow"

@@ -139,7 +139,7 @@ def _feature_bounds(
             raise ValueError(
                 f"{name}: feature {index} spans {low:g} to {high:g} at a width of {width:g}, which "
                 f"float32 cannot resolve; the limit is {MAX_FEATURE_VALUE:,} widths from zero, so "
-                "use a larger width"
+                "subtract the origin from map coordinates, or use a larger width"
             )
         bounds.append((low / width, high / width))
     return bounds

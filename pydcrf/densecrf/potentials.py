@@ -1,5 +1,7 @@
 """What a `DenseCRF` is made of: its unary and its pairwise terms, as plain arrays."""
 
+from __future__ import annotations
+
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -165,6 +167,6 @@ class Pairwise(NamedTuple):
             rows.append(as_float32(self.channels) / channel_widths[:, None])
         return np.vstack(rows)
 
-    def with_features(self, features: Floats) -> "Pairwise":
+    def with_features(self, features: Floats) -> Pairwise:
         """This term over other scaled features (d, N)."""
         return self._replace(axis_widths=(), channels=features, channel_widths=None)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
-from tqdm import tqdm
 
 from pydcrf._base.checks import real_array, whole_number
+from pydcrf._base.progress import progress_bar
 from pydcrf.learning.losses import Reals
 from pydcrf.learning.objective import Objective, Values
 from pydcrf.learning.unknowns import Unknown
@@ -43,7 +43,7 @@ class Descent:
         self._passes = whole_number(passes, "passes", 1)
         seconds = math.inf if time_budget is None else _at_least_zero(time_budget, "time_budget")
         self._deadline = time.monotonic() + seconds
-        self._hide_bar = None if progress else True  # None: unless on a terminal.
+        self._progress, self.is_cut_short = progress, False
         self._done = 0
         self._pass_seconds = 0.0  # of the slowest
 
@@ -54,9 +54,7 @@ class Descent:
         full = Regularized(objective, unknowns, self._regularization)
         origin = np.zeros(full.size)
         best = untried = _Trial(origin, math.inf, origin)
-        self._bar = tqdm(
-            total=self._passes, desc="Learning", unit="pass", leave=False, disable=self._hide_bar
-        )
+        self._bar = progress_bar(None, "pass", self._progress, total=self._passes, desc="Learning")
         with self._bar, suppress(_Spent):
             best = self._try(full, origin, 0)
             if rough and objective.iterations > _SMOOTH_ITERATIONS:
@@ -95,7 +93,10 @@ class Descent:
         """Make one pass, if that leaves `spare_passes`, and the time for one of them."""
         started = time.monotonic()
         expected_end = started + self._pass_seconds * (2 if spare_passes else 1)
-        if self._done + spare_passes >= self._passes or expected_end >= self._deadline:
+        if self._done + spare_passes >= self._passes:
+            raise _Spent
+        if expected_end >= self._deadline:
+            self.is_cut_short = True
             raise _Spent
         trial = _Trial(x.copy(), *function(x))
         self._done += 1

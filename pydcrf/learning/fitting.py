@@ -125,9 +125,11 @@ def fit(
             return []
         problem = SampleProblem(study, origin, kind, has_bias, chosen)
         seconds = None if time_budget is None else max(study.deadline - time.monotonic(), 0)
-        found = Descent(regularization, passes, seconds, progress).minimise(
+        descent = Descent(regularization, passes, seconds, progress)
+        found = descent.minimise(
             problem.objective, problem.unknowns, rough=loss == "iou", quiet=True
         )
+        study.is_cut_short |= descent.is_cut_short
         starts = [unknown.start for unknown in problem.unknowns]
         halfway = [(first + last) / 2 for first, last in zip(starts, found, strict=True)]
         settings = [_rounded(problem.params(values)) for values in (found, halfway)]

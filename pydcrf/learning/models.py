@@ -1,5 +1,7 @@
 """Learn the parameters of `DenseCRF` models that have the user's own features."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar

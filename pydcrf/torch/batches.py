@@ -123,7 +123,7 @@ def _over_batch(
             len(values)
             and each["extent"][0] is None
             and boxes is None
-            and _is_class_last(values[0], pixels.shape[2:])
+            and is_class_last(values[0], pixels.shape[2:])
         ):
             raise ValueError(
                 f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}: "
@@ -176,7 +176,7 @@ def _is_batch(pixels: NDArray[Any], values: NDArray[Any], kind: str, hard: str) 
     return values.ndim == 3 + (kind != "labels") and len(values) == len(pixels)
 
 
-def _is_class_last(values: NDArray[Any], shape: tuple[int, ...]) -> bool:
+def is_class_last(values: NDArray[Any], shape: tuple[int, ...]) -> bool:
     if grid_fit(values.shape[:-1], shape) <= grid_fit(values.shape[1:], shape):
         return False
     return roughest_axis(values, [0, values.ndim - 1]) != 0

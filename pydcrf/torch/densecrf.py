@@ -14,7 +14,7 @@ from pydcrf.crfrnn.constants import require_constants
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.refiner import BorrowingRefiner
-from pydcrf.torch.batches import _is_class_last
+from pydcrf.torch.batches import is_class_last
 from pydcrf.torch.cell_field import CellField
 from pydcrf.torch.filtering import Widths
 from pydcrf.torch.host import torch_threads
@@ -164,7 +164,7 @@ class _Sample:
 
     def __init__(self, layer: DenseCRF, params: Params, image: Tensor, logits: Tensor) -> None:
         on_host = logits.detach().cpu()
-        if not layer.num_labels and _is_class_last(on_host.numpy(), tuple(image.shape[1:])):
+        if not layer.num_labels and is_class_last(on_host.numpy(), tuple(image.shape[1:])):
             raise ValueError(
                 f"logits has shape {tuple(logits.shape)} for an image of {tuple(image.shape)}; the "
                 "class axis looks last: move it before the rows"

@@ -235,12 +235,12 @@ def test_choosing_parameters(data, rng, shape, labels):
     image, logits = whole_numbers(rng, shape, labels)
     truth = rng.integers(0, labels, shape)
     truth.flat[0] = 1
-    plain = {"image": image, "logits": logits, "truth": truth, "class_axis": 0}
+    plain = {"image": image, "logits": logits, "truth": truth, "class_axis": 0, "spacing": 1}
     with forms(data) as form:
         odd = {**plain, "image": form(image), "logits": form(logits, SIGNED), "truth": form(truth)}
         default = pydcrf.evaluate([odd]).after
         assert default.accuracy == np.mean(
-            pydcrf.refine(image, logits=logits, class_axis=0) == truth
+            pydcrf.refine(image, logits=logits, class_axis=0, spacing=1) == truth
         )
         tuned = pydcrf.tune([odd], trials=3, progress=False)
         assert pydcrf.evaluate([plain], tuned).after.miou >= default.miou

@@ -7,7 +7,8 @@ from unittest import mock
 import numpy as np
 import pytest
 from scipy import ndimage
-from synthetic import disc_samples, make_scene
+from skimage.segmentation import expand_labels, find_boundaries
+from synthetic import disc_samples, make_scene, one_hot
 
 import pydcrf
 from pydcrf.refinement import on_cells
@@ -230,6 +231,29 @@ def test_sharp_scores_are_still_trusted_on_an_enlarged_image():
     enlarged = ndimage.zoom(image, (4, 4, 1), order=3)
     weights = [pydcrf.default_params(x, logits=logits).bilateral_weight for x in (image, enlarged)]
     assert max(weights) < pydcrf.DEFAULT.bilateral_weight / 2
+
+
+def test_frames_of_a_video_steady_each_other():
+    (sample,) = disc_samples(1)
+    logits = sample["logits"][:, None] + np.random.default_rng(0).normal(0, 1.5, (3, 10, 9, 12))
+    given = {"image": np.stack([sample["image"]] * 10), "logits": logits, "spacing": (1, 1, 1)}
+    before, after = (np.diff(pydcrf.refine(**given, strength=s), axis=0) != 0 for s in (0, 1))
+    assert after.mean() < before.mean() / 4
+
+
+@pytest.mark.parametrize("shape", [(56, 100), (28, 56, 100)])
+@pytest.mark.parametrize("radius", [4, 11])
+def test_a_border_class_keeps_touching_cells_apart(shape, radius):
+    seeds = np.zeros(shape, int)
+    columns = np.add.outer((14, 62), (0, round(1.6 * radius))).ravel()
+    seeds[(14,) * (len(shape) - 2)][np.ix_((14, 42), columns)] = np.arange(1, 9).reshape(2, 4)
+    cells = expand_labels(seeds, radius)
+    image = np.random.default_rng(0).normal(ndimage.gaussian_filter(900.0 * (cells > 0), 1), 40)
+    labels = np.where(find_boundaries(cells, mode="inner"), 2, cells > 0)
+    soft = ndimage.gaussian_filter(one_hot(labels, 3) + 0.01, (0, *[0.5] * len(shape)))
+    for given in {"labels": labels}, {"probs": soft}:
+        found = pydcrf.refine(image, **given, spacing=(1,) * len(shape))
+        assert ndimage.label(found == 1)[1] == 8
 
 
 def test_lone_points_that_the_image_shows_are_no_noise():
