@@ -10,7 +10,7 @@ import scored_sets as sets
 
 import pydcrf
 
-SETS = ("camvid", "camvid/espnet", "clothing", "voc_val", "flood")
+SETS = ("camvid", "camvid/espnet", "clothing", "flood")
 
 
 def print_rows(name: str, step: int) -> None:

@@ -108,13 +108,13 @@ def test_arrays_give_the_local_results(dask):
 
 def test_blocks_run_on_the_workers_with_one_thread_each(dask):
     def watch():
-        from pydcrf.refinement import solve
+        from pydcrf.refinement import on_cells
 
-        infer, solve.seen = solve.infer, []
-        solve.infer = lambda *a, **k: solve.seen.append(k["threads"]) or infer(*a, **k)
+        infer, on_cells.seen = on_cells.infer, []
+        on_cells.infer = lambda *a, **k: on_cells.seen.append(k["threads"]) or infer(*a, **k)
 
     def seen():
-        return sys.modules["pydcrf.refinement.solve"].seen
+        return sys.modules["pydcrf.refinement.on_cells"].seen
 
     dask.client.run(watch)
     with cluster.connect(dask.address):
