@@ -6,6 +6,7 @@ import tifffile
 from skimage.measure import label
 from skimage.segmentation import expand_labels
 from synthetic import disc_sample
+from targets import missed
 
 import pydcrf
 from pydcrf.objects.instances import share_among_objects
@@ -129,14 +130,24 @@ def test_the_arguments_of_refine():
     assert np.mean(found[mask] == expected[mask]) > 0.995
 
 
-def test_real_nuclei(data_dir):
+@pytest.mark.parametrize(
+    ("form", "least"),
+    [
+        ("exact", 0.97),
+        ("dilated", 0.83),
+        missed("dilated", 0.84),
+        ("coarse", 0.86),
+        missed("coarse", 0.875),
+    ],
+)
+def test_real_nuclei(data_dir, form, least):
     stem = data_dir / "formats" / "nuclei_instances_16bit"
     image, truth = tifffile.imread(f"{stem}.photo.tif"), tifffile.imread(f"{stem}.tif")
     coarse = truth[2::4, 2::4].repeat(4, 0).repeat(4, 1)
-    for ids, least in (expand_labels(truth, 2), 0.83), (coarse, 0.86), (truth, 0.97):
-        found = pydcrf.refine_instances(image, ids)
-        assert_same_objects(found, ids)
-        assert mean_iou(found, truth) >= least
+    ids = {"exact": truth, "dilated": expand_labels(truth, 2), "coarse": coarse}[form]
+    found = pydcrf.refine_instances(image, ids)
+    assert_same_objects(found, ids)
+    assert mean_iou(found, truth) >= least
 
 
 @pytest.mark.parametrize(

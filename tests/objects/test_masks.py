@@ -10,6 +10,7 @@ import tqdm
 from PIL import Image
 from scipy.special import expit
 from synthetic import disc_sample, make_scene
+from targets import missed
 
 import pydcrf
 from pydcrf.refinement import lattices
@@ -161,7 +162,8 @@ def test_small_objects_survive(side):
         assert iou(pydcrf.refine_masks(image.astype(np.uint8), **given), truth) > 0.85
 
 
-def test_sams_masks_improve(data_dir):
+@pytest.mark.parametrize("gain", [0.002, missed(0.005)])
+def test_sams_masks_improve(data_dir, gain):
     before, after = [], []
     for path in sorted((data_dir / "clothing" / "sam").iterdir())[:4]:
         image, labels = (
@@ -175,7 +177,7 @@ def test_sams_masks_improve(data_dir):
             )
             scores.extend(iou(found, labels == stored["ids"][:, None, None]))
         assert iou(found, alone(image, "logits", stored["logits"], extent=extent) > 0).min() > 0.999
-    assert np.mean(after) > np.mean(before) + 0.002
+    assert np.mean(after) > np.mean(before) + gain
 
 
 @pytest.mark.parametrize(("is_terminal", "progress"), [(True, True), (True, False), (False, True)])

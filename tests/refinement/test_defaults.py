@@ -9,6 +9,7 @@ import pytest
 from scipy import ndimage
 from skimage.segmentation import expand_labels, find_boundaries
 from synthetic import disc_samples, make_scene, one_hot
+from targets import missed
 
 import pydcrf
 from pydcrf.refinement import on_cells
@@ -32,9 +33,26 @@ def edge_gains(samples):
     return np.array([report.gain("miou"), report.gain("boundary_accuracy")])
 
 
-def test_the_default_keeps_its_gain_on_coarse_scores(sets):
+@pytest.mark.parametrize(
+    ("name", "half", "least"),
+    [
+        missed("voc", "report", (0.8, 3.5)),
+        ("camvid", "report", (2.7, 4.5)),
+        ("clothing", "choose", (4.2, 12.5)),
+    ],
+)
+def test_the_default_keeps_its_gain_on_real_scores(sets, name, half, least):
+    assert np.all(gains(sets.load(name, half)) >= least)
+
+
+def test_the_default_keeps_its_gain_on_hard_labels(sets):
+    assert np.all(gains(map(sets.hard, sets.load("clothing", "choose"))) >= (2.5, 8))
+
+
+@pytest.mark.parametrize("least", [(1.9, 5.4), missed((2.3, 5.9))])
+def test_the_default_keeps_its_gain_on_coarse_scores(sets, least):
     found = [edge_gains(sets.load(name)) for name in sets.COARSE]
-    assert np.all(np.mean(found, axis=0) >= (1.9, 5.4))
+    assert np.all(np.mean(found, axis=0) >= least)
     assert np.all(np.min(found, axis=0) >= (0.3, 2))
 
 
@@ -48,6 +66,11 @@ def test_the_default_does_no_harm_to_sharp_scores(sets):
     found = list(map(edge_gains, samples))
     assert np.mean(found, axis=0).min() >= 0.1
     assert np.min(found + [edge_gains(map(sets.hard, each)) for each in samples]) >= -0.3
+
+
+@pytest.mark.parametrize("least", [missed(0.6)])
+def test_the_default_mends_the_boundaries_of_sharp_scores(sets, least):
+    assert np.mean([edge_gains(sets.load(name))[1] for name in sets.SHARP]) >= least
 
 
 def test_weak_predictions_gain_much(sets):
