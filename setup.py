@@ -93,7 +93,8 @@ class BuildPerInstructionSet(build_ext):
     def _reuse(self, ext: Extension) -> bool:
         """Take the checkout's module if it is current. pip builds in a new folder each time."""
         built = Path(self.get_ext_filename(ext.name))
-        inputs = map(Path, [__file__, *ext.sources, *ext.depends])
+        # Not `ext.sources`: each freshly installed Cython writes its C++ files again.
+        inputs = [Path(__file__), *CORE.glob("*.?pp"), *NATIVE.glob("*.hpp"), *NATIVE.glob("*.p*")]
         if not built.exists() or any(p.stat().st_mtime >= built.stat().st_mtime for p in inputs):
             return False
         target = Path(self.build_lib, built)
