@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+# What one bad input may raise.
+UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
+
 
 class Fix(NamedTuple):
     """An argument to give, or a function to use. A `value` of `...` is left to the user."""

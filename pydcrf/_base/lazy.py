@@ -34,6 +34,11 @@ class Lazy:
         return self.read(tuple(slice(*span.indices(size)[:2]) for span, size in spans))  # type: ignore
 
 
+def counts_along(shape: Sequence[int], sides: Sequence[int]) -> Shape:
+    """How many boxes with these sides cover each axis."""
+    return tuple(-(-size // side) for size, side in zip(shape, sides, strict=True))
+
+
 def without(values: tuple[T, ...], axis: int | None) -> tuple[T, ...]:
     """Per-axis `values` less that of one non-negative axis, if there is one."""
     return values if axis is None else values[:axis] + values[axis + 1 :]

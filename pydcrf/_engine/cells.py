@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
+from pydcrf._base.lazy import counts_along
 from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, Grid, flags, lift, new_array
 from pydcrf._engine.native import core
@@ -35,7 +36,7 @@ class Cells:
         matrix: NDArray[Any],
         threads: int | None = None,
     ) -> None:
-        self.shape = tuple(-(-size // step) for size, step in zip(shape, steps, strict=True))
+        self.shape = counts_along(shape, steps)
         self.steps, self._is_masked = tuple(steps), mask is not None
         self._native = core.CellImage(
             lift(shape, 1), lift(steps, 1), channels, flags(mask), as_float32(matrix)

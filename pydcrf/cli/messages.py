@@ -14,9 +14,9 @@ from typing import Any
 
 import click
 
-from pydcrf._base.errors import InputError
+from pydcrf._base.errors import UNREADABLE, InputError
 
-USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError)
+USER_ERRORS = (*UNREADABLE, ImportError)
 _INTERRUPTED = 130
 _GRACE_SECONDS = 0.7
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

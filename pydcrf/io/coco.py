@@ -21,7 +21,7 @@ from pydcrf._base.atomic import (
     refuse_overwriting,
     refuse_read_only,
 )
-from pydcrf._base.errors import Fix, InputError, naming
+from pydcrf._base.errors import UNREADABLE, Fix, InputError, naming
 from pydcrf._base.lazy import without
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
@@ -35,7 +35,6 @@ from pydcrf.params import Params, ParamsLike, as_params
 
 Record = dict[str, Any]
 _OPTIONS = ("channel_axis", "confidence", "value_range", "exif")
-_UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
 
 
 class CocoOutcome(NamedTuple):
@@ -225,7 +224,7 @@ def _refine_image(
             **said,
         )
         return [_refine_mask(refine, each, shape) for each in given]
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         return _bare(error)
 
 

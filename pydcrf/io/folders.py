@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydcrf._base.errors import UNREADABLE
 from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import progress_bar
 from pydcrf.io import formats
@@ -26,7 +27,6 @@ from pydcrf.refinement.solve import Output
 _ENOUGH_FILES = 5
 _NNUNET_PICTURES = (".png", ".bmp", ".tif", ".tiff")
 _ENDING = re.compile(r"[-_. ](?=[^\W\d_][^/\\]*$)")
-_UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
 
 
 class Match(NamedTuple):
@@ -211,7 +211,7 @@ def absolute(value: Any) -> Any:
 
 
 def _alone(options: Options, match: Match, threads: int) -> Reading | None:
-    with suppress(*_UNREADABLE):  # Refining it will raise the error.
+    with suppress(*UNREADABLE):  # Refining it will raise the error.
         return Pair(match.paths[0], match.paths[1], replace(options, mask=None), lazy=True).reading
     return None
 
@@ -261,7 +261,7 @@ def output_path(
 
 
 def _is_geotiff(path: FilePath) -> bool:
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         if family_of(path) == "tiff":
             raster = formats.read_raster(path, "image", lazy=True)
             return raster.place is not None or raster.nodata is not None

@@ -24,7 +24,7 @@ from pydcrf.io.images import open_image, upright
 from pydcrf.io.meaning import decide, hard_masks, refuse_ids_as_masks
 from pydcrf.io.nnunet import turned_back
 from pydcrf.io.overlay import Overlay
-from pydcrf.io.reading import Options, Reading
+from pydcrf.io.reading import Options, Reading, given_options
 from pydcrf.io.results import Source, result_raster
 from pydcrf.objects.instances import background_among
 
@@ -72,7 +72,7 @@ class Pair(Source):
         lazy: bool = False,
     ) -> None:
         usual = options if isinstance(options, Reading) else None
-        given = options.options if isinstance(options, Reading) else options or Options()
+        given = given_options(options)
         self._lazy = lazy
         stored = image if isinstance(image, Raster) else open_image(image, lazy)
         self.image: Raster = stored if given.exif == "ignore" else upright(stored)

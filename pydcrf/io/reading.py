@@ -181,3 +181,8 @@ def spell(ignore: int | Colour) -> str:
     if isinstance(ignore, int):
         return str(ignore)
     return "transparent" if ignore == TRANSPARENT else f"#{bytes(ignore).hex()}"
+
+
+def given_options(options: Options | Reading | None) -> Options:
+    """What the caller said, without what a folder's survey has added."""
+    return options.options if isinstance(options, Reading) else options or Options()

@@ -26,7 +26,7 @@ from pydcrf.io.images import open_image, upright
 from pydcrf.io.names import check_names
 from pydcrf.io.nnunet import plans_beside
 from pydcrf.io.pair import ImageFiles, Pair
-from pydcrf.io.reading import Options, Reading
+from pydcrf.io.reading import Options, Reading, given_options
 from pydcrf.io.results import check_holds_probabilities
 from pydcrf.objects import refine_instances, refine_masks
 from pydcrf.objects.masks import on_top
@@ -129,7 +129,7 @@ def write_no_masks(
     output: Output | None,
 ) -> Reading:
     """Give a stack of no masks its result, or raise `empty` if the file is no such stack."""
-    given = options.options if isinstance(options, Reading) else options or Options()
+    given = given_options(options)
     if given.kind != "masks" or not empty.shape:
         raise empty
     if suffix_of(out) not in ARRAY:
@@ -224,7 +224,7 @@ def input_files(
     image: ImageFiles, prediction: FilePath, options: Options | Reading | None
 ) -> list[FilePath]:
     """Every file that is read for a pair."""
-    mask = options and (options.options if isinstance(options, Reading) else options).mask
+    mask = given_options(options).mask
     bands = [image] if isinstance(image, str | os.PathLike) else image
     rasters = [*bands, prediction, *([mask] if mask else [])]
     beside = (file for raster in rasters for file in sidecars.describing(raster))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import Shape, read_window, windows
+from pydcrf._base.lazy import Shape, counts_along, read_window, windows
 from pydcrf._engine.cells import Cells
 from pydcrf._engine.winners import NO_LABEL
 from pydcrf.inputs.image import WholeImage
@@ -109,19 +109,15 @@ def _ways(
     return coo_array((costs, ends), (occupied.size,) * 2).tocsr()
 
 
-def _cells_along(shape: Shape, steps: Shape) -> Shape:
-    return tuple(-(-size // step) for size, step in zip(shape, steps, strict=True))
-
-
 def _overview(
     image: WholeImage, labels: Any, form: LabelForm
 ) -> tuple[Shape, NDArray[np.float32], NDArray[np.bool_], NDArray[np.uint16]]:
     """A cell's size; and each one's features, whether it takes part, and its known points' row."""
     step = 1
-    while math.prod(_cells_along(image.form.shape, image.form.steps(step))) > _MOST_CELLS:
+    while math.prod(counts_along(image.form.shape, image.form.steps(step))) > _MOST_CELLS:
         step += 1 + step // 8
     steps = image.form.steps(step)
-    matrix, grid = balancing_matrix(image, steps), _cells_along(image.form.shape, steps)
+    matrix, grid = balancing_matrix(image, steps), counts_along(image.form.shape, steps)
     features = np.empty((len(matrix), *grid), np.float32)
     occupied, seeds = np.empty(grid, bool), np.full(grid, NO_LABEL, np.uint16)
     count = max(int((_WINDOW_POINTS / math.prod(steps)) ** (1 / len(steps))), 1)

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import Shape, Window, inserted, read_window, windows, without
+from pydcrf._base.lazy import Shape, Window, counts_along, inserted, read_window, windows, without
 from pydcrf.inputs.image import as_mask
 from pydcrf.inputs.survey import Piece, T
 from pydcrf.refinement.boxes import Box
@@ -53,7 +53,7 @@ def _delayed_read(part: Part) -> Any:
 
 def lazy_array(blocks: Sequence[Any], shape: Shape, sides: Shape, dtype: Any) -> da.Array:
     """The array of these delayed `blocks`, in C order."""
-    arrays = np.empty([-(-size // side) for size, side in zip(shape, sides, strict=True)], object)
+    arrays = np.empty(counts_along(shape, sides), object)
     for index, block, window in zip(
         np.ndindex(arrays.shape), blocks, windows(shape, sides), strict=True
     ):
