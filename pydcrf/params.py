@@ -20,6 +20,7 @@ from pydcrf._engine import MAX_COST, check_costs, cost_matrix
 Width = float | tuple[float, ...]
 Compatibility = tuple[float, ...] | tuple[tuple[float, ...], ...]
 TermName = Literal["gaussian", "bilateral", "contrast"]
+_Check = Callable[[Any, str], Any]
 
 _FORMAT = "pydcrf-params"
 _VERSION = 3
@@ -290,9 +291,7 @@ def _weight(value: Any, name: str) -> float:
     return float(array.item())
 
 
-def _compatibility(value: Any, name: str) -> Compatibility | None:
-    if value is None:
-        return None
+def _compatibility(value: Any, name: str) -> Compatibility:
     array = real_array(value, name).astype(np.float64)
     if not array.size or array.ndim not in (1, 2) or len(array) != array.shape[-1]:
         raise ValueError(f"{name} must have the shape (L,) or (L, L), not {array.shape}")
@@ -300,8 +299,8 @@ def _compatibility(value: Any, name: str) -> Compatibility | None:
     return tuple(array.tolist() if array.ndim == 1 else map(tuple, array.tolist()))
 
 
-def _bias(value: Any, name: str) -> Compatibility | None:
-    if value is not None and real_array(value, name).ndim != 1:
+def _bias(value: Any, name: str) -> Compatibility:
+    if real_array(value, name).ndim != 1:
         raise ValueError(f"{name} must have one number for each label, not {value!r}")
     return _compatibility(value, name)
 
@@ -328,22 +327,28 @@ def _names(value: Any, name: str) -> tuple[str, ...]:
     return tuple(field for field in _MAY_BE_RELATIVE if field in given)
 
 
-_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+def _optional(check: _Check) -> _Check:
+    return lambda value, name: None if value is None else check(value, name)
+
+
+_CHECKS: dict[str, _Check] = {
     "iterations": whole_number,
     **dict.fromkeys(["gaussian_sxy", "bilateral_sxy", "bilateral_srgb"], _width),
     **dict.fromkeys(["gaussian_weight", "bilateral_weight", "bilateral_contrast"], _weight),
-    **dict.fromkeys(["gaussian_compatibility", "bilateral_compatibility"], _compatibility),
-    "normalization": lambda value, name: value and one_of(value, ("symmetric", "after"), name),
+    **dict.fromkeys(
+        ["gaussian_compatibility", "bilateral_compatibility"], _optional(_compatibility)
+    ),
+    "normalization": _optional(lambda value, name: one_of(value, ("symmetric", "after"), name)),
     "channels": lambda value, name: one_of(value, ("given", "balanced"), name),
     "cell_size": partial(whole_number, minimum=1, maximum=LARGEST_CELL),
     **dict.fromkeys(["smoothing", "label_slack", "spread"], partial(_within, 0, 1e30)),
-    "slack_weight": lambda value, name: value and _within(0, MAX_COST, value, name),
+    "slack_weight": _optional(partial(_within, 0, MAX_COST)),
     "flood": _switch,
     "fill": partial(_within, 0, 1),
     "relative": _names,
     "strength": partial(_within, 0, _MOST_STRENGTH),
     "temperature": partial(_within, *TEMPERATURE_LIMITS),
-    "bias": _bias,
+    "bias": _optional(_bias),
 }
 
 PRESETS: Mapping[str, Params] = MappingProxyType(
@@ -386,21 +391,26 @@ def as_params(params: ParamsLike, **changes: Any) -> Params:
             raise TypeError(
                 f"{name!r} is no argument here, and no field of Params: {', '.join(FIELDS)}"
             )
-    if params is None:
-        params = DEFAULT
-    elif isinstance(params, str) and params in PRESETS:
-        params = PRESETS[params]
-    elif isinstance(params, str) and not (
-        params.lower().endswith(".json") or Path(params).is_file()
-    ):
-        one_of(params, PRESETS, "params, unless it is a Params, a file's path or None,")
-    if isinstance(params, str | os.PathLike):
-        params = Params.load(params)
-    if not isinstance(params, Params):
-        raise TypeError(f"params must be a Params, a preset's name, a path or None, not {params!r}")
+    params = _named_by(params)
     if changes.get("strength", 1) is None:
         del changes["strength"]
     if "strength" in changes and not params.relative:
         raise _strength_error()
     relative = tuple(name for name in params.relative if name not in changes)
     return replace(params, **{"relative": relative, **changes}) if changes else params
+
+
+def _named_by(params: ParamsLike) -> Params:
+    if params is None:
+        return DEFAULT
+    if isinstance(params, Params):
+        return params
+    if not isinstance(params, str | os.PathLike):
+        raise TypeError(f"params must be a Params, a preset's name, a path or None, not {params!r}")
+    if isinstance(params, str) and (params in PRESETS or not _is_file_name(params)):
+        return PRESETS[one_of(params, PRESETS, "params, unless it is a Params, a path or None,")]
+    return Params.load(params)
+
+
+def _is_file_name(text: str) -> bool:
+    return text.lower().endswith(".json") or Path(text).is_file()

@@ -4,6 +4,7 @@ from __future__ import annotations  # `help` would spell out NumPy's types.
 
 import io
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +16,9 @@ from skimage.color import hsv2rgb
 from skimage.segmentation import find_boundaries
 
 from pydcrf._base.atomic import FilePath, atomic_path
-from pydcrf._base.checks import real_array, widths
+from pydcrf._base.checks import names_by_id, real_array, widths
 from pydcrf._base.errors import Fix, InputError
-from pydcrf._base.lazy import without
+from pydcrf._base.lazy import Shape, without
 from pydcrf.inputs.axes import ChannelAxis, channel_axes
 from pydcrf.inputs.placement import on_the_image
 from pydcrf.inputs.runs import distinct
@@ -86,23 +87,11 @@ def compare(
     >>> pydcrf.compare(image, rough, labels, classes=["sea", "sand"]).mode
     'RGB'
     """
-    if isinstance(classes, str):
-        raise TypeError(f"classes must be a list or a dict of names, not {classes!r}")
-    pixels, as_labels = (
-        real_array(in_colour(image), "image"),
-        Fix("strength", 0, "to refine, for the labels of scores"),
-    )
+    names, pixels = names_by_id(classes, "classes"), real_array(in_colour(image), "image")
+    as_labels = Fix("strength", 0, "to refine, for the labels of scores")
     old, new = require_whole(before, "before", as_labels), require_whole(after, "after", as_labels)
-    shapes = {
-        axis: without(pixels.shape, axis) for axis in channel_axes(pixels.shape, channel_axis)
-    }
-    fitting = [
-        axis for skipped in (0, 1) for axis, shape in shapes.items() if new.shape[skipped:] == shape
-    ]
-    if not fitting:
-        problem = f"after has the shape {new.shape}, which does not fit the image, {pixels.shape}"
-        raise InputError(problem, "give the labels or masks that refining returned")
-    shape = shapes[fitting[0]]
+    axis = _channel_axis_under(new.shape, pixels.shape, channel_axis)
+    shape = without(pixels.shape, axis)
     is_stack = new.ndim > len(shape)
 
     def placed(labels: NDArray[Any], name: str, covers: Any = None) -> NDArray[Any]:
@@ -110,27 +99,29 @@ def compare(
             raise ValueError(f"{name} has the shape {labels.shape}, but after has {new.shape}")
         return on_the_image(on_top(labels) if is_stack else labels, shape, covers, False, name)
 
-    names = (
-        {}
-        if classes is None
-        else classes
-        if isinstance(classes, Mapping)
-        else dict(enumerate(classes))
-    )
-
-    def describe(label: int) -> Class:
-        if is_stack and not label:
-            return Class("background")
-        number = label - is_stack
-        name = names.get(number, f"{'mask' if is_stack else 'class'} {number}")
-        return UNKNOWN if label == ignore else Class(" ".join(str(name).split()))
-
     steps = widths(1 if spacing is None else spacing, len(shape), "spacing")
-    sample = {"image": pixels, "channel_axis": fitting[0], "spacing": steps}
+    sample = {"image": pixels, "channel_axis": axis, "spacing": steps}
     known = None if truth is None else placed(require_whole(truth, "truth", as_labels), "truth")
-    return draw_preview(
-        sample, placed(old, "before", extent), placed(new, "after"), describe, known
-    )
+    shown = placed(old, "before", extent), placed(new, "after")
+    return draw_preview(sample, *shown, partial(_described, names, is_stack, ignore), known)
+
+
+def _channel_axis_under(result: Shape, image: Shape, said: ChannelAxis) -> int | None:
+    """The image's channel axis under which `result` is its labels, or else a stack of its masks."""
+    for points in result, result[1:]:
+        for axis in channel_axes(image, said):
+            if without(image, axis) == points:
+                return axis
+    problem = f"after has the shape {result}, which does not fit the image, {image}"
+    raise InputError(problem, "give the labels or masks that refining returned")
+
+
+def _described(names: Mapping[int, str], is_stack: bool, ignore: int | None, label: int) -> Class:
+    if is_stack and not label:
+        return Class("background")
+    number = label - is_stack
+    name = names.get(number, f"{'mask' if is_stack else 'class'} {number}")
+    return UNKNOWN if label == ignore else Class(" ".join(str(name).split()))
 
 
 def draw_preview(

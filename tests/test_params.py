@@ -88,6 +88,8 @@ def test_repr_is_code_unless_a_matrix_is_large():
         *[("temperature", value) for value in (0, -1, np.inf)],
         *[("bias", value) for value in (1, [[1, 2], [3, 4]], [np.nan, 0])],
         *[("smoothing", -1), ("flood", "yes"), ("channels", "lab"), ("normalization", "before")],
+        *[("normalization", ""), ("slack_weight", []), ("slack_weight", np.ones(2))],
+        *[("relative", value) for value in ("spread", ["iterations"])],
         *[("gaussian_compatibility", value) for value in (1, [], [[1, 2]], [np.nan], [[1], []])],
     ],
 )

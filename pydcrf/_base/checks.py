@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -87,3 +87,12 @@ def one_of(value: Any, valid: Collection[str], name: str) -> str:
     if not isinstance(value, str) or value not in valid:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}, not {value!r}")
     return value
+
+
+def names_by_id(names: Iterable[str] | Mapping[int, str] | None, name: str) -> Mapping[int, str]:
+    """Names that are given in the order of their ids, by id, or not at all."""
+    if isinstance(names, str):
+        raise TypeError(f"{name} must be a list or a dict of names, not {names!r}")
+    if names is None:
+        return {}
+    return names if isinstance(names, Mapping) else dict(enumerate(names))

@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,17 @@ class _Tally:
         self.changed += outcome.changed
         self.unknown += outcome.unknown
 
+    def tell(self, ignore: object) -> None:
+        """Print the summary, after what the user may not expect."""
+        if self.points and not self.unknown and isinstance(ignore, int | tuple):
+            say(f"Warning: no pixel is {spell(ignore)}, so --ignore had no effect.", problem=True)
+        for name, (first, *others) in list(self.vanished.items())[:_MOST_VANISHED]:
+            more = f" and {len(others):,} more" * bool(others)
+            say(f"Vanished: {name}, from {first}{more}.")
+        if (untold := len(self.vanished) - _MOST_VANISHED) > 0:
+            say(f"Vanished: {untold:,} more.")
+        say(str(self))
+
     def __str__(self) -> str:
         skipped = f", {self.skipped:,} skipped" if self.skipped else ""
         changed = f"; {self.changed / self.points:.2%} of pixels changed" if self.points else ""
@@ -90,27 +102,22 @@ class RefineJob:
 
     def run(self) -> bool:
         """Do the work and print its summary. Returns whether every file succeeded."""
-        inputs, out = (self.image, self.prediction), Path(self.out)
-        names_zarr = suffix_of(out) == ".zarr"
-        if self.tile is None and (names_zarr or any(p.is_dir() != is_folder(p) for p in inputs)):
-            raise click.UsageError("a Zarr array is refined block by block; add --tile 1024")
-        if self.tile is not None and self.preview is not None:
-            raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
-        to_folder = not names_zarr and (self.out.endswith(("/", os.sep)) or out.is_dir())
-        if to_folder or any(map(is_folder, inputs)):
+        names_zarr = suffix_of(self.out) == ".zarr"
+        self._check_tiling(names_zarr)
+        to_folder = not names_zarr and (self.out.endswith(("/", os.sep)) or Path(self.out).is_dir())
+        if to_folder or is_folder(self.image) or is_folder(self.prediction):
             self._run_folder()
         else:
             self._run_file()
-        ignore = self.options.ignore
-        if self.tally.points and not self.tally.unknown and isinstance(ignore, int | tuple):
-            say(f"Warning: no pixel is {spell(ignore)}, so --ignore had no effect.", problem=True)
-        for name, (first, *others) in list(self.tally.vanished.items())[:_MOST_VANISHED]:
-            more = f" and {len(others):,} more" * bool(others)
-            say(f"Vanished: {name}, from {first}{more}.")
-        if (untold := len(self.tally.vanished) - _MOST_VANISHED) > 0:
-            say(f"Vanished: {untold:,} more.")
-        say(str(self.tally))
+        self.tally.tell(self.options.ignore)
         return not self.tally.failed
+
+    def _check_tiling(self, writes_zarr: bool) -> None:
+        reads_zarr = any(path.is_dir() != is_folder(path) for path in (self.image, self.prediction))
+        if self.tile is None and (writes_zarr or reads_zarr):
+            raise click.UsageError("a Zarr array is refined block by block; add --tile 1024")
+        if self.tile is not None and self.preview is not None:
+            raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
 
     def _cluster(self) -> AbstractContextManager[Executor | None]:
         return nullcontext() if self.scheduler is None else cluster.connect(self.scheduler)
@@ -132,9 +139,8 @@ class RefineJob:
         }
 
     def _recipe(self, task: Task) -> str:
-        known = task["options"]
-        inputs = input_files(task["image"], task["prediction"], known)
-        return recipe(inputs, astuple(self.params), known, self.output, self.tile, *self._names)
+        settings = astuple(self.params), task["options"], self.output, self.tile
+        return recipe(_inputs(task), *settings, *self._names)
 
     def _is_finished(self, task: Task, log: Log, made_by: str) -> bool:
         return self.resume and all(log.holds(path, made_by) for path in _outputs(task))
@@ -175,27 +181,24 @@ class RefineJob:
             usual = survey(matches, self.options, progress=True, **surveyor)
             tasks = [self._folder_task(match, usual, match is matches[0]) for match in matches]
             outputs = [path for task in tasks for path in _outputs(task)]
-            inputs = (
-                input_files(task["image"], task["prediction"], task["options"]) for task in tasks
-            )
-            refuse_overwriting(outputs, (path for paths in inputs for path in paths))
+            refuse_overwriting(outputs, chain.from_iterable(map(_inputs, tasks)))
             Path(self.out).mkdir(parents=True, exist_ok=True)
-            log = Log(self.out)
-            work = [(task, self._recipe(task)) for task in tasks]
-            todo = [
-                (task, made_by)
-                for task, made_by in work
-                if not self._is_finished(task, log, made_by)
-            ]
-            self.tally.skipped = len(tasks) - len(todo)
-            for folder in {Path(path).parent for task, _ in todo for path in _outputs(task)}:
-                refuse_read_only(folder / "any output")  # Once, rather than for each file.
+            todo = self._unfinished(tasks, log := Log(self.out))
             try:
                 with clearing_leftovers(outputs):
                     self._collect(todo, self._results([task for task, _ in todo], executor), log)
             except BaseException:
                 say(f"{self.tally} Add --resume to go on from here.")
                 raise
+
+    def _unfinished(self, tasks: list[Task], log: Log) -> list[tuple[Task, str]]:
+        """The tasks that are left to do, each with its recipe."""
+        work = zip(tasks, map(self._recipe, tasks), strict=True)
+        todo = [(task, by) for task, by in work if not self._is_finished(task, log, by)]
+        self.tally.skipped = len(tasks) - len(todo)
+        for folder in {Path(path).parent for task, _ in todo for path in _outputs(task)}:
+            refuse_read_only(folder / "any output")  # Once, rather than for each file.
+        return todo
 
     def _results(
         self, tasks: list[Task], executor: Executor | None
@@ -266,6 +269,10 @@ class RefineJob:
         return Outcome(0, 0, 0, reading)
 
 
+def _inputs(task: Task) -> list[Any]:
+    return input_files(task["image"], task["prediction"], task["options"])
+
+
 def _outputs(task: Task) -> list[str]:
     return [task[key] for key in ("out", "preview") if task[key]]
 
@@ -278,8 +285,14 @@ def _check_folders(written: list[Path], inputs: list[Path]) -> None:
     for folder in written:
         if folder.is_file() or (suffix_of(folder) in READABLE and not folder.exists()):
             raise click.UsageError(f"{folder} names a file, but folders need an output folder")
-        is_nested = any(folder.resolve().is_relative_to(path.resolve()) for path in inputs)
-        if is_nested and folder.exists():  # Fine if all that it holds is an earlier run's results.
-            paired = (path for match in match_files(*inputs)[0] for path in match.paths)
-            if any(Path(path).resolve().is_relative_to(folder.resolve()) for path in paired):
-                raise click.UsageError(f"the output folder {folder} holds inputs; choose another")
+        if _holds_inputs(folder, inputs):
+            raise click.UsageError(f"the output folder {folder} holds inputs; choose another")
+
+
+def _holds_inputs(folder: Path, inputs: list[Path]) -> bool:
+    """A folder among the inputs is fine if all that it holds is an earlier run's results."""
+    folder = folder.resolve()
+    if not (folder.exists() and any(folder.is_relative_to(path.resolve()) for path in inputs)):
+        return False
+    paired = (path for match in match_files(*inputs)[0] for path in match.paths)
+    return any(Path(path).resolve().is_relative_to(folder) for path in paired)

@@ -1,16 +1,18 @@
 """Learn the parameters of `refine` from labelled images, the most useful ones first."""
 
+import math
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pydcrf._base.checks import one_of
 from pydcrf.learning.descent import Descent
-from pydcrf.learning.losses import choose_loss
+from pydcrf.learning.losses import LossMaker, choose_loss
 from pydcrf.learning.sample_problem import COMPATS, SampleProblem
 from pydcrf.params import DEFAULT, Params, ParamsLike, as_params
 from pydcrf.tuning.searching import Direction, climb, width_directions
@@ -109,49 +111,8 @@ def fit(
         void=void,
         threads=threads,
     )
-    start = study.start
-    if not start.terms:
-        raise ValueError(f"{start} has no term to learn; give it iterations and a weight above 0")
-    if compat in COMPATS[1:] and study.num_labels is None:
-        raise ValueError(
-            f"a {compat} needs the same classes in all samples, with small ids from 0; renumber "
-            "them, or leave compat out"
-        )
-    has_bias = compat != "potts" and study.num_labels is not None
-
-    def descend(origin: Params, kind: str) -> list[Params]:
-        """The result, and the point halfway to it, which the held-out samples may prefer."""
-        if not study.has_time:
-            return []
-        problem = SampleProblem(study, origin, kind, has_bias, chosen)
-        seconds = None if time_budget is None else max(study.deadline - time.monotonic(), 0)
-        descent = Descent(regularization, passes, seconds, progress)
-        found = descent.minimise(
-            problem.objective, problem.unknowns, rough=loss == "iou", quiet=True
-        )
-        study.is_cut_short |= descent.is_cut_short
-        starts = [unknown.start for unknown in problem.unknowns]
-        halfway = [(first + last) / 2 for first, last in zip(starts, found, strict=True)]
-        settings = [_rounded(problem.params(values)) for values in (found, halfway)]
-        # It was learned with no limit to the spread, and a rare class may do better without one.
-        return settings + [replace(each, spread=0) for each in settings if each.spread]
-
-    def latest() -> Params:
-        return max(candidates, key=lambda p: study.gain(p, study.learning, "both"), default=start)
-
-    candidates = descend(start, compat or "potts")
-    if directions := _open_widths(setting, study):
-        candidates += climb(study, latest(), directions, "both", _SEARCH_TRIALS, progress)[:1]
-    images = len(study.learning) if compat is None and has_bias and study.checking else 0
-    if images >= _LEAST_IMAGES_FOR_DIAGONAL:
-        candidates += descend(latest(), "diagonal")
-    best = study.best_of(candidates, "both")
-    if images >= _LEAST_IMAGES_FOR_MATRIX and (study.num_labels or 0) <= _MOST_LABELS_FOR_MATRIX:
-        bar = _LEAST_MATRIX_GAIN + (study.gain(best, study.checking, "both") if best else 0)
-        richer = descend(best or start, "matrix")
-        earned = [params for params in richer if study.gain(params, study.checking, "both") > bar]
-        best = study.best_of(earned, "both") or best
-    report = study.report(best, "both", "fitted")
+    stages = _Stages(study, compat, chosen, partial(Descent, regularization, passes), progress)
+    report = study.report(stages.best(), "both", "fitted")
     if progress:
         print(report)
     elif report.is_default:
@@ -163,6 +124,79 @@ def fit(
     return report.params
 
 
+class _Stages:
+    """The steps of `fit`: the weights, then the widths, then richer compatibilities."""
+
+    def __init__(
+        self,
+        study: Study,
+        compat: str | None,
+        loss: LossMaker,
+        new_descent: Callable[[float | None, bool], Descent],
+        progress: bool,
+    ) -> None:
+        if not study.start.terms:
+            raise ValueError(
+                f"{study.start} has no term to learn; give it iterations and a weight above 0"
+            )
+        if compat in COMPATS[1:] and study.num_labels is None:
+            raise ValueError(
+                f"a {compat} needs the same classes in all samples, with small ids from 0; "
+                "renumber them, or leave compat out"
+            )
+        self._study, self._compat, self._loss = study, compat, loss
+        self._new_descent, self._progress = new_descent, progress
+        self._has_bias = compat != "potts" and study.num_labels is not None
+
+    def best(self) -> Params | None:
+        """The best setting of any stage, unless the start is as good."""
+        study, found = self._study, self._descend(self._study.start, self._compat or "potts")
+        if directions := _open_widths(study):
+            origin = self._leader(found)
+            found += climb(study, origin, directions, "both", _SEARCH_TRIALS, self._progress)[:1]
+        if self._may_enrich(_LEAST_IMAGES_FOR_DIAGONAL):
+            found += self._descend(self._leader(found), "diagonal")
+        best = study.best_of(found, "both")
+        if self._may_enrich(_LEAST_IMAGES_FOR_MATRIX, _MOST_LABELS_FOR_MATRIX):
+            return self._with_matrix(best or study.start) or best
+        return best
+
+    def _may_enrich(self, least_images: int, most_labels: float = math.inf) -> bool:
+        """Whether the choice of `compat` is open, and the samples support a richer one."""
+        study = self._study
+        if self._compat or study.num_labels is None or not study.checking:
+            return False
+        return len(study.learning) >= least_images and study.num_labels <= most_labels
+
+    def _leader(self, found: list[Params]) -> Params:
+        study = self._study
+        return max(found, key=lambda p: study.gain(p, study.learning, "both"), default=study.start)
+
+    def _with_matrix(self, origin: Params) -> Params | None:
+        gain = partial(self._study.gain, indices=self._study.checking, goal="both")
+        bar = gain(origin) + _LEAST_MATRIX_GAIN
+        earned = [params for params in self._descend(origin, "matrix") if gain(params) > bar]
+        return self._study.best_of(earned, "both")
+
+    def _descend(self, origin: Params, compat: str) -> list[Params]:
+        """The result, and the point halfway to it, which the held-out samples may prefer."""
+        study = self._study
+        if not study.has_time:
+            return []
+        problem = SampleProblem(study, origin, compat, self._has_bias, self._loss)
+        seconds = max(study.deadline - time.monotonic(), 0)
+        descent = self._new_descent(seconds if seconds < math.inf else None, self._progress)
+        found = descent.minimise(
+            problem.objective, problem.unknowns, rough=self._loss.name == "iou", quiet=True
+        )
+        study.is_cut_short |= descent.is_cut_short
+        pairs = zip(problem.unknowns, found, strict=True)
+        halfway = [(unknown.start + last) / 2 for unknown, last in pairs]
+        settings = [_rounded(problem.params(values)) for values in (found, halfway)]
+        # It was learned with no limit to the spread, and a rare class may do better without one.
+        return settings + [replace(each, spread=0) for each in settings if each.spread]
+
+
 def _rounded(params: Params) -> Params:
     """With the four digits of each learned value that matter, so that it prints legibly."""
     short = np.vectorize(lambda value: float(f"{value:.4g}"))
@@ -170,10 +204,10 @@ def _rounded(params: Params) -> Params:
     return replace(params, **{name: short(v).tolist() for name, v in values.items() if v})
 
 
-def _open_widths(setting: Params, study: Study) -> list[Direction]:
+def _open_widths(study: Study) -> list[Direction]:
     """The ways to change the widths that the caller did not give."""
-    is_open = {*setting.relative}
-    if is_open and setting.bilateral_srgb == DEFAULT.bilateral_srgb:
+    is_open = {*study.start.relative}
+    if is_open and study.start.bilateral_srgb == DEFAULT.bilateral_srgb:
         is_open.add("bilateral_srgb")
     directions = width_directions(study, by_axis=("bilateral_sxy", "gaussian_sxy"))
     return [(name, step) for name, step in directions if name in is_open]

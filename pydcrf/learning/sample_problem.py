@@ -43,33 +43,35 @@ class SampleProblem:
         # Row i is id i wherever values are learned for each label. The bias is added later, and
         # may raise a label anywhere, so none is barred.
         opened = replace(start, bias=(labels and (0.0,) * labels) or None, spread=0)
-        cells = sum(_cell_count(study, index, opened) for index in study.learning)
-        coarsening = math.ceil(math.sqrt(cells * (study.num_labels or 2) / _MOST_VALUES))
-        cell_size = min(start.cell_size * min(coarsening, _MOST_COARSENING), LARGEST_CELL)
-        self.opened = opened = replace(opened, cell_size=cell_size)
-        truths = [_truth_at_cells(study, index, opened) for index in study.learning]
+        self.opened = _coarsened(opened, study)
+        self.objective = self._objective(study, loss)
+        self.unknowns = self._unknowns(compat, labels or 1)
+
+    def _objective(self, study: Study, loss: LossMaker) -> Objective:
+        truths = [_truth_at_cells(study, index, self.opened) for index in study.learning]
         ids = np.unique(np.concatenate([class_ids for _, _, class_ids in truths]))
         examples = [
             _Example(self, study, index, Target(rows, np.searchsorted(ids, class_ids), edges))
             for index, (rows, edges, class_ids) in zip(study.learning, truths, strict=True)
         ]
-        classes = study.metrics([NO_CRF], study.learning)[0].per_class.keys() & set(
-            ids[1:].tolist()
-        )
-        self.objective = Objective(examples, loss, start.iterations, study.threads, classes)
-        tallies = self.objective.tallies
-        bias = np.array(start.bias or np.zeros(labels or 1))
-        self.unknowns = [
+        (plain,) = study.metrics([NO_CRF], study.learning)
+        classes = plain.per_class.keys() & set(ids[1:].tolist())
+        return Objective(examples, loss, self._start.iterations, study.threads, classes)
+
+    def _unknowns(self, compat: str, labels: int) -> list[Unknown]:
+        start, tallies = self._start, self.objective.tallies
+        bias = np.array(start.bias or np.zeros(labels))
+        return [
             Unknown(np.array(np.log(start.temperature)), _TEMPERATURE_STEP * sparse.identity(1)),
             bias_unknown(bias, tallies)
-            if has_bias
+            if self._has_bias
             else Unknown(bias, sparse.csr_array((bias.size, 1))),
             Unknown(
                 np.array(start.bilateral_contrast),
                 _CONTRAST_STEP * ("contrast" in start.terms) * sparse.identity(1),
             ),
             *(
-                compat_unknown(_as_compat(start.cost(term, labels or 1), compat), tallies)
+                compat_unknown(_as_compat(start.cost(term, labels), compat), tallies)
                 for term in self._terms
             ),
         ]
@@ -101,6 +103,14 @@ def _as_compat(cost: Reals, kind: str) -> Reals:
     if kind == "matrix":
         return cost if cost.ndim == 2 else np.diag(cost)
     return diagonal if kind == "diagonal" else np.array(-diagonal.mean())
+
+
+def _coarsened(params: Params, study: Study) -> Params:
+    """With cells that are large enough for a pass over the learning samples to be quick."""
+    cells = sum(_cell_count(study, index, params) for index in study.learning)
+    coarsening = math.ceil(math.sqrt(cells * (study.num_labels or 2) / _MOST_VALUES))
+    cell_size = params.cell_size * min(coarsening, _MOST_COARSENING)
+    return replace(params, cell_size=min(cell_size, LARGEST_CELL))
 
 
 def _cell_count(study: Study, index: int, params: Params) -> float:

@@ -98,14 +98,10 @@ def refine_tiled(
     kind, values = only_prediction({k: said.pop(k, None) for k in get_args(Kind)}, as_source)
     if of_files or any(map(is_path, (image, values, mask))):
         files: Any = [x if x is None or is_path(x) else Raster(x) for x in (image, values, mask)]
-        rest = {"num_labels": said.pop("num_labels", None), "params": params, "output": output}
+        rest = {"num_labels": said.pop("num_labels", None), "params": params}
         options = Options(kind, mask=files[2], **{"ignore": None, **of_image, **said, **of_files})
         pair = Pair(files[0], files[1], options, lazy=True)
-        pair.reading.check_ignore()
-        result = refine_tiled(**pair.sample, **rest, tile=tile, overlap=overlap, threads=threads)
-        result = marked(pair, result, missing_points(pair, tile), output == "probs").pixels
-        is_one_class = output == "probs" and pair.content.values.shape == (1, *pair.layout.grid)
-        return result[None] if is_one_class and kind != "labels" else result
+        return _refine_pair(pair, output, tile, overlap=overlap, threads=threads, **rest)
     given, channel_axis = Description(**said), of_image.get("channel_axis", "auto")
     value_range, spacing = of_image.get("value_range"), of_image.get("spacing")
     layout = find_layout(image, values, kind, given.known(channel_axis, spacing))
@@ -116,6 +112,15 @@ def refine_tiled(
     plan = Planner(WholeImage(image, seen, mask), values, form).plan(params)
     jobs = _jobs((image, values, mask), seen, form, plan, sides, overlap, threads)
     return (_probs if output == "probs" else _labels)(jobs, seen, form, sides)
+
+
+def _refine_pair(pair: Pair, output: Output, tile: Sides, **settings: Any) -> da.Array:
+    """The result for files, in the shape that their arrays would give."""
+    pair.reading.check_ignore()
+    result = refine_tiled(**pair.sample, **settings, output=output, tile=tile)
+    result = marked(pair, result, missing_points(pair, tile), output == "probs").pixels
+    is_one_class = output == "probs" and pair.content.values.shape == (1, *pair.layout.grid)
+    return result[None] if is_one_class and "labels" not in pair.sample else result
 
 
 def missing_points(pair: Pair, tile: Sides) -> da.Array | None:

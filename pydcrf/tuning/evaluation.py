@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.checks import names_by_id
 from pydcrf.params import DEFAULT, Params, ParamsLike, as_params
 from pydcrf.tuning.metrics import METRIC_TITLES, Counts, Metrics, Truth, without_nan
 from pydcrf.tuning.samples import Sample, numbered
@@ -136,10 +137,7 @@ class Evaluation:
 
     def _names(self, class_names: ClassNames) -> dict[int, str]:
         """A name for each class. Classes that share one are told apart by their ids."""
-        if isinstance(class_names, str):
-            raise TypeError(f"class_names must be a list or a dict of names, not {class_names!r}")
-        given = {} if class_names is None else class_names
-        by_id = given if isinstance(given, Mapping) else dict(enumerate(given))
+        by_id = names_by_id(class_names, "class_names")
         names = {label: str(by_id.get(label) or label) for label in self.before.per_class}
         uses = Counter(names.values())
         return {

@@ -1,6 +1,6 @@
 """Labelled samples from files, with the truth in the prediction's own ids."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -69,33 +69,61 @@ def _palettes_disagree(looks: list[_Look]) -> bool:
     )
 
 
+def _looks(paths: Iterable[str], key: str | None, is_truth: bool) -> list[_Look]:
+    return [look for path in paths if (look := _look(path, key, is_truth))]
+
+
+def _classes_of(looks: list[_Look]) -> set[int]:
+    return set().union(*(look.classes for look in looks))
+
+
+def _are_matched_by_colour(truths: list[_Look], predictions: list[_Look]) -> bool:
+    looks = truths + predictions
+    if not (any(look.packed for look in looks) or _palettes_disagree(looks)):
+        return False
+    true, predicted = (
+        {colour for look in side for colour in look.colours.values()} - {_BLACK}
+        for side in (truths, predictions)
+    )
+    if true and predicted and not true & predicted:
+        raise ValueError("the truth and the predictions share no colour; save both in one form")
+    return True
+
+
 def _find_void(truths: list[_Look], predictions: list[_Look]) -> int | Colour | None:
+    """VOC's void, as an id or a colour, unless the truth uses 255 for a class."""
     if any(look.packed for look in truths):
-        is_voc = any(
-            int(_packed(class_palette()[None, VOID, :3])[0]) in look.classes for look in truths
-        )
-        return tuple(class_palette()[VOID, :3].tolist()) if is_voc else None
-    with_255 = [look for look in truths if VOID in look.classes]
-    others = set().union(*(look.classes for look in truths)) - {0, VOID}
-    masks = sum(look.classes <= {0, VOID} for look in with_255)
-    are_masks = masks == len(with_255) and others <= {1}
-    predicted = [p for p in predictions if VOID in p.classes and not p.has_plain_void]
-    has_outlines = any(look.has_plain_void for look in truths)
-    is_predicted = 2 * len(predicted) >= len(with_255) and not has_outlines
-    are_known = others <= set().union(*(look.classes for look in predictions))
-    if with_255 and (are_masks or (is_predicted and are_known)):
-        return None
-    are_mostly_masks = 2 * masks > len(with_255)
-    if with_255 and (are_mostly_masks or is_predicted) and 1 not in others and not has_outlines:
-        odd = next(look for look in truths if look.classes - {0, VOID})
-        stray = min(odd.classes - {0, VOID})
-        raise InputError(
-            f"255 looks like the foreground of the truth, but {odd.path} also holds {stray}",
-            "save that file as 0 and 255",
-            Fix("ignore", stray, "if that is void, as in a trimap"),
-            Fix("ignore", VOID, "if 255 is void"),
-        )
-    return VOID
+        colour = class_palette()[None, VOID, :3]
+        return tuple(colour[0].tolist()) if _packed(colour)[0] in _classes_of(truths) else None
+    return None if VOID in _classes_of(truths) and _is_255_a_class(truths, predictions) else VOID
+
+
+def _is_255_a_class(truths: list[_Look], predictions: list[_Look]) -> bool:
+    """It is one in masks of 0 and 255, and where the predictions use it as one."""
+    are_masks = [look.classes <= {0, VOID} for look in truths if VOID in look.classes]
+    others = _classes_of(truths) - {0, VOID}
+    if all(are_masks) and others <= {1}:
+        return True
+    if any(look.has_plain_void for look in truths):
+        return False
+    predicting = sum(VOID in look.classes and not look.has_plain_void for look in predictions)
+    is_predicted = 2 * predicting >= len(are_masks)
+    if is_predicted and others <= _classes_of(predictions):
+        return True
+    if (is_predicted or 2 * sum(are_masks) > len(are_masks)) and 1 not in others:
+        raise _stray_error(truths)
+    return False
+
+
+def _stray_error(truths: list[_Look]) -> InputError:
+    odd = next(look for look in truths if look.classes - {0, VOID})
+    stray = min(odd.classes - {0, VOID})
+    return InputError(
+        f"255 looks like the foreground of the truth, but {odd.path} also holds {stray}",
+        "save that file as 0 and 255",
+        Fix("ignore", stray, "if that is void, as in a trimap"),
+        Fix("ignore", VOID, "if 255 is void"),
+    )
 
 
 class Samples(Sequence[dict[str, Any]]):
@@ -112,23 +140,16 @@ class Samples(Sequence[dict[str, Any]]):
     def __init__(self, matches: list[Match], reading: Reading) -> None:
         self._matches, self._reading = matches, reading
         self._names: list[str] = []
-        truths = [look for m in matches if (look := _look(m.paths[2], None, True))]
+        truths = _looks((match.paths[2] for match in matches), None, True)
         labels = matches if reading.kind == "labels" else []
-        given = [look for m in labels if (look := _look(m.paths[1], reading.options.key, False))]
-        looks = truths + given
+        given = _looks((match.paths[1] for match in labels), reading.options.key, False)
         for look in truths:
             if look.is_blurred_mask:
                 raise ValueError(
                     f"{look.path} is a mask with soft edges, but the truth needs one class at each "
                     "point; threshold it"
                 )
-        self._by_colour = any(look.packed for look in looks) or _palettes_disagree(looks)
-        seen = [
-            {c for look in side for c in look.colours.values()} - {_BLACK}
-            for side in (truths, given)
-        ]
-        if self._by_colour and all(seen) and not seen[0] & seen[1]:
-            raise ValueError("the truth and the predictions share no colour; save both in one form")
+        self._by_colour = _are_matched_by_colour(truths, given)
         ignore = reading.options.ignore
         self.void = _find_void(truths, given) if isinstance(ignore, str) else ignore
 

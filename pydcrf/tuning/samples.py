@@ -43,7 +43,9 @@ class Sample:
             truth, self.valid = read_truth(required(sample, "truth"), sample.get("void", void))
             self.refiner = BorrowingRefiner(image, params, threads=threads, **image_arguments)
             self.prediction = self.refiner.prepare(**prediction)
-            self.truth = self._in_the_results_ids(truth)
+            _check_shape(truth, self.refiner.shape)
+            self.truth = self._with_the_results_foreground(truth)
+            self._check_classes()
 
     def refined(self, params: Params) -> NDArray[Any]:
         """The labels under `params`."""
@@ -51,31 +53,30 @@ class Sample:
         with naming(self.name):
             return solve(prediction.image, prediction, prediction.planner.plan(params), "labels")
 
-    def _in_the_results_ids(self, truth: NDArray[Any]) -> NDArray[Any]:
-        shape, class_ids = self.refiner.shape, self.prediction.class_ids
-        if truth.shape != shape:
-            swapped = "; width and height look swapped" if truth.shape[::-1] == shape else ""
+    def _with_the_results_foreground(self, truth: NDArray[Any]) -> NDArray[Any]:
+        """Two masks may spell the foreground differently."""
+        ids = self.prediction.class_ids
+        if len(ids) != 2 or ids[0] != 0 or ids[1] not in _FOREGROUNDS:
+            return truth
+        given, (*others, other) = int(ids[1]), (0, *common_levels(truth[self.valid]))
+        if other not in _FOREGROUNDS or other == given or any(others):
+            return truth
+        if self.prediction.form.kind == "labels":
             raise ValueError(
-                f"truth has the shape {truth.shape}, but needs one class id for each point of the "
-                f"image, {shape}{swapped}"
+                f"the foreground is {given} in labels but {other} in truth; give both the "
+                "same ids, such as labels > 0 and truth > 0"
             )
+        return np.where(truth == other, given, truth)
+
+    def _check_classes(self) -> None:
+        truth, class_ids = self.truth, self.prediction.class_ids
         is_labels = self.prediction.form.kind == "labels"
-        if len(class_ids) == 2 and class_ids[0] == 0 and class_ids[1] in _FOREGROUNDS:
-            # Two masks may spell the foreground differently.
-            given, (*others, other) = int(class_ids[1]), (0, *common_levels(truth[self.valid]))
-            if other in _FOREGROUNDS and other != given and not any(others):
-                if is_labels:
-                    raise ValueError(
-                        f"the foreground is {given} in labels but {other} in truth; give both the "
-                        "same ids, such as labels > 0 and truth > 0"
-                    )
-                truth = np.where(truth == other, given, truth)
         if is_labels:  # They may lack a class of the truth, but classes from 0 on have no -1.
             unknown = (truth < 0) & self.valid & (class_ids.min() == 0)
         else:
             unknown = ((truth < 0) | (truth >= len(class_ids))) & self.valid
         if not unknown.any():
-            return truth
+            return
         place = first_place(unknown)
         counts_from_one = not is_labels and int(truth[place]) == len(class_ids)
         raise InputError(
@@ -83,6 +84,15 @@ class Sample:
             f"{'labels' if is_labels else 'scores'} have the classes 0 to {int(class_ids.max())}",
             Fix("void", int(truth[place]), "if it marks unlabelled points"),
             *["subtract 1 from a truth that counts from 1"] * counts_from_one,
+        )
+
+
+def _check_shape(truth: NDArray[Any], shape: tuple[int, ...]) -> None:
+    if truth.shape != shape:
+        swapped = "; width and height look swapped" if truth.shape[::-1] == shape else ""
+        raise ValueError(
+            f"truth has the shape {truth.shape}, but needs one class id for each point of the "
+            f"image, {shape}{swapped}"
         )
 
 

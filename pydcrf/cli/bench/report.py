@@ -1,6 +1,6 @@
 """Runs cases and prints their Markdown table, a row at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean, median
 
 from pydcrf import build_info
@@ -42,6 +42,14 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
+def _means(rows: list[Row], builds: list[Build]) -> Iterator[list[str]]:
+    """The cells of each group's mean speed-ups."""
+    for group in dict.fromkeys(row.case.group for row in rows if row.case.group):
+        members = [row for row in rows if row.case.group == group]
+        means = (geometric_mean(row.speedup(build) for row in members) for build in builds)
+        yield [f"geometric mean, {group}", "", *(f"{mean:.1f}x" for mean in means)]
+
+
 def report(
     cases: Iterable[Case], builds: list[Build], echo: Callable[[str], None], rounds: int = 1
 ) -> list[Row]:
@@ -61,10 +69,9 @@ def report(
     for case in cases:
         rows.append(run_case(case, builds, peer, rounds))
         line(_cells(rows[-1]))
-    for group in dict.fromkeys(row.case.group for row in rows if row.case.group and peer):
-        members = [row for row in rows if row.case.group == group]
-        means = (geometric_mean(row.speedup(build) for row in members) for build in builds)
-        line([f"geometric mean, {group}", "", *(f"{mean:.1f}x" for mean in means)])
-    if not peer:
+    if peer:
+        for cells in _means(rows, builds):
+            line(cells)
+    else:
         echo("\nTo compare with pydensecrf: pip install pydensecrf2")
     return rows
