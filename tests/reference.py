@@ -35,16 +35,15 @@ class Filter:
         k = d + 1
         corners, weights = locate(features)
         weights = weights.clip(0)  # Far from zero, rounding can leave a point outside its simplex.
-        vertices, ids = np.unique(corners.reshape(-1, k), axis=0, return_inverse=True)
+        # A vertex is known by a random mix of its coordinates, modulo 2^64, which sorts quickly.
+        mix = np.random.default_rng(0).integers(2**63, size=k)
+        vertices, ids = np.unique(corners @ mix, return_inverse=True)
         self.num_vertices = m = len(vertices)
         splat = sparse.csr_array((weights.ravel(), (ids.ravel(), np.tile(np.arange(n), k))), (m, n))
-        index = {tuple(vertex): i for i, vertex in enumerate(vertices.tolist())}
         self.factors = [splat]
-        for axis in range(k):
-            moved = (vertices + k * (np.arange(k) == axis) - 1).tolist()
-            found = np.array([index.get(tuple(vertex), -1) for vertex in moved])
-            rows = np.flatnonzero(found >= 0)
-            half = sparse.csr_array((np.full(len(rows), 0.5), (rows, found[rows])), (m, m))
+        for step in k * np.eye(k, dtype=int) - 1:
+            _, *pairs = np.intersect1d(vertices + step @ mix, vertices, True, return_indices=True)
+            half = sparse.csr_array((np.full(len(pairs[0]), 0.5), pairs), (m, m))
             self.factors.append(sparse.identity(m) + half + half.T)
         self.factors.append(splat.T / (1 + 2.0**-d))
         self.before = self.after = 1.0

@@ -3,6 +3,8 @@
 Every comparison also asserts that work was skipped, or else says that none can be.
 """
 
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -18,10 +20,14 @@ GRAIN = NOISE // 8
 AFTER = NormalizationType.NORMALIZE_AFTER
 
 
+@cache
+def smooth_noise(seed, labels):
+    return gaussian_filter(np.random.default_rng(seed).normal(size=(labels, *SHAPE)), (0, 14, 14))
+
+
 def blobs(seed=0, present=3, faintness=9.0, labels=LABELS):
     """Logits in which a few labels share the image, and the others are faint."""
-    noise = np.random.default_rng(seed).normal(size=(labels, *SHAPE))
-    logits = 120 * gaussian_filter(noise, (0, 14, 14))
+    logits = 120 * smooth_noise(seed, labels)
     logits[present:] = logits[:present].max(axis=0) + logits[present:] / 8 - faintness
     return logits
 
