@@ -31,7 +31,6 @@ def problems_of(module_name):
     import pydcrf
 
     module, problems = import_module(module_name), []
-    # `install_as_pydensecrf` changes the whole process, which is why this runs in its own.
     for name in module.__all__:
         item = getattr(module, name)
         if not callable(item) or name in RESULTS:
@@ -48,10 +47,22 @@ def problems_of(module_name):
     return problems
 
 
-@pytest.mark.parametrize("module", NEEDS)
-def test_public_names_have_working_examples(module, tmp_path):
+def require(module):
     if not all(map(find_spec, NEEDS[module])):
         pytest.skip(f"needs the extras with {', '.join(NEEDS[module])}")
+
+
+@pytest.mark.parametrize("module", ["pydcrf.utils", "pydcrf.crfrnn", "pydcrf.io", "pydcrf.torch"])
+def test_public_names_have_working_examples(module, tmp_path, monkeypatch):
+    require(module)
+    monkeypatch.chdir(tmp_path)
+    assert problems_of(module) == []
+
+
+@pytest.mark.parametrize("module", ["pydcrf", pytest.param("pydcrf.keras", marks=pytest.mark.slow)])
+def test_examples_that_change_their_process_work_in_one_of_their_own(module, tmp_path):
+    """`install_as_pydensecrf` does so, and Keras fixes its back end."""
+    require(module)
     environment = {**os.environ, "KERAS_BACKEND": "torch"}
     command = [sys.executable, Path(__file__), module]
     done = subprocess.run(

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -33,6 +33,13 @@ def edge_gains(samples):
     return np.array([report.gain("miou"), report.gain("boundary_accuracy")])
 
 
+@cache
+def gains_on(sets, names, hard=False):
+    """Those of each whole set, from its scores or from their hard labels."""
+    loaded = map(sets.load, names)
+    return [edge_gains(map(sets.hard, samples) if hard else samples) for samples in loaded]
+
+
 @pytest.mark.parametrize(
     ("name", "half", "least"),
     [
@@ -49,28 +56,28 @@ def test_the_default_keeps_its_gain_on_hard_labels(sets):
     assert np.all(gains(map(sets.hard, sets.load("clothing", "choose"))) >= (2.5, 8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("least", [(1.9, 5.4), missed((2.3, 5.9))])
 def test_the_default_keeps_its_gain_on_coarse_scores(sets, least):
-    found = [edge_gains(sets.load(name)) for name in sets.COARSE]
+    found = gains_on(sets, sets.COARSE)
     assert np.all(np.mean(found, axis=0) >= least)
     assert np.all(np.min(found, axis=0) >= (0.3, 2))
 
 
+@pytest.mark.slow
 def test_the_default_keeps_its_gain_on_their_hard_labels(sets):
-    found = [edge_gains(map(sets.hard, sets.load(name))) for name in sets.COARSE]
-    assert np.all(np.mean(found, axis=0) >= (1.5, 4.5))
+    assert np.all(np.mean(gains_on(sets, sets.COARSE, hard=True), axis=0) >= (1.5, 4.5))
 
 
 def test_the_default_does_no_harm_to_sharp_scores(sets):
-    samples = [sets.load(name) for name in sets.SHARP]
-    found = list(map(edge_gains, samples))
+    found = gains_on(sets, sets.SHARP)
     assert np.mean(found, axis=0).min() >= 0.1
-    assert np.min(found + [edge_gains(map(sets.hard, each)) for each in samples]) >= -0.3
+    assert np.min(found + gains_on(sets, sets.SHARP, hard=True)) >= -0.3
 
 
 @pytest.mark.parametrize("least", [missed(0.6)])
 def test_the_default_mends_the_boundaries_of_sharp_scores(sets, least):
-    assert np.mean([edge_gains(sets.load(name))[1] for name in sets.SHARP]) >= least
+    assert np.mean(gains_on(sets, sets.SHARP), axis=0)[1] >= least
 
 
 def test_weak_predictions_gain_much(sets):
