@@ -1,12 +1,12 @@
 """`DenseCRFLoss` on 8 crops of 320 x 320 with 21 classes, beside the filter alone.
 
-Run `python benchmarks/crf_loss.py`. Each figure is the median of interleaved rounds, after a
-warm-up. The target for both passes is 1.3 times one `high_dim_filter` over the shrunken batch.
+Run `python benchmarks/crf_loss.py`. Each figure is the median of interleaved rounds, each after
+a warm-up. The target for both passes is 1.3 times one `high_dim_filter` over the shrunken batch.
 """
 
 import numpy as np
 import torch
-from crfrnn import THREADS, Job, photograph, seconds
+from crfrnn import THREADS, Job, photograph, settled_seconds
 from scored_sets import print_row
 from torch.nn.functional import interpolate
 
@@ -44,11 +44,10 @@ def jobs() -> dict[str, Job]:
 def main() -> None:
     torch.set_num_threads(THREADS)
     named = jobs()
-    rounds = [[seconds(job) for job in named.values()] for _ in range(1 + ROUNDS)]
-    times = np.median(rounds[1:], axis=0)
+    times = np.median([[settled_seconds(job) for job in named.values()] for _ in range(ROUNDS)], 0)
     print_row(f"{THREADS} threads", "ms", "times the filter", heading=True)
     for name, taken in zip(named, times, strict=True):
-        print_row(name, f"{taken * 1e3:.0f}", f"{taken / times[0]:.2f}")
+        print_row(name, f"{taken * 1e3:.1f}", f"{taken / times[0]:.2f}")
 
 
 if __name__ == "__main__":

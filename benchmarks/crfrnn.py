@@ -115,6 +115,12 @@ def seconds(job: Job) -> float:
     return time.perf_counter() - start
 
 
+def settled_seconds(job: Job) -> float:
+    """The time of a second call, when the threads of the job before have stopped spinning."""
+    job()
+    return seconds(job)
+
+
 def measure(layer: CrfRnn, image: np.ndarray, logits: np.ndarray, rounds: int) -> dict[str, str]:
     """One row of the table: medians over interleaved rounds, after a warm-up."""
     peer = peer_job(layer, image, logits)

@@ -205,6 +205,12 @@ DCRF_FLATTEN void bound(const Lattice& lattice, size_t tile, Packed shape, Bound
 
 void blur_vertices(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
                    VertexRows vertices, Direction direction, Team& team) {
+  sum_tiles(lattice, splat_of, columns, vertices, team);
+  blur_sums(lattice, vertices, direction, team);
+}
+
+void sum_tiles(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
+               VertexRows vertices, Team& team) {
   team.run(lattice.parts.size(), [&](size_t index, int) {
     const Part& part = lattice.parts[index];
     vertices.for_each_pack([&](int first, int width) {
@@ -220,6 +226,9 @@ void blur_vertices(const Lattice& lattice, const SplatOf& splat_of, ColumnOf col
           [first = share.begin, vertex](size_t i) { return Pair{first + i, vertex[i]}; });
     }
   });
+}
+
+void blur_sums(const Lattice& lattice, VertexRows vertices, Direction direction, Team& team) {
   // One pack at a time, through all its passes, so that it stays in cache.
   vertices.for_each_pack([&](int first, auto width) {
     for (int step = 0; step < lattice.corners; ++step) {

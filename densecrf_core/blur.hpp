@@ -23,6 +23,10 @@ using SplatOf = std::function<LabelledRows(size_t tile)>;
 // For a lattice without patches: sums all tiles into `vertices`, and blurs them.
 void blur_vertices(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
                    VertexRows vertices, Direction direction, Team& team);
+// Its two steps.
+void sum_tiles(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
+               VertexRows vertices, Team& team);
+void blur_sums(const Lattice& lattice, VertexRows vertices, Direction direction, Team& team);
 // Copies from those to a tile's rows.
 void read_vertices(const Lattice& lattice, size_t tile, VertexRows vertices, ColumnOf columns,
                    LabelledRows out);

@@ -20,7 +20,7 @@ from pydcrf.crfrnn.passes import Settings
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.crfrnn.weights import checked_matrices
 from pydcrf.torch.lattice import Lattice
-from pydcrf.torch.tensors import SHRUNKEN_SCORES, refuse_tracing
+from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode, refuse_tracing
 
 # More points at once would take more memory, and keep a GPU no busier.
 _POINTS_AT_ONCE = 2**21
@@ -70,10 +70,14 @@ def filtered(settings: Filter, images: Tensor, values: Tensor, name: str = "valu
     return torch.cat(outputs).reshape(values.shape)
 
 
-def energy(settings: Filter, images: Tensor, mask: Tensor, probs: Tensor, scale: float) -> Tensor:
-    """The sum of S * K(S), where S is `probs`, shrunk to the grid of the others, times `mask`."""
-    mode = "bilinear" if probs.ndim == 4 else "trilinear"
-    scores = interpolate(probs.float(), scale_factor=scale, mode=mode) * mask
+def energy(
+    settings: Filter, images: Tensor, mask: Tensor | None, probs: Tensor, scale: float
+) -> Tensor:
+    """The sum of S * K(S), where S is `probs` times `mask`, once all are shrunk by `scale`."""
+    scores = interpolate(probs.float(), scale_factor=scale, mode=linear_mode(probs.ndim - 2))
+    if mask is not None:
+        scores = scores * interpolate(mask.float(), scale_factor=scale).to(probs.device)
+    images = interpolate(images.float(), scale_factor=scale)
     return (scores * filtered(settings, images, scores, SHRUNKEN_SCORES)).sum()
 
 

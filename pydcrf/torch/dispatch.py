@@ -18,9 +18,12 @@ def filtered(settings: Filter, images: Tensor, values: Tensor) -> Tensor:
     return (host if _is_for_the_core(values, images) else device).filtered(settings, images, values)
 
 
-def energy(settings: Filter, images: Tensor, mask: Tensor, probs: Tensor, scale: float) -> Tensor:
-    """The loss's sum over a batch. Its `images` and `mask` are float32, and already shrunk."""
-    path = host_energy if _is_for_the_core(probs, images, mask) else device
+def energy(
+    settings: Filter, images: Tensor, mask: Tensor | None, probs: Tensor, scale: float
+) -> Tensor:
+    """The loss's sum over a batch, as float32 where `probs` are."""
+    others = [images] if mask is None else [images, mask]
+    path = host_energy if _is_for_the_core(probs, *others) else device
     return path.energy(settings, images, mask, probs, scale)
 
 

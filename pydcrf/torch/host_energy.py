@@ -7,26 +7,45 @@ The same steps as PyTorch operations on the whole batch take several times as lo
 import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
-from pydcrf._base.checks import as_float32, finite_range, real_array
+from pydcrf._base.checks import finite_range, real_array
 from pydcrf._base.errors import naming
 from pydcrf._base.ordered import map_in_order
 from pydcrf._engine import Grid
-from pydcrf.crfrnn.filtering import Filter, check_values
+from pydcrf._engine.grid import new_array
+from pydcrf._engine.resampling import Resampling
+from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
 from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative, torch_threads
-from pydcrf.torch.shrinking import shrinking
-from pydcrf.torch.tensors import SHRUNKEN_SCORES
+from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode
 
 
-def energy(settings: Filter, images: Tensor, mask: Tensor, probs: Tensor, scale: float) -> Tensor:
-    """The sum of S * K(S), where S is `probs`, shrunk to the grid of the others, times `mask`."""
+def energy(
+    settings: Filter, images: Tensor, mask: Tensor | None, probs: Tensor, scale: float
+) -> Tensor:
+    """The sum of S * K(S), where S is `probs` times `mask`, once all are shrunk by `scale`."""
     record = torch.is_grad_enabled() and probs.requires_grad
-    return _forward(images, mask, probs, scale, record, *settings)[0]
+    mask = None if mask is None else mask.to(probs.device)
+    return _forward(images.to(probs.device), mask, probs, scale, record, *settings)[0]
+
+
+@lru_cache(2)
+def _shrinking(shape: tuple[int, ...], scale: float, is_linear: bool) -> Resampling:
+    """`interpolate` by `scale`. Ramps tell where it reads, with all its rules of rounding."""
+    mode = linear_mode(len(shape)) if is_linear else "nearest"
+    places = []
+    for axis, size in enumerate(shape):
+        sides = [size if n == axis else math.ceil(1 / scale) + 1 for n in range(len(shape))]
+        ramp = torch.from_numpy(np.indices(sides, np.float64)[None, None, axis])
+        read = interpolate(ramp, scale_factor=scale, mode=mode)[0, 0].numpy()
+        places.append(np.moveaxis(read, axis, -1)[(0,) * (len(shape) - 1)].copy())
+    return Resampling(shape, places)
 
 
 def _for_each_image(task: Callable[[int, int], Any], count: int, threads: int | None) -> list[Any]:
@@ -37,36 +56,35 @@ def _for_each_image(task: Callable[[int, int], Any], count: int, threads: int | 
 @torch.library.custom_op(
     "pydcrf::energy",
     mutates_args=(),
-    schema=f"(Tensor images, Tensor mask, Tensor probs, float scale, bool record, {FILTER_SCHEMA})"
+    schema=f"(Tensor images, Tensor? mask, Tensor probs, float scale, bool record, {FILTER_SCHEMA})"
     " -> (Tensor, Tensor)",
 )
 def _forward(
-    images: Tensor, mask: Tensor, probs: Tensor, scale: float, record: bool, *fields: Any
+    images: Tensor, mask: Tensor | None, probs: Tensor, scale: float, record: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
     """The sum, and with `record` its gradient for the shrunken probabilities."""
-    settings, grid = Filter(*fields), Grid(images.shape[2:])
-    pixels, masks, planes = (real_array(tensor, "input") for tensor in (images, mask, probs))
-    finite_range(pixels, "image")
-    shrink = shrinking(planes.shape[2:], scale).shrink
-    slopes = np.empty((*planes.shape[:2], grid.size * record), np.float32)
+    pick, shrink = (_shrinking(probs.shape[2:], scale, linear) for linear in (False, True))
+    settings, grid = Filter(*fields), Grid([len(along) for along in shrink.places])
+    slopes = new_array((*probs.shape[:2], grid.size * record))
 
     def task(index: int, threads: int) -> float:
-        kernel = settings._replace(threads=threads).kernel(grid, pixels[index])
-        scores = np.empty((planes.shape[1], grid.size), np.float32)
-        with np.errstate(invalid="ignore", over="ignore"), naming(f"image {index}"):
-            for plane, row in zip(as_float32(planes[index]), scores, strict=True):
-                shrink(plane, row)
-            scores *= masks[index].ravel()
-            check_values(scores.reshape(-1, *grid.shape), SHRUNKEN_SCORES)
-            sums = kernel.filter(scores, threads=threads)
-            total = np.multiply(scores, sums).sum()
-            if record:
-                sums += kernel.filter(scores, transpose=True, threads=threads)
-                np.multiply(sums, masks[index].ravel(), out=slopes[index])
-        return float(total)
+        with naming(f"image {index}"):
+            pixels, planes = real_array(images[index], "images"), real_array(probs[index], "probs")
+            colours = pick(pixels, threads=threads)
+            finite_range(colours.reshape(-1, *grid.shape), "image")
+            kernel = settings._replace(threads=threads).kernel(grid, colours)
+            region = None if mask is None else pick(real_array(mask[index], "mask"), threads=1)
+            gradient = slopes[index] if record else None
+            scores = shrink(planes, gradient, threads=threads)
+            total = kernel.energy(scores, region, gradient, threads=threads)
+            if not abs(total) < MAX_VALUE:  # Any bad value shows here, which saves a pass.
+                with np.errstate(invalid="ignore", over="ignore"):
+                    scores = shrink(planes) * (1 if region is None else region)
+                check_values(scores.reshape(-1, *grid.shape), SHRUNKEN_SCORES)
+        return total
 
-    total = math.fsum(_for_each_image(task, len(pixels), settings.threads))
-    return probs.new_tensor(total, dtype=torch.float32), torch.from_numpy(slopes)
+    total = math.fsum(_for_each_image(task, len(probs), settings.threads))
+    return probs.new_tensor(total, dtype=torch.float64).float(), torch.from_numpy(slopes)
 
 
 @torch.library.custom_op(
@@ -77,24 +95,24 @@ def _forward(
 def _backward(
     slopes: Tensor, grad: Tensor, shape: Sequence[int], scale: float, threads: int | None
 ) -> Tensor:
-    spread, factor = shrinking(tuple(shape[2:]), scale).spread, float(grad)
-    rows, result = real_array(slopes, "slopes"), np.empty(shape, np.float32)
+    spread = _shrinking(tuple(shape[2:]), scale, True).transposed
+    rows, factor = real_array(slopes, "slopes"), float(grad)
+    gradient = new_array((*shape[:2], math.prod(shape[2:])))
 
-    def task(index: int, _: int) -> None:
-        with np.errstate(invalid="ignore", over="ignore"):  # Loss scaling looks for overflows.
-            for plane, slope in zip(result[index], rows[index], strict=True):
-                spread(slope, factor, plane)
+    def task(index: int, threads: int) -> None:
+        spread(rows[index], gradient[index], factor=factor, threads=threads)
 
     _for_each_image(task, len(rows), threads)
-    return torch.from_numpy(result)
+    return torch.from_numpy(gradient.reshape(shape))
 
 
 @_forward.register_fake
 def _forward_shapes(
-    images: Tensor, mask: Tensor, probs: Tensor, scale: float, record: bool, *_: Any
+    images: Tensor, mask: Tensor | None, probs: Tensor, scale: float, record: bool, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    points = math.prod(images.shape[2:]) if record else 0
-    return images.new_empty(()), images.new_empty((*probs.shape[:2], points))
+    points = math.prod(interpolate(probs, scale_factor=scale).shape[2:]) if record else 0
+    slopes = probs.new_empty((*probs.shape[:2], points), dtype=torch.float32)
+    return slopes.new_empty(()), slopes
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

@@ -5,7 +5,6 @@ import numbers
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from pydcrf.crfrnn.constants import require_constants
 from pydcrf.torch.dispatch import energy
@@ -92,29 +91,21 @@ class DenseCRFLoss(torch.nn.Module):
                 f"{tuple(probs.shape)}; use a larger one"
             )
 
-        mask = _as_channel(mask, probs, axes)
+        mask = None if mask is None else _as_batch(mask, probs, axes)
         if probs.ndim == 3:
-            images, mask, probs = images[None], mask[None], probs[None]
-        images, mask = (
-            interpolate(tensor.float(), scale_factor=scale).to(probs.device)
-            for tensor in (images, mask)
-        )
+            images, probs = images[None], probs[None]
         loss = energy(settings, images, mask, probs, scale) * (-weight / probs.shape[0])
         return loss.to(torch.promote_types(probs.dtype, torch.float32))
 
 
-def _as_channel(mask: Tensor | None, probs: Tensor, axes: int) -> Tensor:
-    """`mask` in the shape of one class of `probs`."""
+def _as_batch(mask: Tensor, probs: Tensor, axes: int) -> Tensor:
+    """`mask` as (B, 1, ...)."""
     batch, grid = probs.shape[: -1 - axes], probs.shape[-axes:]
-    if mask is None:
-        return probs.new_ones(()).expand(*batch, 1, *grid)
     require_tensors(mask=mask)
     require_constants(mask=mask)
-    if mask.shape == batch + grid:
-        return mask.unsqueeze(-1 - axes)
-    if mask.shape != (*batch, 1, *grid):
+    if mask.shape != batch + grid and mask.shape != (*batch, 1, *grid):
         raise ValueError(
             f"mask has shape {tuple(mask.shape)}, but probs of shape {tuple(probs.shape)} need "
             f"{(*batch, *grid)} or {(*batch, 1, *grid)}"
         )
-    return mask
+    return mask.reshape(-1, 1, *grid)

@@ -8,6 +8,10 @@ from torch.fx.experimental import proxy_tensor
 SHRUNKEN_SCORES = "probs times mask, once shrunk,"  # What errors call the values in the loss.
 
 
+def linear_mode(axes: int) -> str:
+    return "bilinear" if axes == 2 else "trilinear"
+
+
 def require_tensors(**values: Any) -> None:
     for name, value in values.items():
         if not isinstance(value, torch.Tensor):

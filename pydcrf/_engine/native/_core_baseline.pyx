@@ -1,2 +1,3 @@
 include "binding.pxi"
 include "cells.pxi"
+include "training.pxi"

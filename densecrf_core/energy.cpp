@@ -1,0 +1,115 @@
+#include "energy.hpp"
+
+#include "blur.hpp"
+#include "simd.hpp"
+#include "splat_slice.hpp"
+
+namespace dcrf {
+namespace {
+
+constexpr int kEnergyColumns = 2 * kPackWidth;
+
+// Short sums in float32 are added up in float64.
+double dot(VertexRows left, VertexRows right) {
+  constexpr size_t kShort = 1024;
+  double sum = 0;
+  for (size_t i = 0; i < left.floats(); i += kShort) {
+    const size_t count = std::min(kShort, left.floats() - i);
+    sum += (simd::Values(left.data + i, count) * simd::Values(right.data + i, count)).sum();
+  }
+  return sum;
+}
+
+// Takes up to kEnergyColumns arrays at a time through the lattice.
+class Energy {
+ public:
+  Energy(const Lattice& lattice, int columns, const float* mask, Team& team)
+      : lattice_(lattice),
+        tiles_(lattice.tiling.tiles()),
+        mask_(mask),
+        team_(team),
+        same_(first_numbers(columns)),
+        planes_(team.size(), columns + 1, lattice.tiling.largest_tile()),
+        rows_(lattice.rows() * width_for(columns)),
+        splatted_(lattice.vertices * width_for(columns)),
+        blurred_(splatted_.size()) {}
+
+  double add(ConstPlanes values, int columns, Planes gradient) {
+    const VertexRows splatted{splatted_.data(), lattice_.vertices, columns};
+    const VertexRows blurred{blurred_.data(), lattice_.vertices, columns};
+    team_.run(tiles_.size(), [&](size_t t, int worker) { splat_tile(t, values, columns, worker); });
+    const SplatOf splat_of = [&](size_t t) { return rows_of(t, columns); };
+    sum_tiles(lattice_, splat_of, same_.data(), splatted, team_);
+    std::copy_n(splatted.data, splatted.floats(), blurred.data);
+    blur_sums(lattice_, blurred, Direction::kForward, team_);
+    const double sum = lattice_.blur_correction * dot(splatted, blurred);
+    if (!gradient) return sum;
+    blur_sums(lattice_, splatted, Direction::kTransposed, team_);
+    simd::Values(blurred.data, blurred.floats()) += simd::Values(splatted.data, splatted.floats());
+    team_.run(tiles_.size(),
+              [&](size_t t, int worker) { slice_tile(t, blurred, gradient, worker); });
+    return sum;
+  }
+
+ private:
+  LabelledRows rows_of(size_t t, int columns) const {
+    return {{&rows_[lattice_.tile_rows[t] * width_for(columns)], lattice_.rows_of(t), columns},
+            same_.data()};
+  }
+
+  void apply_mask(const Tile& tile, Planes planes, int columns) const {
+    if (!mask_) return;
+    tile.gather(mask_, planes[columns]);
+    const simd::Values mask(planes[columns], tile.padded_size);
+    for (int c = 0; c < columns; ++c) simd::Values(planes[c], tile.padded_size) *= mask;
+  }
+
+  void splat_tile(size_t t, ConstPlanes values, int columns, int worker) const {
+    const Tile& tile = tiles_[t];
+    const Planes planes = planes_[worker];
+    const std::vector<Tap> taps = {{&lattice_, rows_of(t, columns).rows}};
+    taps[0].rows.clear();
+    tile.gather(values, columns, planes);
+    apply_mask(tile, planes, columns);
+    for (int p = 0; p < tile.size; p += kChunk)
+      splat(tile, Batch::chunk(p), planes.from_point(p), taps);
+  }
+
+  void slice_tile(size_t t, VertexRows vertices, Planes out, int worker) const {
+    const Tile& tile = tiles_[t];
+    const Planes planes = planes_[worker];
+    const LabelledRows own = rows_of(t, vertices.columns);
+    read_vertices(lattice_, t, vertices, same_.data(), own);
+    const std::vector<Tap> taps = {{&lattice_, own.rows}};
+    for (int p = 0; p < tile.padded_size; p += kChunk) {
+      for (int c = 0; c < vertices.columns; ++c) std::fill_n(planes[c] + p, kChunk, 0.0f);
+      slice(tile, Batch::chunk(p), taps, planes.from_point(p));
+    }
+    apply_mask(tile, planes, vertices.columns);
+    tile.scatter(planes, vertices.columns, out);
+  }
+
+  const Lattice& lattice_;
+  const std::vector<Tile>& tiles_;
+  const float* mask_;
+  Team& team_;
+  std::vector<int> same_;  // Column c holds label c.
+  WorkerPlanes planes_;
+  Buffer<float> rows_, splatted_, blurred_;
+};
+
+}  // namespace
+
+double energy(const Lattice& lattice, ConstPlanes values, int rows, const float* mask,
+              Planes gradient, Runtime runtime) {
+  Team team(runtime, lattice.tiling.padded_size());
+  Energy energy(lattice, std::min(rows, kEnergyColumns), mask, team);
+  double sum = 0;
+  for (int first = 0; first < rows; first += kEnergyColumns) {
+    sum += energy.add(values.from_row(first), std::min(kEnergyColumns, rows - first),
+                      gradient ? gradient.from_row(first) : gradient);
+  }
+  return sum;
+}
+
+}  // namespace dcrf

@@ -1,0 +1,45 @@
+"""Linear interpolation of whole arrays, and its transpose."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pydcrf._base.checks import as_float32
+from pydcrf._base.threads import thread_count
+from pydcrf._engine.grid import Floats, lift, new_array
+from pydcrf._engine.native import core
+
+Places = Sequence[NDArray[np.float64]]
+
+
+class Resampling:
+    """Reads arrays of `shape` at `places`: fractional indices along each axis."""
+
+    def __init__(self, shape: Sequence[int], places: Places, is_transposed: bool = False) -> None:
+        self.shape, self.places, self._is_transposed = shape, places, is_transposed
+        self._size = math.prod(shape if is_transposed else map(len, places))
+        self._native = core.Resampling(lift(shape, 1), lift(places, np.zeros(1)), is_transposed)
+
+    @cached_property
+    def transposed(self) -> "Resampling":
+        """What carries a gradient back."""
+        return Resampling(self.shape, self.places, not self._is_transposed)
+
+    def __call__(
+        self,
+        values: NDArray[Any],
+        out: Floats | None = None,
+        *,
+        factor: float = 1,
+        adds: bool = False,
+        threads: int | None = None,
+    ) -> Floats:
+        """`factor` times the result (R, N) for `values` (R, ...). It fills or `adds` to `out`."""
+        out = new_array((len(values), self._size)) if out is None else out
+        rows = as_float32(values).reshape(len(values), -1)
+        self._native.apply(rows, factor, adds, out, thread_count(threads))
+        return out
