@@ -1,6 +1,6 @@
 """From a setting in a prediction's own units to one in pixels and logits.
 
-docs/model.md has the formulas, and docs/parameters.md how their numbers were chosen.
+docs/model.md has the formulas, and docs/accuracy.md how their numbers were chosen.
 """
 
 import copy
