@@ -6,6 +6,8 @@ namespace dcrf {
 
 constexpr size_t kLine = 16;  // Floats in a cache line.
 
+static char* bytes_at(float* data) { return reinterpret_cast<char*>(data); }
+
 Arena::Lease Arena::take(size_t floats) {
   floats = (floats / kLine + 1) * kLine;
   if (Lease own = take_if_free(floats)) return own;
@@ -19,50 +21,23 @@ Arena::Lease Arena::take(size_t floats) {
   const size_t size = std::max({step_, floats + kLine, held_ / 4}) / kLine * kLine;
   float* data = blocks_.emplace_back(size).data();
   held_ += size;
-  if (size > floats + kLine) list(data + floats, size - floats - kLine);
+  free_.add(bytes_at(data + floats), (size - floats - kLine) * sizeof(float));
   return Lease(data, {this, floats});
 }
 
 Arena::Lease Arena::take_if_free(size_t floats) {
   std::lock_guard lock(mutex_);
-  const auto fit = by_size_.lower_bound({floats, nullptr});
-  if (fit == by_size_.end()) return {};
-  const auto [size, data] = *fit;
-  unlist(data, size);
-  if (size > floats) list(data + floats, size - floats);
-  return Lease(data, {this, floats});
+  return Lease(reinterpret_cast<float*>(free_.take(floats * sizeof(float))), {this, floats});
 }
 
 void Arena::shed() {
   std::lock_guard lock(mutex_);
-  for (const auto& [data, floats] : by_place_) discard_pages(data, floats * sizeof(float));
+  for (const auto& [start, bytes] : free_.by_place()) discard_pages(start, bytes);
 }
 
-void Arena::give_back(float* data, size_t floats) noexcept try {
+void Arena::give_back(float* data, size_t floats) noexcept {
   std::lock_guard lock(mutex_);
-  if (const auto after = by_place_.find(data + floats); after != by_place_.end()) {
-    floats += after->second;
-    unlist(after->first, after->second);
-  }
-  if (auto before = by_place_.lower_bound(data); before != by_place_.begin()) {
-    if (const auto [start, size] = *--before; start + size == data) {
-      unlist(data = start, size);
-      floats += size;
-    }
-  }
-  list(data, floats);
-} catch (const std::bad_alloc&) {
-  // The stretch goes unused until the arena ends.
-}
-
-void Arena::list(float* data, size_t floats) {
-  by_place_.emplace(data, floats);
-  by_size_.emplace(floats, data);
-}
-
-void Arena::unlist(float* data, size_t floats) {
-  by_place_.erase(data);
-  by_size_.erase({floats, data});
+  free_.add(bytes_at(data), floats * sizeof(float));
 }
 
 }  // namespace dcrf

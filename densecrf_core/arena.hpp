@@ -1,15 +1,13 @@
-// Memory for the many small arrays that tiles take and give back during one inference. The heap
-// would fault them in 4 KiB at a time, which costs as much as using them.
+// Memory for the many small arrays that tiles take and give back during one inference. Each
+// worker has its own, so that they seldom wait for a lock, and reuse what is in their own caches.
 #pragma once
 
 #include <deque>
-#include <map>
 #include <mutex>
-#include <set>
-#include <utility>
 #include <vector>
 
 #include "buffer.hpp"
+#include "stretches.hpp"
 
 namespace dcrf {
 
@@ -33,16 +31,12 @@ class Arena {
  private:
   Lease take_if_free(size_t floats);
   void give_back(float* data, size_t floats) noexcept;
-  void list(float* data, size_t floats);
-  void unlist(float* data, size_t floats);
 
   size_t step_, held_ = 0;
   std::deque<Arena>& all_;
   std::mutex mutex_;
   std::vector<Buffer<float>> blocks_;
-  // The free stretches.
-  std::map<float*, size_t> by_place_;
-  std::set<std::pair<size_t, float*>> by_size_;
+  Stretches free_;
 };
 
 }  // namespace dcrf

@@ -3,138 +3,198 @@
 #include <cstdint>
 #include <new>
 
-#ifdef __linux__
+#include "system_limits.hpp"
+
+// AddressSanitizer guards only what comes from the heap.
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#define DCRF_HAS_POOL
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <fstream>
-#include <sstream>
-#include <string>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
 
-// AddressSanitizer guards only what comes from the heap.
-#ifndef __SANITIZE_ADDRESS__
-#define DCRF_MAPS_LARGE_BLOCKS
-#endif
+#include "stretches.hpp"
 #endif
 
 namespace dcrf {
+namespace {
 
 constexpr std::align_val_t kCacheLine{64};
-[[maybe_unused]] constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kLeastCheckedBytes = size_t{256} << 20;
 
-#ifdef __linux__
-// The number after `field` in a file, or else zero.
-static size_t number_in(const std::string& path, const char* field) {
-  std::ifstream file(path);
-  size_t number = 0;
-  for (std::string word; file >> word;) {
-    if (word == field) file >> number;
+#ifdef DCRF_HAS_POOL
+constexpr size_t kHugePage = size_t{2} << 20, kLeastPooledBytes = 32 << 10;
+// So little may stay for good, which spares small jobs the thread that gives memory back.
+constexpr size_t kTrifle = 4 * kHugePage;
+constexpr size_t kMostIdleBytes = size_t{512} << 20, kMostIdleShare = 16;
+constexpr auto kIdleTime = std::chrono::seconds(2);
+
+size_t rounded_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// The whole huge pages within some memory. Splitting one is slow.
+std::pair<char*, size_t> pages_within(char* start, size_t bytes) {
+  const size_t lead = std::min((0 - reinterpret_cast<std::uintptr_t>(start)) % kHugePage, bytes);
+  return {start + lead, (bytes - lead) / kHugePage * kHugePage};
+}
+
+char* map_pages(size_t bytes) {
+  // Only aligned stretches can be huge, and older kernels do not align them.
+  void* room =
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) throw std::bad_alloc();
+  // Mappings grow downwards, so the upper end is the one that can join the last.
+  const size_t tail = reinterpret_cast<std::uintptr_t>(room) % kHugePage;
+  char* start = static_cast<char*>(room) + kHugePage - tail;
+  munmap(room, kHugePage - tail);
+  if (tail > 0) munmap(start + bytes, tail);
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return start;
+}
+
+// Huge pages that one call leaves to the next. The first touch of fresh memory can cost more than
+// all the work that is done in it, above all in a virtual machine.
+class Pool {
+ public:
+  // It is never destroyed, since threads may outlive `main`.
+  static Pool& get() {
+    static Pool& pool = *new Pool;
+    return pool;
   }
-  return number;
-}
 
-static bool lists_memory(const std::string& names) {
-  return ("," + names + ",").find(",memory,") != std::string::npos;
-}
-
-// This process's control group, from lines of "id:controllers:path". Version 2 lists none.
-static std::string own_group(const std::string& root, bool is_v2) {
-  std::ifstream file(root + "/proc/self/cgroup");
-  for (std::string id, names, path;
-       getline(file, id, ':') && getline(file, names, ':') && getline(file, path);) {
-    if (is_v2 ? names.empty() : lists_memory(names)) return path;
+  char* take(size_t bytes) {
+    const size_t mapped = rounded_up(bytes, kHugePage);
+    {
+      std::lock_guard lock(mutex_);
+      char* start = idle_.take(bytes);
+      if (!start) unmap(mapped);  // So that the pool does not add to the peak.
+      unused_ = std::min(unused_, idle_.bytes());
+      if (start) return start;
+    }
+    require_memory(bytes);
+    char* start = map_pages(mapped);
+    give_back(start + bytes, mapped - bytes);
+    return start;
   }
-  return "";
-}
 
-// The table of mounts writes a space or a backslash in a path as three octal digits.
-static std::string unescaped(std::string path) {
-  for (size_t at = 0; (at = path.find('\\', at)) != std::string::npos; ++at) {
-    path.replace(at, 4, 1, static_cast<char>(std::stoi(path.substr(at + 1, 3), nullptr, 8)));
-  }
-  return path;
-}
-
-// The least memory limit, in bytes, of this process's control group and of those above it.
-static size_t group_limit(const std::string& root) {
-  size_t least = SIZE_MAX;
-  const auto lower_to = [&](size_t limit) { least = limit > 0 ? std::min(least, limit) : least; };
-  std::ifstream mounts(root + "/proc/self/mountinfo");
-  for (std::string line; getline(mounts, line);) {
-    std::string word, top, folder, type, options;
-    std::istringstream fields(line);
-    fields >> word >> word >> word >> top >> folder;
-    while (fields >> word && word != "-") continue;
-    fields >> type >> word >> options;
-    const bool is_v2 = type == "cgroup2";
-    if (!is_v2 && !(type == "cgroup" && lists_memory(options))) continue;
-
-    // A container's mount shows only the groups from `top` down.
-    top = top == "/" ? "" : unescaped(top);
-    folder = root + unescaped(folder);
-    std::string group = own_group(root, is_v2) + "/";
-    if (group.rfind(top + "/", 0) != 0) continue;
-    for (group.erase(0, top.size()); !group.empty();) {
-      group.erase(group.rfind('/'));
-      size_t limit = 0;  // Stays zero if the file is missing, or says "max".
-      std::ifstream(folder + group + (is_v2 ? "/memory.max" : "/memory.limit_in_bytes")) >> limit;
-      lower_to(limit);
-      // Version 1 also tells of the groups above the mount.
-      if (!is_v2) lower_to(number_in(folder + group + "/memory.stat", "hierarchical_memory_limit"));
+  void give_back(char* start, size_t bytes) noexcept {
+    std::lock_guard lock(mutex_);
+    idle_.add(start, bytes);
+    if (idle_.bytes() > most_idle_) unmap(idle_.bytes() - most_idle_);
+    if (is_watching_ || is_forking_ || idle_.bytes() <= kTrifle) return;
+    try {
+      if (watcher_.joinable()) watcher_.join();
+      watcher_ = std::thread(&Pool::watch, this);
+      is_watching_ = true;
+    } catch (const std::exception&) {
+      unmap(SIZE_MAX);
     }
   }
-  return least;
-}
+
+  void empty() {
+    std::lock_guard lock(mutex_);
+    unmap(SIZE_MAX);
+  }
+
+ private:
+  Pool() : most_idle_(std::min(kMostIdleBytes, memory_limit() / kMostIdleShare)) {
+    const auto resume = [] {
+      get().is_forking_ = false;
+      get().mutex_.unlock();
+    };
+    pthread_atfork([] { get().pause(); }, resume, resume);
+  }
+
+  // Returns about so many idle bytes to the system, as far as they are whole pages.
+  void unmap(size_t most) {
+    const auto& stretches = idle_.by_place();
+    for (auto next = stretches.begin(); most > 0 && next != stretches.end();) {
+      auto [start, bytes] = pages_within(next->first, next->second);
+      ++next;
+      if (bytes > most) bytes = rounded_up(most, kHugePage);
+      if (bytes == 0) continue;
+      idle_.remove(start, bytes);
+      munmap(start, bytes);
+      most -= std::min(most, bytes);
+    }
+  }
+
+  // Returns what has lain unused for a while, and ends once that is all.
+  void watch() {
+    std::unique_lock lock(mutex_);
+    for (size_t held = 0; idle_.bytes() != held && idle_.bytes() > kTrifle;) {
+      held = unused_ = idle_.bytes();
+      if (wake_.wait_for(lock, kIdleTime, [this] { return is_forking_; })) break;
+      if (unused_ < idle_.bytes()) held = 0;
+      unmap(unused_);
+    }
+    is_watching_ = false;
+  }
+
+  // A fork finds no thread, no half-made change and no idle pages, which it would have to share.
+  void pause() {
+    for (mutex_.lock(); is_forking_ = true, watcher_.joinable(); mutex_.lock()) {
+      std::thread watcher = std::move(watcher_);
+      mutex_.unlock();
+      wake_.notify_all();
+      watcher.join();
+    }
+    unmap(SIZE_MAX);
+  }
+
+  const size_t most_idle_;
+  std::mutex mutex_;
+  Stretches idle_;
+  size_t unused_ = 0;  // The least that was idle since the watcher last looked.
+  std::thread watcher_;
+  std::condition_variable wake_;
+  bool is_watching_ = false;
+  bool is_forking_ = false;
+};
+
+// Made while the module loads, so that no fork finds it half made.
+[[maybe_unused]] const Pool& early_pool = Pool::get();
 #endif
 
-// Linux grants memory that it does not have, and kills the process that then touches it.
-void require_memory([[maybe_unused]] size_t bytes, [[maybe_unused]] const char* system_root) {
-#ifdef __linux__
-  if (bytes < size_t{256} << 20) return;
-  const std::string root = system_root, meminfo = root + "/proc/meminfo";
-  const size_t kib = bytes / 1024;
-  const size_t free = number_in(meminfo, "MemAvailable:");
-  if (free > 0 && kib > free + number_in(meminfo, "SwapFree:")) throw std::bad_alloc();
-  if (kib + number_in(root + "/proc/self/status", "RssAnon:") > group_limit(root) / 1024) {
-    throw std::bad_alloc();
-  }
+}  // namespace
+
+void release_idle_memory() {
+#ifdef DCRF_HAS_POOL
+  Pool::get().empty();
 #endif
+}
+
+// Linux grants memory that it does not have, and kills the process that then touches it.
+void require_memory(size_t bytes) {
+  if (bytes < kLeastCheckedBytes || bytes <= memory_left()) return;
+  release_idle_memory();
+  if (bytes > memory_left()) throw std::bad_alloc();
 }
 
 Block allocate(size_t bytes) {
-  require_memory(bytes);
-#ifdef DCRF_MAPS_LARGE_BLOCKS
-  // Faulting in 4 KiB pages would cost as much as several iterations. A mapping of its own can have
-  // huge pages without inflating the heap, and goes back to the system at once.
-  if (bytes >= kHugePage / 2) {
-    const size_t mapped = (bytes + kHugePage - 1) / kHugePage * kHugePage;
-    // Only aligned stretches can be huge, and older kernels do not align them.
-    void* room = mmap(nullptr, mapped + kHugePage, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED) throw std::bad_alloc();
-    const size_t lead = (0 - reinterpret_cast<std::uintptr_t>(room)) % kHugePage;
-    char* block = static_cast<char*>(room) + lead;
-    if (lead > 0) munmap(room, lead);
-    munmap(block + mapped, kHugePage - lead);
-    madvise(block, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
-    return Block(block, ReleaseBlock{mapped});
+#ifdef DCRF_HAS_POOL
+  if (bytes >= kLeastPooledBytes) {
+    if (bytes > SIZE_MAX / 2) throw std::bad_alloc();
+    bytes = rounded_up(bytes, static_cast<size_t>(kCacheLine));
+    return Block(Pool::get().take(bytes), ReleaseBlock{bytes});
   }
 #endif
+  require_memory(bytes);
   return Block(::operator new(bytes, kCacheLine), ReleaseBlock{0});
 }
 
 void discard_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef DCRF_MAPS_LARGE_BLOCKS
-  // Whole huge pages only, since splitting one is slow.
-  const size_t lead = (0 - reinterpret_cast<std::uintptr_t>(data)) % kHugePage;
-  if (bytes < lead + kHugePage) return;
-  madvise(static_cast<char*>(data) + lead, (bytes - lead) / kHugePage * kHugePage, MADV_DONTNEED);
+#ifdef DCRF_HAS_POOL
+  const auto [start, whole] = pages_within(static_cast<char*>(data), bytes);
+  if (whole > 0) madvise(start, whole, MADV_DONTNEED);
 #endif
 }
 
 void ReleaseBlock::operator()(void* block) const {
-#ifdef DCRF_MAPS_LARGE_BLOCKS
-  if (mapped_bytes > 0) return static_cast<void>(munmap(block, mapped_bytes));
+#ifdef DCRF_HAS_POOL
+  if (pooled_bytes > 0) return Pool::get().give_back(static_cast<char*>(block), pooled_bytes);
 #endif
   ::operator delete(block, kCacheLine);
 }

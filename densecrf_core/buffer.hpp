@@ -15,15 +15,17 @@ template <int N>
 using Constant = std::integral_constant<int, N>;
 
 struct ReleaseBlock {
-  size_t mapped_bytes = 0;  // Zero for a block from the heap.
+  size_t pooled_bytes = 0;  // Zero for a block from the heap.
   void operator()(void* block) const;
 };
 using Block = std::unique_ptr<void, ReleaseBlock>;
 
 // Throws std::bad_alloc if the system could grant this much only by overcommitting, or the
-// process's control groups would not allow it. Their files are looked for under `system_root`.
-void require_memory(size_t bytes, const char* system_root = "");
+// process's control groups would not allow it.
+void require_memory(size_t bytes);
+// On Linux all but small blocks come from a bounded pool, which returns what lies idle for seconds.
 Block allocate(size_t bytes);
+void release_idle_memory();
 // Says that part of a block holds nothing of value, so that the system may take its pages.
 void discard_pages(void* data, size_t bytes);
 
