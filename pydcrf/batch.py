@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydcrf import cluster
 from pydcrf._base.checks import one_of, whole_number
-from pydcrf._base.ordered import map_in_order
+from pydcrf._engine.ordered import map_in_order
 from pydcrf.params import Params, ParamsLike, as_params
 from pydcrf.refinement import Refiner
 from pydcrf.refinement.solve import Output, check_output

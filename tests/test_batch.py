@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import pydcrf
-from pydcrf._base.ordered import map_in_order
+from pydcrf._engine.ordered import map_in_order
 
 
 def _samples(count):

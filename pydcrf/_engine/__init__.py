@@ -5,7 +5,7 @@ Calls release the GIL, long ones serve Ctrl-C, and all give the same bits for an
 Objects are immutable, so threads may share them. They do not pickle: keep their inputs.
 """
 
-from pydcrf._engine.grid import Floats, Grid, forget_shapes
+from pydcrf._engine.grid import Floats, Grid, release_memory
 from pydcrf._engine.inference import Gradients, Inference, Term, backward, cost_matrix, infer
 from pydcrf._engine.kernel import Kernel, NormalizationType
 from pydcrf._engine.limits import (
@@ -39,7 +39,7 @@ __all__ = [
     "check_costs",
     "check_size",
     "cost_matrix",
-    "forget_shapes",
     "infer",
+    "release_memory",
     "sample_positions",
 ]

@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from pydcrf._base.threads import thread_count
 from pydcrf._engine import native
+from pydcrf._engine.threads import thread_count
 from pydcrf._version import __version__
 
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
 from pydcrf._base.lazy import counts_along
-from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, Grid, flags, lift, new_array
 from pydcrf._engine.native import core
+from pydcrf._engine.threads import thread_count
 from pydcrf._engine.winners import Winners
 
 

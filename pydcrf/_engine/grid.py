@@ -29,9 +29,10 @@ def _shared_by_shape(
     return core.Tiling(lift(shape, 1), None), {}
 
 
-def forget_shapes() -> None:
-    """Free what earlier calls have left for later ones of the same shape."""
+def release_memory() -> None:
+    """Free what earlier calls have left for later ones."""
     _shared_by_shape.cache_clear()
+    core.release_idle_memory()
 
 
 class Grid:

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32, finite_range
-from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, Grid
 from pydcrf._engine.kernel import Kernel
 from pydcrf._engine.limits import MAX_COST, MAX_TOLERANCE
 from pydcrf._engine.native import core
 from pydcrf._engine.scores import Scores
+from pydcrf._engine.threads import thread_count
 
 
 def cost_matrix(compat: NDArray[Any], num_labels: int) -> NDArray[Any]:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32, finite_range
-from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, Grid, lift
 from pydcrf._engine.limits import MAX_FEATURE_VALUE, MAX_FEATURES
 from pydcrf._engine.native import core
+from pydcrf._engine.threads import thread_count
 
 
 class NormalizationType(IntEnum):

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
-from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, lift, new_array
 from pydcrf._engine.native import core
+from pydcrf._engine.threads import thread_count
 
 Places = Sequence[NDArray[np.float64]]
 

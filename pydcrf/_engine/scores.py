@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32, first_place
-from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, Grid, lift
 from pydcrf._engine.limits import check_size
 from pydcrf._engine.native import core
+from pydcrf._engine.threads import thread_count
 
 
 def sample_positions(size: int, source_size: int, align_corners: bool) -> NDArray[np.float64]:

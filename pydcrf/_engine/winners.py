@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.threads import thread_count
 from pydcrf._engine.grid import Floats, flags, lift
 from pydcrf._engine.limits import MAX_LABELS
 from pydcrf._engine.native import core
 from pydcrf._engine.scores import check_scores, no_softmax
+from pydcrf._engine.threads import thread_count
 
 NO_LABEL = MAX_LABELS
 # How far from an outline, in points, each of `Outlines.contrasts` is measured.

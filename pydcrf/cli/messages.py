@@ -102,7 +102,7 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def _leave() -> None:
     """Exit soon: Python alone would wait for every worker to finish its image."""
-    from pydcrf._base.ordered import THREAD_PREFIX
+    from pydcrf._engine.ordered import THREAD_PREFIX
 
     deadline = time.monotonic() + _GRACE_SECONDS
     for thread in threading.enumerate():

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from pydcrf import _engine
 from pydcrf._base.checks import real_array, whole_number, widths
-from pydcrf._base.threads import thread_count
 from pydcrf._engine import Floats, Grid, Scores, Term
+from pydcrf._engine.threads import thread_count
 from pydcrf.crfrnn.filtering import Filter, stack
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.crfrnn.weights import checked_matrices

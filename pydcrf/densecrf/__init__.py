@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import as_float32, finite_range, real_array, whole_number, widths
-from pydcrf._base.threads import thread_count
 from pydcrf._engine import Floats, Grid, NormalizationType, Scores, Term, check_size, infer
+from pydcrf._engine.threads import thread_count
 from pydcrf.densecrf.potentials import (
     ConstUnary,
     KernelType,

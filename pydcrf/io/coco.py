@@ -23,8 +23,8 @@ from pydcrf._base.atomic import (
 )
 from pydcrf._base.errors import UNREADABLE, Fix, InputError, naming
 from pydcrf._base.lazy import without
-from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
+from pydcrf._engine.ordered import map_in_order
 from pydcrf.io import segmentations
 from pydcrf.io.axis_order import require_upright
 from pydcrf.io.formats import suffix_of

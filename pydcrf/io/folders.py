@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydcrf._base.errors import UNREADABLE
-from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import progress_bar
+from pydcrf._engine.ordered import map_in_order
 from pydcrf.io import formats
 from pydcrf.io.formats import FilePath, family_of, split_suffix, suffix_of
 from pydcrf.io.formats.raster import NNUNET_KEYS

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import real_array, whole_number
 from pydcrf._base.errors import Doubt, Fix, InputError, naming
-from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
+from pydcrf._engine.ordered import map_in_order
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind
 from pydcrf.inputs.cropped import with_background
 from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_placed

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from pydcrf._base.checks import real_array
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
-from pydcrf._base.threads import thread_count
 from pydcrf._engine import check_size
+from pydcrf._engine.threads import thread_count
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind, sorted_arguments
 from pydcrf.inputs.axes import ChannelAxis, Layout, channel_axes, find_layout
 from pydcrf.inputs.image import as_mask, describe_image

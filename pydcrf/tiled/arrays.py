@@ -11,7 +11,7 @@ import numpy as np
 from pydcrf._base.checks import whole_number
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, inserted
-from pydcrf._base.threads import thread_count
+from pydcrf._engine.threads import thread_count
 from pydcrf.inputs.arguments import Kind, sorted_arguments
 from pydcrf.inputs.axes import find_layout
 from pydcrf.inputs.image import ImageForm, WholeImage, describe_image

@@ -10,7 +10,7 @@ from typing import Any
 import dask
 
 from pydcrf._base.recipes import recipe
-from pydcrf._base.threads import thread_count
+from pydcrf._engine.threads import thread_count
 from pydcrf.io.formats import EmptyArray, FilePath
 from pydcrf.io.pair import ImageFiles, Pair
 from pydcrf.io.reading import FileKind, Options, Reading

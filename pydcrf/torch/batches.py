@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pydcrf import objects, refinement
 from pydcrf._base.checks import real_array
 from pydcrf._base.errors import naming
-from pydcrf._base.ordered import map_in_order
 from pydcrf._base.progress import with_progress
-from pydcrf._base.threads import thread_count
+from pydcrf._engine.ordered import map_in_order
+from pydcrf._engine.threads import thread_count
 from pydcrf.inputs.clues import roughest_axis
 from pydcrf.inputs.placement import grid_fit
 from pydcrf.refinement.solve import check_output

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pydcrf._base.checks import widths
-from pydcrf._base.threads import thread_count
+from pydcrf._engine.threads import thread_count
 from pydcrf.crfrnn.constants import require_constants
 from pydcrf.crfrnn.filtering import Filter
 from pydcrf.crfrnn.shapes import batch_shape

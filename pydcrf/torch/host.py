@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pydcrf._base.checks import real_array
-from pydcrf._base.threads import thread_count
+from pydcrf._engine.threads import thread_count
 from pydcrf.crfrnn import tickets
 from pydcrf.crfrnn.filtering import Filter, check_values
 from pydcrf.crfrnn.passes import Settings

@@ -17,9 +17,9 @@ from torch.nn.functional import interpolate
 
 from pydcrf._base.checks import finite_range, real_array
 from pydcrf._base.errors import naming
-from pydcrf._base.ordered import map_in_order
 from pydcrf._engine import Grid
 from pydcrf._engine.grid import new_array
+from pydcrf._engine.ordered import map_in_order
 from pydcrf._engine.resampling import Resampling
 from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
 from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative, torch_threads

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 
-from pydcrf._engine import Grid, Kernel, NormalizationType, forget_shapes
+from pydcrf._engine import Grid, Kernel, NormalizationType, release_memory
 
 # On both sides of every row width, and of one and two full packs.
 LABEL_COUNTS = [1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 17, 18, 21, 32, 33]
@@ -108,7 +108,7 @@ def test_grids_of_one_shape_share_their_gaussians_within_bounds():
     def lattice(shape, width=3, **options):
         return Kernel(Grid(shape), axis_widths=[width] * 2, **options)._native
 
-    forget_shapes()
+    release_memory()
     first = lattice((40, 50))
     assert lattice((40, 50)) is first
     assert lattice((40, 50), origin=(0, 1)) is not first

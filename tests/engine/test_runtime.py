@@ -79,6 +79,15 @@ def test_the_environment_caps_the_threads(monkeypatch, own, openmp, cap):
     assert pydcrf.build_info()["threads"] == min(6, cap)
 
 
+def test_a_cpu_quota_caps_the_threads():
+    script = (
+        "import importlib, os, pydcrf._engine.threads as threads\n"
+        "os.sched_getaffinity, threads.core.cpu_quota = lambda pid: range(64), lambda: 2.5\n"
+        "print(importlib.reload(threads).thread_count())"
+    )
+    assert python("-c", script, PYDCRF_NUM_THREADS="64").stdout.strip() == "3"
+
+
 def test_a_bad_thread_limit_is_named(monkeypatch):
     monkeypatch.setenv("PYDCRF_NUM_THREADS", "0")
     with pytest.raises(ValueError, match="PYDCRF_NUM_THREADS"):

@@ -25,6 +25,9 @@ def status(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 def settled_threads():
     time.sleep(0.5)  # A worker lingers after its call.
+    if (child := os.fork()) == 0:  # This ends the thread that watches the pool of memory.
+        os._exit(0)
+    os.waitpid(child, 0)
     return status("Threads")
 def noise(side, labels):
     rng = np.random.default_rng(0)
@@ -69,6 +72,7 @@ def test_a_memory_cap_raises_wherever_it_strikes():
         expected = run()
         unlimited = resource.getrlimit(resource.RLIMIT_AS)
         for megabytes in [1, 4, 10, 20, 40, 60, 90, 120, 160, 2000]:
+            pydcrf._engine.release_memory()
             cap = (status("VmSize") + megabytes * 1024) * 1024
             resource.setrlimit(resource.RLIMIT_AS, (cap, unlimited[1]))
             try:
@@ -83,6 +87,58 @@ def test_a_memory_cap_raises_wherever_it_strikes():
     assert outcomes[0] == "refused"
     assert outcomes[-2:] == ["True", "True"]
     assert "False" not in outcomes
+
+
+POOLED_CALL = """
+        image, logits = noise(300, 8)
+        def resident_mb():
+            return status("RssAnon") // 1024
+        def run():
+            pydcrf.refine(image, logits=logits, params="irn", iterations=1, threads=2)
+        pydcrf.refine(image[:9, :9], logits=logits)
+        before = resident_mb()
+        run()
+        print(resident_mb() - before)
+"""
+
+
+@linux_only
+@pytest.mark.slow
+def test_memory_is_kept_for_the_next_call_and_goes_back_when_idle():
+    script = """
+        for _ in range(10):
+            run()
+        print(resident_mb() - before)
+        deadline = time.monotonic() + 30
+        while status("Threads") > threads and time.monotonic() < deadline:
+            time.sleep(0.1)
+        print(resident_mb() - before, status("Threads") - threads)
+    """
+    kept, later, idle, threads = map(
+        int, output_of('        threads = status("Threads")' + POOLED_CALL + script)
+    )
+    assert later < 1.5 * kept
+    assert idle < 20 < 40 < kept
+    assert threads == 0
+
+
+@linux_only
+def test_a_fork_takes_no_idle_memory_along():
+    kept, left = map(
+        int, output_of(POOLED_CALL + "        settled_threads(); print(resident_mb() - before)")
+    )
+    assert left < 20 < 40 < kept
+
+
+@linux_only
+@pytest.mark.slow
+def test_the_idle_memory_is_bounded():
+    (kept,) = output_of("""
+        before = status("RssAnon")
+        pydcrf.DenseCRF(2**21, 100).setUnaryEnergy(np.zeros((100, 2**21), "f4"))
+        print((status("RssAnon") - before) // 1024)
+    """)
+    assert int(kept) < 530
 
 
 def test_a_job_larger_than_the_machine_points_to_tiling():

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _Terms: TypeAlias = Sequence[tuple[Lattice, _Array]]
 
+def cpu_quota() -> float: ...
+def release_idle_memory() -> None: ...
+
 class Tiling:
     def __init__(self, shape: Sequence[int], mask: _Array | None) -> None: ...
 

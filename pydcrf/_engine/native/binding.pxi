@@ -34,6 +34,15 @@ cdef int require(bint condition) except -1:
     return 0
 
 
+def cpu_quota():
+    return cpp.cpu_quota()
+
+
+def release_idle_memory():
+    with nogil:
+        cpp.release_idle_memory()
+
+
 cdef class Tiling:
     cdef unique_ptr[cpp.Tiling] core
     cdef Py_ssize_t size

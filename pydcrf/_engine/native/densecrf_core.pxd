@@ -13,7 +13,12 @@ cdef extern from "python_hooks.hpp":
     void raise_in_python()
 
 
+cdef extern from "system_limits.hpp" namespace "dcrf" nogil:
+    double cpu_quota() except +raise_in_python
+
+
 cdef extern from "filter_bank.hpp" namespace "dcrf" nogil:
+    void release_idle_memory()
     ctypedef struct Planes:
         float* data
         size_t stride

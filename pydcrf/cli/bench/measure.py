@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pydcrf import densecrf, utils
-from pydcrf._engine import forget_shapes
+from pydcrf._engine import release_memory
 from pydcrf.cli.bench.agreement import Agreement, agreement
 from pydcrf.cli.bench.cases import Case, Job, Library
 
@@ -65,7 +65,7 @@ def _resident_megabytes(field: str) -> float:
 
 def measure(work: Callable[[], Any]) -> tuple[Any, Cost]:
     """The result and cost of `work`, begun on an empty heap, as the first call of a process is."""
-    forget_shapes()
+    release_memory()
     gc.collect(1)  # A full collection takes long in a large process.
     before = None
     with suppress(OSError, AttributeError, TypeError):  # Only Linux with glibc offers these.

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
-from pydcrf._base.threads import thread_count
+from pydcrf._engine.threads import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

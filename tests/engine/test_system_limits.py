@@ -1,5 +1,6 @@
-"""The core's memory guard, compiled alone and shown made-up trees of system files."""
+"""The core's reading of its limits, compiled alone and shown made-up trees of system files."""
 
+import math
 import shutil
 import subprocess
 import sys
@@ -14,13 +15,12 @@ pytestmark = [
 
 CORE = Path(__file__).resolve().parents[2] / "densecrf_core"
 PROGRAM = """
-#include "buffer.cpp"
+#include <iostream>
+#include "system_limits.cpp"
 int main(int, char** arguments) {
-  try {
-    dcrf::require_memory(std::stoull(arguments[1]) << 20, arguments[2]);
-  } catch (const std::bad_alloc&) {
-    return 3;
-  }
+  const char* root = arguments[1];
+  std::cout << (dcrf::memory_limit(root) >> 20) << " " << (dcrf::memory_left(root) >> 20) << " "
+            << dcrf::cpu_quota(root);
 }
 """
 GIB, HELD_MIB, FREE_MIB = 2**30, 100, 8192
@@ -74,19 +74,39 @@ def program(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("name", [*LIMITED, *UNLIMITED])
-def test_the_least_limit_holds(program, tmp_path, name):
-    groups, mounts, limits = (LIMITED | UNLIMITED)[name]
+def limits_in(program, root, groups, mounts, limits):
     files = {
-        "proc/meminfo": f"MemAvailable: {FREE_MIB * 1024} kB\nSwapFree: 0 kB",
+        "proc/meminfo": f"MemTotal: {2**24} kB\nMemAvailable: {FREE_MIB * 1024} kB\nSwapFree: 0 kB",
         "proc/self/status": f"RssAnon: {HELD_MIB * 1024} kB",
         "proc/self/cgroup": groups,
         "proc/self/mountinfo": mount("ext4", folder="/") + mounts,
         **{f"groups{path}": value for path, value in limits.items()},
     }
     for path, content in files.items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_text(f"{content}\n")
-    room = 1024 - HELD_MIB if name in LIMITED else FREE_MIB
-    statuses = [subprocess.call([program, str(mib), tmp_path]) for mib in (room, room + 1)]
-    assert statuses == [0, 3]
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(f"{content}\n")
+    return tuple(map(float, subprocess.check_output([program, root]).split()))
+
+
+@pytest.mark.parametrize("name", [*LIMITED, *UNLIMITED])
+def test_the_least_memory_limit_holds(program, tmp_path, name):
+    expected = (1024, 1024 - HELD_MIB) if name in LIMITED else (2**14, FREE_MIB)
+    assert limits_in(program, tmp_path, *(LIMITED | UNLIMITED)[name])[:2] == expected
+
+
+def v1_quota(quota):
+    return {"/cpu.cfs_quota_us": quota, "/cpu.cfs_period_us": 50_000}
+
+
+@pytest.mark.parametrize(
+    ("cores", "groups", "mounts", "limits"),
+    [
+        (1.5, "0::/", mount("cgroup2"), {"/cpu.max": "150000 100000"}),
+        (2, "0::/a/b", mount("cgroup2"), {"/a/cpu.max": "200 100", "/a/b/cpu.max": "max 100"}),
+        (3, "4:cpu,memory:/docker/x", v1_mount("/docker/x"), v1_quota(150_000)),
+        (math.inf, "4:cpu,memory:/", v1_mount(), v1_quota(-1)),
+        (math.inf, "4:cpuset:/", mount("cgroup", options="rw,cpuset"), v1_quota(50_000)),
+    ],
+)
+def test_the_least_cpu_quota_holds(program, tmp_path, cores, groups, mounts, limits):
+    assert limits_in(program, tmp_path, groups, mounts, limits)[2] == cores

@@ -1,10 +1,14 @@
 """This process's share of the cores."""
 
+import math
 import os
 
 from pydcrf._base.checks import whole_number
+from pydcrf._engine.native import core
 
 MAX_THREADS = 1024
+# A container often sees all of its host's cores, and is throttled if it uses them.
+_QUOTA = math.ceil(min(core.cpu_quota(), MAX_THREADS))
 
 
 def thread_count(threads: int | None = None) -> int:
@@ -12,7 +16,7 @@ def thread_count(threads: int | None = None) -> int:
     if threads is not None:
         return whole_number(threads, "threads", 1, MAX_THREADS)
     affinity = getattr(os, "sched_getaffinity", None)
-    cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
+    cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, _QUOTA)
     own_limit = os.environ.get("PYDCRF_NUM_THREADS", "").strip()
     if own_limit and not (own_limit.isdecimal() and int(own_limit) > 0):
         raise ValueError(f"PYDCRF_NUM_THREADS must be a whole number above 0, not {own_limit!r}")
