@@ -5,27 +5,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from pydcrf._base.checks import real_array, whole_number
 from pydcrf._base.errors import naming
-from pydcrf._engine import MAX_LABELS
+from pydcrf._engine import MAX_LABELS, Floats
+from pydcrf._engine.grid import new_array
 from pydcrf.crfrnn.constants import require_constants
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.refiner import BorrowingRefiner
 from pydcrf.torch.batches import is_class_last
-from pydcrf.torch.cell_field import CellField
 from pydcrf.torch.filtering import Widths
-from pydcrf.torch.host import torch_threads
-from pydcrf.torch.resampling import resample
+from pydcrf.torch.host import for_each_image, refuse_second_derivative
+from pydcrf.torch.sample import SHARED, Sample, Weights
 from pydcrf.torch.tensors import refuse_tracing, require_tensors
-
-_SHARED = ("temperature", "gaussian_weight", "bilateral_weight", "bilateral_contrast")
-# A label that is this many logits behind is impossible, and stays finite.
-_IMPOSSIBLE = 1e4
-# The least lead of a pixel's label, as a part of its logit: well above float32's rounding.
-_SLIGHT_LEAD = 1e-5
 
 
 class DenseCRF(torch.nn.Module):
@@ -75,7 +69,7 @@ class DenseCRF(torch.nn.Module):
         super().__init__()
         self.strength, self.spacing, self.value_range = strength, spacing, value_range
         self.align_corners, self.threads = align_corners, threads
-        self.num_labels, self.log_factors = num_labels, _zeros(len(_SHARED))
+        self.num_labels, self.log_factors = num_labels, _zeros(len(SHARED))
         if num_labels is not None:
             self.num_labels = whole_number(num_labels, "num_labels", 1, MAX_LABELS)
             classes = max(self.num_labels, 2)  # One logit is a foreground's.
@@ -103,7 +97,7 @@ class DenseCRF(torch.nn.Module):
         for name, values in own.items():
             if not values.isfinite().all():
                 raise ValueError(f"the layer's {name} is not finite; lower the learning rate")
-        pairs = zip(_SHARED, own["log_factors"].exp().tolist(), strict=True)
+        pairs = zip(SHARED, own["log_factors"].exp().tolist(), strict=True)
         changes = {name: factor * getattr(DEFAULT, name) for name, factor in pairs}
         if self.num_labels:
             gaussian, bilateral = (-own["class_log_factors"].exp()).tolist()
@@ -125,16 +119,20 @@ class DenseCRF(torch.nn.Module):
         _check_shapes(images, logits, self.num_labels)
         if logits.ndim == 3:
             return self.forward(images[None], logits[None])[0]
-        scores = logits.float()
+        scores = logits.cpu().float()
         if is_foreground := logits.shape[1] == 1:
             scores = torch.cat([torch.zeros_like(scores), scores], 1)
-        params, outputs = self.params(), []
-        for index, (image, item) in enumerate(zip(images.detach().cpu(), scores, strict=True)):
-            with naming(f"image {index}"):
-                outputs.append(_Sample(self, params, image, item).refined(item))
-        output = torch.stack(outputs) if len(outputs) > 1 else outputs[0][None]
+        inputs = scores, *self._weights(scores.shape[1])
+        record = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
+        output = _Refined.apply(self, record, images.detach().cpu(), *inputs)
         output = output.diff(dim=1) if is_foreground else output
-        return output.to(torch.promote_types(logits.dtype, torch.float32))
+        return output.to(logits.device, torch.promote_types(logits.dtype, torch.float32))
+
+    def _weights(self, classes: int) -> list[Tensor]:
+        """The fields of `Weights`."""
+        zeros = torch.zeros(2, classes, device="cpu")
+        own = (self.class_log_factors, self.bias) if self.num_labels else (zeros, zeros[0])
+        return [each.cpu().float() for each in (self.log_factors, *own)]
 
 
 def _zeros(*shape: int) -> torch.nn.Parameter:
@@ -159,71 +157,58 @@ def _check_shapes(images: Tensor, logits: Tensor, num_labels: int | None) -> Non
         )
 
 
-class _Sample:
-    """One image and all that is measured of its prediction, which the gradient holds constant."""
+def _measured(
+    layer: DenseCRF, params: Params, image: Tensor, logits: Floats, weights: Weights, threads: int
+) -> Sample:
+    if not layer.num_labels and is_class_last(logits, tuple(image.shape[1:])):
+        raise ValueError(
+            f"logits has shape {logits.shape} for an image of {tuple(image.shape)}; the class axis "
+            "looks last: move it before the rows"
+        )
+    prediction = BorrowingRefiner(
+        real_array(image, "images"),
+        params,
+        channel_axis=0,
+        value_range=layer.value_range,
+        spacing=1 if layer.spacing is None else layer.spacing,
+        threads=threads,
+    ).prepare(logits=logits, class_axis=0, align_corners=layer.align_corners)
+    return Sample(prediction, params, logits, weights)
 
-    def __init__(self, layer: DenseCRF, params: Params, image: Tensor, logits: Tensor) -> None:
-        on_host = logits.detach().cpu()
-        if not layer.num_labels and is_class_last(on_host.numpy(), tuple(image.shape[1:])):
-            raise ValueError(
-                f"logits has shape {tuple(logits.shape)} for an image of {tuple(image.shape)}; the "
-                "class axis looks last: move it before the rows"
-            )
-        prediction = BorrowingRefiner(
-            real_array(image, "images"),
-            params,
-            channel_axis=0,
-            value_range=layer.value_range,
-            spacing=1 if layer.spacing is None else layer.spacing,
-            threads=torch_threads(layer.threads),
-        ).prepare(logits=on_host.numpy(), class_axis=0, align_corners=layer.align_corners)
-        prediction.winners()  # This checks the values, even where no CRF follows.
-        plan = prediction.planner.plan(params)
-        self._layer, self._units = layer, prediction.planner.units(params)
-        self._places = prediction.positions or [np.arange(n, dtype=float) for n in image.shape[1:]]
-        self._floor = float(on_host.amax(0).min()) - _IMPOSSIBLE * plan.params.temperature
-        self._field = None
-        if plan.params.terms:
-            with torch.no_grad():
-                self._field = CellField(prediction, plan, self._scaled(on_host), self._places)
 
-    def _values(self) -> Tensor:
-        """Those of `_SHARED`, in this prediction's logits."""
-        factors = self._layer.log_factors.cpu().float().exp()
-        return factors * factors.new_tensor([getattr(DEFAULT, n) * self._units[n] for n in _SHARED])
+class _Refined(torch.autograd.Function):
+    """The layer on a batch of CPU tensors, whose images share the cores."""
 
-    def _scaled(self, logits: Tensor) -> Tensor:
-        scaled = logits.clamp(min=self._floor) / self._values()[0].to(logits)
-        if not self._layer.num_labels:
-            return scaled
-        bias = self._layer.bias.to(logits) * self._units["bias"]
-        return scaled + bias.reshape(-1, *[1] * (logits.ndim - 1))
+    @staticmethod
+    def forward(ctx: Any, layer: DenseCRF, record: bool, images: Tensor, *inputs: Tensor) -> Tensor:
+        logits, *own = (each.numpy(force=True) for each in inputs)
+        params, weights = layer.params(), Weights(*own)
+        output = new_array((*logits.shape[:2], images.shape[2:].numel()))
 
-    def _weights(self, num_labels: int) -> Tensor:
-        _, gaussian, bilateral, contrast = self._values()
-        if self._layer.num_labels:
-            each = self._layer.class_log_factors.cpu().float().exp()
-        else:
-            each = gaussian.new_ones(2, num_labels)
-        bilateral = bilateral * each[1]
-        return torch.stack([gaussian * each[0], bilateral, -contrast * bilateral])
+        def task(index: int, threads: int) -> tuple[Sample | None, Tensor | None]:
+            with naming(f"image {index}"):
+                sample = _measured(layer, params, images[index], logits[index], weights, threads)
+                history = sample.forward(logits[index], weights, output[index], record)
+            return sample if record else None, None if history is None else from_numpy(history)
 
-    def smooth(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The logits plus what the CRF adds, both interpolated, and each pixel's label."""
-        scaled, field = self._scaled(logits), self._field
-        if field is None:
-            return resample((scaled, self._places)), None
-        change, labels = field.change(scaled.cpu(), self._weights(len(logits)))
-        return resample((scaled, self._places), (change.to(logits), field.places)), labels
+        ctx.samples, histories = zip(*for_each_image(task, len(logits), layer.threads), strict=True)
+        ctx.threads = layer.threads
+        ctx.save_for_backward(*inputs, *histories)
+        return from_numpy(output.reshape(*logits.shape[:2], *images.shape[2:]))
 
-    def refined(self, logits: Tensor) -> Tensor:
-        output, labels = self.smooth(logits)
-        if labels is None:
-            return output
-        # Near an edge a pixel's colour may choose another label, which is raised to the top.
-        # Adding a constant leaves the gradient alone, and `data` spares autograd a copy for it.
-        labels, values = labels.to(output.device)[None], output.data
-        best = values.amax(0, keepdim=True)
-        lift = best - values.gather(0, labels) + _SLIGHT_LEAD * (1 + best.abs())
-        values.scatter_add_(0, labels, lift)
-        return output
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            refuse_second_derivative()
+        logits, *rest = (x if x is None else x.numpy(force=True) for x in ctx.saved_tensors)
+        weights, histories, given = Weights(*rest[:3]), rest[3:], grad.numpy(force=True)
+        for_logits = new_array((*logits.shape[:2], logits[0, 0].size))
+
+        def task(index: int, _: int) -> Weights:
+            own = given[index], logits[index], weights, histories[index], for_logits[index]
+            with np.errstate(invalid="ignore", over="ignore"):  # Loss scaling looks for overflows.
+                return ctx.samples[index].backward(*own)
+
+        each = zip(*for_each_image(task, len(logits), ctx.threads), strict=True)
+        sums = (from_numpy(np.stack(gradients)).sum(0) for gradients in each)
+        return None, None, None, from_numpy(for_logits.reshape(logits.shape)), *sums

@@ -5,8 +5,7 @@ The same steps as PyTorch operations on the whole batch take several times as lo
 """
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -19,10 +18,9 @@ from pydcrf._base.checks import finite_range, real_array
 from pydcrf._base.errors import naming
 from pydcrf._engine import Grid
 from pydcrf._engine.grid import new_array
-from pydcrf._engine.ordered import map_in_order
 from pydcrf._engine.resampling import Resampling
 from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
-from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative, torch_threads
+from pydcrf.torch.host import FILTER_SCHEMA, for_each_image, refuse_second_derivative
 from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode
 
 
@@ -46,11 +44,6 @@ def _shrinking(shape: tuple[int, ...], scale: float, is_linear: bool) -> Resampl
         read = interpolate(ramp, scale_factor=scale, mode=mode)[0, 0].numpy()
         places.append(np.moveaxis(read, axis, -1)[(0,) * (len(shape) - 1)].copy())
     return Resampling(shape, places)
-
-
-def _for_each_image(task: Callable[[int, int], Any], count: int, threads: int | None) -> list[Any]:
-    with closing(map_in_order(task, range(count), jobs=torch_threads(threads))) as futures:
-        return [future.result() for future in futures]
 
 
 @torch.library.custom_op(
@@ -83,7 +76,7 @@ def _forward(
                 check_values(scores.reshape(-1, *grid.shape), SHRUNKEN_SCORES)
         return total
 
-    total = math.fsum(_for_each_image(task, len(probs), settings.threads))
+    total = math.fsum(for_each_image(task, len(probs), settings.threads))
     return probs.new_tensor(total, dtype=torch.float64).float(), torch.from_numpy(slopes)
 
 
@@ -102,7 +95,7 @@ def _backward(
     def task(index: int, threads: int) -> None:
         spread(rows[index], gradient[index], factor=factor, threads=threads)
 
-    _for_each_image(task, len(rows), threads)
+    for_each_image(task, len(rows), threads)
     return torch.from_numpy(gradient.reshape(shape))
 
 

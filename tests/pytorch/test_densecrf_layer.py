@@ -14,7 +14,8 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import pydcrf  # noqa: E402
 from pydcrf.torch import DenseCRF  # noqa: E402
-from pydcrf.torch.densecrf import _Sample  # noqa: E402
+from pydcrf.torch.densecrf import _measured  # noqa: E402
+from pydcrf.torch.sample import Weights  # noqa: E402
 
 
 def scene(shape=(64, 80), stride=8, labels=4, batch=2):
@@ -49,6 +50,21 @@ def both_passes(layer, images, logits):
     logits = logits.clone().requires_grad_()
     output = layer(images, logits)
     return output, torch.autograd.grad(output.softmax(1).square().sum(), logits)[0]
+
+
+def smoothing(layer, image, logits):
+    """The layer before any label is raised, with what it measures of `logits` held constant."""
+
+    def weights():
+        return Weights(*(each.detach().numpy() for each in layer._weights(len(logits))))
+
+    def smooth(logits):
+        output = torch.empty(len(logits), *image.shape[1:])
+        sample.smooth(logits.detach().numpy(), weights(), output.flatten(1).numpy(), False)
+        return output
+
+    sample = _measured(layer, layer.params(), image, logits.numpy(), weights(), 1)
+    return smooth
 
 
 CASES = {
@@ -98,7 +114,7 @@ def test_on_photographs_the_labels_hardly_need_raising(data_dir):
         image, logits = torch.tensor(pixels).permute(2, 0, 1), torch.tensor(np.load(path)).float()
         layer, expected = DenseCRF(), refined(image, logits)
         assert agreement(layer(image, logits).argmax(0), expected) >= 0.999
-        smooth, _ = _Sample(layer, layer.params(), image, logits).smooth(logits)
+        smooth = smoothing(layer, image, logits)(logits)
         assert agreement(smooth.argmax(0), expected) >= 0.98
 
 
@@ -106,17 +122,15 @@ def test_on_photographs_the_labels_hardly_need_raising(data_dir):
 def test_the_gradient_matches_finite_differences(options, arguments):
     (image, *_), (logits, *_), _ = scene(**options)
     layer = trained(DenseCRF(len(logits), **arguments))
-    sample, draws = _Sample(layer, layer.params(), image, logits), torch.Generator().manual_seed(2)
+    smooth, draws = smoothing(layer, image, logits), torch.Generator().manual_seed(2)
     leaves = [logits.clone().requires_grad_(), *layer.parameters()]
     probe = torch.randn(len(logits), *image.shape[1:], generator=draws)
 
     def loss():
-        return (sample.smooth(leaves[0])[0].double() * probe).sum()
+        return (smooth(leaves[0]).double() * probe).sum()
 
-    gradients = torch.autograd.grad(loss(), leaves)
-    whole = torch.autograd.grad(layer(image[None], leaves[0][None])[0], leaves, probe)
-    for leaf, gradient, of_the_layer in zip(leaves, gradients, whole, strict=True):
-        torch.testing.assert_close(of_the_layer, gradient, rtol=1e-4, atol=1e-3)
+    gradients = torch.autograd.grad(layer(image[None], leaves[0][None])[0], leaves, probe)
+    for leaf, gradient in zip(leaves, gradients, strict=True):
         # Half of the step follows the gradient, so that the change is well above rounding.
         noise = torch.randn(leaf.shape, generator=draws)
         step = gradient / gradient.norm() + 0.5 * noise / noise.norm()
