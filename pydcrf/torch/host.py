@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pydcrf._base.checks import real_array
-from pydcrf._base.ordered import map_in_order
+from pydcrf._engine.ordered import map_in_order
 from pydcrf._engine.threads import thread_count
 from pydcrf.crfrnn import tickets
 from pydcrf.crfrnn.filtering import Filter, check_values
