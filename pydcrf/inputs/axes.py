@@ -1,13 +1,14 @@
 """Which axes of an image and its prediction hold channels and classes, for arrays and for files.
 
-Every way of laying the prediction over the image is listed. What the caller said, what the files
-state, what the numbers prove and how the shapes fit then strike ways out. If several are left, or
-the texture speaks against the last one, the error asks.
+Every way of laying the prediction over the image is listed. Proofs and then conventions about
+shapes pick one. If they tie, or the texture speaks against their pick, the error asks.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
+from operator import truediv
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,17 +19,27 @@ from pydcrf._base.lazy import Shape, without
 from pydcrf.inputs import clues
 from pydcrf.inputs.arguments import Kind
 from pydcrf.inputs.placement import Fit, Placement, covered_shape, grid_fit, require_shape
+from pydcrf.inputs.survey import T
 from pydcrf.utils import PROBABILITY_RANGE
 
 ChannelAxis = int | Literal["auto"] | None
+# Labels have no class axis, scores may have one, and a stack of masks needs one.
+Held = Kind | Literal["masks"]
 
 # What people scale probabilities to: nothing, percent, bytes, and what fits in 16 bits.
 SCALES = (1, 100, 255, 1000, 10_000, 65_535)
 # How far a sum may miss its scale. Whole numbers were often rounded down, each class on its own.
 _SUM_SLACK, _WHOLE_SUM_SLACK = 0.02, 0.06
 _LONGEST_CLASS_AXIS = 4096
-_MOST_COLOURS = 4
-_MORE_STRETCHED = 2
+_MOST_COLOURS, _MOST_BANDS_PER_ROW = 4, 2
+_MORE_STRETCHED, _MOST_STRETCHED = 2, 4
+# Networks that take inputs of one size give grids whose sides are multiples of this.
+_NETWORK_SIDE = 16
+_CHANNEL_FIXES = {
+    None: Fix("channel_axis", None, "for the slices of one grey scan"),
+    0: Fix("channel_axis", 0, "for channels first"),
+    -1: Fix("channel_axis", -1, "for channels last"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class Known:
     # Arrays are class-first unless the caller says otherwise. Files come in every order.
     from_files: bool = False
     is_one_map: bool = False  # by its header or as whole numbers, unless that fits no volume
+    are_whole: bool = False
     # Writers name axes by default too, so a name counts for less than an exact fit.
     named_channel_axis: int | None = None
     named_class_axis: int | None = None
@@ -63,6 +75,17 @@ class Layout(NamedTuple):
         """The class axis of the prediction once it has only `axes`."""
         return None if self.class_axis is None else self.axes.index(self.class_axis)
 
+    @property
+    def is_deep_volume(self) -> bool:
+        return len(self.grid) == 3 and min(self.image_shape) > _MOST_COLOURS
+
+    @property
+    def stretch(self) -> float:
+        """How far the grid is from the image's proportions. A volume's axes may run either way."""
+        ways = [self.grid, self.grid[::-1]][: len(self.grid) - 1]
+        factors = (list(map(truediv, way, self.image_shape)) for way in ways)
+        return float(min(max(each) / min(each) for each in factors))
+
 
 def channel_axes(shape: Shape, channel_axis: ChannelAxis) -> list[int | None]:
     """The axes that may hold an image's channels. None stands for a grey image or volume."""
@@ -81,6 +104,20 @@ def channel_axes(shape: Shape, channel_axis: ChannelAxis) -> list[int | None]:
     return [None if channel_axis is None else _axis(channel_axis, shape, "channel_axis")]
 
 
+def channel_axis_for(rank: int, shape: Shape, channel_axis: ChannelAxis) -> int | None:
+    """The channel axis of an image without a prediction, which should have `rank` spatial axes."""
+    axes = channel_axes(shape, channel_axis)
+    return _best(axes, lambda axis: len(without(shape, axis)) == rank)[0]
+
+
+def _best(options: list[T], merit: Callable[[T], Any]) -> list[T]:
+    """Those of the greatest merit, in their order."""
+    if len(options) == 1:
+        return options
+    merits = list(map(merit, options))
+    return list(compress(options, map(max(merits).__eq__, merits)))
+
+
 def _axis(value: Any, shape: Shape, name: str) -> int:
     return whole_number(value, name, -len(shape), len(shape) - 1) % len(shape)
 
@@ -89,125 +126,261 @@ def class_total(values: Any, axis: int) -> int | None:
     """The one of `SCALES` that the values along `axis` sum to, if they do."""
     if not 1 < values.shape[axis] <= _LONGEST_CLASS_AXIS:
         return None
-    glimpses = clues.glimpses_of(values, 12, axis)
-    sums = np.concatenate([part.sum(axis).ravel() for part in glimpses])
+    glimpses = clues.finite(clues.glimpses_of(values, 12, axis))
+    sums = glimpses.sum(axis + 1)
     sums = sums[np.abs(sums) > 0]  # Padding and no-data say nothing.
-    if not sums.size or any(np.any(part < PROBABILITY_RANGE[0] * sums[0]) for part in glimpses):
+    if not sums.size or np.any(glimpses < PROBABILITY_RANGE[0] * sums[0]):
         return None
+    low, high = float(sums.min()), float(sums.max())
     for scale in SCALES:
-        if np.abs(sums / scale - 1).max() <= (_SUM_SLACK if scale == 1 else _WHOLE_SUM_SLACK):
+        if max(scale - low, high - scale) <= scale * (
+            _SUM_SLACK if scale == 1 else _WHOLE_SUM_SLACK
+        ):
             return scale
     return None
 
 
-def find_layout(image: Any, values: Any, kind: Kind, known: Known) -> Layout:
-    """The one layout that fits. `kind` is "labels" for any prediction that has no class axis."""
-    if 0 in values.shape:
-        raise ValueError(
-            f"{kind} has the shape {values.shape}; every axis needs at least one element"
-        )
+def find_layout(image: Any, values: Any, kind: Held, known: Known) -> Layout:
+    """The one layout that fits."""
+    shape = values.shape
+    if 0 in shape and kind != "masks":
+        raise ValueError(f"{kind} has the shape {shape}; every axis needs at least one element")
     candidates = channel_axes(image.shape, known.channel_axis)
     if known.channel_axis == "auto" and known.named_channel_axis not in (None, *candidates):
         candidates.append(known.named_channel_axis)
     layouts = [
         layout
         for axis in candidates
-        for layout in _layouts(axis, without(image.shape, axis), values.shape, kind, known)
+        for layout in _layouts(axis, without(image.shape, axis), shape, kind, known)
     ]
-    if not known.is_volume and _is_shaped_as_batch(image.shape, values.shape, layouts, known):
+    if not known.is_volume and _is_shaped_as_batch(image, shape, layouts, known):
         raise _batch_error(image, values)
     if not layouts:
         spatial = without(image.shape, candidates[0])
         if kind == "labels" and not known.from_files:
-            require_shape(values.shape, spatial, kind)
+            require_shape(shape, spatial, kind)
         raise InputError(
-            f"the prediction has the shape {values.shape}, which does not fit an image of "
+            f"the prediction has the shape {shape}, which does not fit an image of "
             f"{spatial}: it needs those {len(spatial)} axes, and scores may add one for classes",
             "give one prediction for one image",
             Fix("channel_axis", when="if the image is meant otherwise"),
         )
-    if len(layouts) > 1:
-        layouts = _by_proof(layouts, values, kind, known)
-        layouts = _with_one_channel_axis(layouts, image.shape, values, kind, known)
+    layouts = _by_proof(layouts, values, kind, known)
+    layouts = _with_one_channel_axis(layouts, image.shape, values, kind, known)
     first = layouts[0]
-    shares_first_axis = first.channel_axis != 0 and values.shape[0] == image.shape[0]
-    may_be_batch = len(first.image_shape) == 3 and shares_first_axis and not known.is_volume
-    if may_be_batch and clues.holds_unrelated_pictures(image, first.channel_axis):
-        raise _batch_error(image, values)
-    if _are_colour_frames(image) and not (known.is_volume or known.are_channels_said):
+    may_be_batch = len(first.grid) == 3 and first.channel_axis != 0 and shape[0] == image.shape[0]
+    if may_be_batch and not known.is_volume and clues.holds_unrelated(image, first.channel_axis):
         raise _batch_error(image, values)
     layout = _with_one_class_axis(layouts, values, kind, known)
-    if kind != "labels" and known.extent is None and _may_be_list(image, values, layout):
-        raise Doubt(
-            f"{kind} has the shape {values.shape} for an image of {layout.image_shape}, so it may "
-            "list the classes of tokens or points",
-            "reshape tokens to (L, h, w)",
-            Fix("pydcrf.DenseCRF", when="for points"),
-            Fix("extent", "image", "if it is one map of the whole image"),
-        )
+    if kind in ("probs", "logits") and math.prod(shape) == math.prod(layout.grid):
+        _ask_about_one_map(layout, values, known)
     return layout
 
 
-def _are_colour_frames(image: Any) -> bool:
-    colours = (3, 4) if image.dtype == np.uint8 else (3,)
-    return len(image.shape) == 4 and image.shape[0] > 1 and image.shape[-1] in colours
-
-
-def _may_be_list(image: Any, values: Any, layout: Layout) -> bool:
-    """Whether one map may be a table, with a row for each token or point."""
-    grid, shape = layout.grid, layout.image_shape
-    if len(grid) != 2 or min(grid) == 1 or np.prod(values.shape) != np.prod(grid):
-        return False
-    axes = list(without(layout.axes, layout.class_position))
-    if len(image.shape) == 2 and shape[0] == grid[0] > shape[1] ** 2:
-        return grid != shape or class_total(values, axes[1]) == 1
-    stretch = 1 if layout.fit > Fit.NONE else _stretch(grid, shape)
-    if stretch > 1 and any(class_total(values, axis) == 1 for axis in axes):
-        return True
-    if stretch == 1 or stretch > _MORE_STRETCHED**2:
-        return stretch > 1
-    # Patches of a square, and perhaps one token for the whole image.
-    has_patches = max(grid) - math.isqrt(max(grid)) ** 2 <= 1
-    return has_patches and clues.roughest_axis(values, axes) == axes[int(np.argmin(grid))]
-
-
 def _layouts(
-    channel_axis: int | None, image: Shape, shape: Shape, kind: Kind, known: Known
+    channel_axis: int | None, image: Shape, shape: Shape, kind: Held, known: Known
 ) -> Iterator[Layout]:
     given = None
     if known.class_axis is not None and kind != "labels":
         given = _axis(known.class_axis, shape, "class_axis")
-    axes = list(range(len(shape)))
-    spare = sorted((axis for axis in axes if shape[axis] == 1), key=lambda axis: axis == given)
-    while spare and len(axes) > len(image) + (kind != "labels"):
-        axes.remove(spare.pop(0))
-    class_axes: list[int | None] = []
-    if len(axes) == len(image) and (given is None or known.from_files):
+    spare = sorted((axis for axis, n in enumerate(shape) if n == 1), key=lambda axis: axis == given)
+    spare = spare[: max(len(shape) - len(image) - (kind != "labels"), 0)]
+    axes = tuple(axis for axis in range(len(shape)) if axis not in spare)
+    class_axes: Iterable[int | None] = []
+    if len(axes) == len(image) and kind != "masks" and (given is None or known.from_files):
         class_axes = [None]
     elif len(axes) == len(image) + 1 and kind != "labels":
-        class_axes = [*axes] if given is None else [given if given in axes else axes[0]]
+        class_axes = axes if given is None else [given if given in axes else axes[0]]
     for class_axis in class_axes:
-        grid = tuple(shape[axis] for axis in axes if axis != class_axis)
-        if kind != "labels" and len(image) == 3 and 1 in image and 1 not in grid:
-            continue  # Several planes over one slice are classes, and not depth.
-        fit = grid_fit(grid, covered_shape(known.extent, image))
-        yield Layout(channel_axis, image, tuple(axes), class_axis, grid, fit)
+        grid = tuple([shape[axis] for axis in axes if axis != class_axis])
+        # Several planes over one slice are classes, and not depth.
+        is_too_deep = kind != "labels" and len(image) == 3 and 1 in image and 1 not in grid
+        if not is_too_deep and 0 not in grid:
+            fit = grid_fit(grid, covered_shape(known.extent, image))
+            yield Layout(channel_axis, image, axes, class_axis, grid, fit)
 
 
-def _is_shaped_as_batch(image: Shape, shape: Shape, layouts: list[Layout], known: Known) -> bool:
-    is_one_picture = len(image) == 4 and image[0] == 1 and known.channel_axis != 0
-    if is_one_picture and shape[-3:][0] != 1 and known.class_axis is None:
-        return True
-    if shape[0] != image[0] or len(image) < 3 or len(shape) < 3:
+def _by_proof(layouts: list[Layout], values: Any, kind: Held, known: Known) -> list[Layout]:
+    """Those with an axis that sums to one, or with the image's very grid."""
+    exact = [each for each in layouts if each.fit is Fit.EXACT]
+    # The ids of a layered volume may have a constant sum.
+    exact = [each for each in exact if known.is_one_map and each.is_deep_volume] or exact
+    if len(exact) == 1 or len(layouts) == 1:
+        return exact or layouts
+    axes = {each.class_axis for each in layouts if kind == "probs"}
+    summing = {axis for axis in axes if axis is not None and class_total(values, axis)}
+    return _best(
+        layouts,
+        lambda each: (
+            each.class_axis in summing,
+            max(each.fit, Fit.USUAL),
+            each.fit > Fit.USUAL
+            or each.class_axis in (None, each.axes[0], each.axes[-1], known.named_class_axis),
+        ),
+    )
+
+
+def _with_one_channel_axis(
+    layouts: list[Layout], image: Shape, values: Any, kind: Held, known: Known
+) -> list[Layout]:
+    axes = list(dict.fromkeys(each.channel_axis for each in layouts))
+    if len(axes) == 1:
+        return layouts
+    # Nothing tells a plane of logits for each slice from one for each class.
+    is_open = kind == "logits" and known.from_files and values.ndim == 3
+
+    def merit(each: Layout) -> tuple[Any, ...]:
+        axis, fits = each.channel_axis, each.fit > Fit.NONE
+        is_named = axis is not None and axis == known.named_channel_axis
+        if axis is None:
+            is_sensible = each.is_deep_volume or (fits and each.grid[0] == each.image_shape[0])
+        else:  # A hyperspectral picture may have more bands than rows.
+            most = min(image[0], image[-1]) * (_MOST_BANDS_PER_ROW if len(image) == 3 else 1)
+            is_sensible = is_named or image[axis] <= most or each.image_shape == (image[1],) * 2
+        is_volume = each.is_deep_volume and fits
+        return (
+            is_sensible,
+            is_named and len(each.grid) == 3,
+            each.fit,
+            known.is_one_map and each.class_axis is None,
+            is_volume and not is_open,
+            is_volume or is_named or known.named_channel_axis is None,
+        )
+
+    first, *rivals = _best(layouts, merit)
+    is_tied = any(each.channel_axis != first.channel_axis for each in rivals)
+    are_planes = len(image) == values.ndim == 3
+    if is_tied or (are_planes and _belies_planes(first, layouts, values, known)):
+        raise Doubt(
+            f"the shapes of the image, {image}, and of its prediction, {values.shape}, do not "
+            "show which axis holds channels",
+            *(_CHANNEL_FIXES[axis and -1] for axis in axes),
+        )
+    return [each for each in layouts if each.channel_axis == first.channel_axis]
+
+
+def _belies_planes(first: Layout, layouts: list[Layout], values: Any, known: Known) -> bool:
+    """Whether planes that are taken for classes look like a volume's slices, or the reverse."""
+    if first.channel_axis is None:
+        has_rival = not known.is_volume and sum(each.fit >= first.fit for each in layouts) > 1
+    else:
+        is_first = first.channel_axis == 0 != known.named_channel_axis
+        has_rival = is_first and any(each.is_deep_volume for each in layouts)
+    if not has_rival or first.fit is Fit.EXACT:
         return False
-    if known.channel_axis == "auto" and len(image) == 4 and image[1] <= _MOST_COLOURS < image[3]:
+    return (clues.roughest_axis(values, [0, 1, 2]) is None) != (first.channel_axis is None)
+
+
+def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Held, known: Known) -> Layout:
+    named = known.named_class_axis
+    layouts = _best(layouts, lambda each: (each.class_axis == named, 1 not in each.grid))
+    first, axes, likely = layouts[0], layouts[0].axes, _likely(layouts)
+    by_default = not known.from_files and known.class_axis is None
+    if by_default:
+        is_first = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
+        if is_first and not _is_contradicted(first, layouts, values, kind, first in likely):
+            return first
+    else:
+        chosen = max(layouts, key=_usualness) if any(map(_usualness, layouts)) else likely[0]
+        if not _is_contradicted(chosen, layouts, values, kind, likely == [chosen]):
+            return chosen
+    problem = "the class axis looks last" if by_default else "that leaves the class axis in doubt"
+    problem = "they may be on the last axis" if kind == "masks" else problem
+    fixes = [Fix("class_axis", -1, "if it is last"), Fix("class_axis", axes[0], "if it is first")]
+    if len(layouts) == 1 and first.class_axis != axes[-1]:
+        problem, fixes = "the class axis is not first", [Fix("class_axis", first.class_axis)]
+    raise Doubt(
+        f"{kind} has the shape {values.shape} for an image of {first.image_shape}: {problem}",
+        *fixes,
+    )
+
+
+def _usualness(layout: Layout) -> int:
+    return layout.fit + (math.gcd(*layout.grid) % _NETWORK_SIDE == 0)
+
+
+def _likely(layouts: list[Layout]) -> list[Layout]:
+    """Those whose grid fits best or, if none fits, is not far more stretched than another."""
+    best = _best(layouts, lambda each: each.fit)
+    if best[0].fit > Fit.NONE:
+        return best
+    limit = _MORE_STRETCHED * min(each.stretch for each in best)
+    return [each for each in best if each.stretch < limit]
+
+
+def _is_contradicted(
+    chosen: Layout, layouts: list[Layout], values: Any, kind: Held, is_likely: bool
+) -> bool:
+    """Whether the texture speaks against this class axis, or is silent where the shapes don't do.
+
+    It is not looked at if every other way is far-fetched.
+    """
+
+    def is_rival(other: Layout) -> bool:
+        if kind == "masks":  # They may be nearly alike, which classes are not.
+            return other.fit >= chosen.fit
+        has_fewer_classes = math.prod(other.grid) > math.prod(chosen.grid)
+        return chosen.fit is Fit.NONE or has_fewer_classes or other.stretch <= _MOST_STRETCHED
+
+    others = [each for each in layouts if each is not chosen]
+    if not others or (is_likely and (chosen.fit is Fit.EXACT or not any(map(is_rival, others)))):
+        return False
+    rough = clues.roughest_axis(values, [each.class_axis or 0 for each in layouts])
+    return rough != chosen.class_axis and not (rough is None and is_likely)
+
+
+def _ask_about_one_map(layout: Layout, values: Any, known: Known) -> None:
+    """One map of scores may be the classes of a picture, or have a row for each token or point."""
+    axes = list(without(layout.axes, layout.class_position))
+    if len(axes) == 2 and known.extent is None and _may_be_list(layout, values, axes):
+        raise Doubt(
+            f"the scores have the shape {values.shape} for an image of {layout.image_shape}, so "
+            "they may list the classes of tokens or points",
+            "reshape tokens to (L, h, w)",
+            Fix("pydcrf.DenseCRF", when="for points"),
+            Fix("extent", "image", "if it is one map of the whole image"),
+        )
+    if len(axes) == 3 and known.from_files and not (known.are_channels_said or known.are_whole):
+        for end in (end for end in (0, -1) if class_total(values, axes[end])):
+            raise Doubt(
+                "its planes sum to one, as a picture's classes do, but the image is a volume",
+                Fix("channel_axis", end, "if its slices are bands"),
+                Fix("channel_axis", None, "if the planes are the foreground of each slice"),
+            )
+
+
+def _may_be_list(layout: Layout, values: Any, axes: list[int]) -> bool:
+    grid, shape = layout.grid, layout.image_shape
+    if min(grid) == 1:
+        return False
+    if layout.channel_axis is None and shape[0] == grid[0] > shape[1] ** 2:
+        return grid != shape or class_total(values, axes[1]) == 1
+    if layout.fit > Fit.NONE:
+        return False
+    if layout.stretch > _MOST_STRETCHED or any(class_total(values, axis) == 1 for axis in axes):
         return True
-    if len(shape) != 4 or known.class_axis is not None:
+    # Patches of a square, and perhaps one token for the whole image.
+    has_patches = max(grid) - math.isqrt(max(grid)) ** 2 <= 1
+    return has_patches and clues.roughest_axis(values, axes) == axes[grid.index(min(grid))]
+
+
+def _is_shaped_as_batch(image: Any, shape: Shape, layouts: list[Layout], known: Known) -> bool:
+    count, *sides = image.shape
+    if len(sides) == 3:
+        colours = (3, 4) if image.dtype == np.uint8 else (3,)
+        if count > 1 and sides[-1] in colours and not known.are_channels_said:
+            return True
+        if count == 1 != shape[-3:][0] and known.channel_axis != 0 and known.class_axis is None:
+            return True
+    if len(sides) < 2 or len(shape) < 3 or shape[0] != count:
+        return False
+    if known.channel_axis == "auto" and len(sides) == 3 and sides[0] <= _MOST_COLOURS < sides[2]:
+        return True
+    if len(shape) != 4 or known.class_axis is not None or any(len(e.grid) == 2 for e in layouts):
         return False
     # A grey scan often has class-last scores, but colour pictures with such are Keras' batch.
-    ends = (0,) if len(image) == 4 else (0, 3)
-    fitting = (each for each in layouts if each.fit > Fit.NONE)
-    return not any(each.class_axis in ends or len(each.grid) == 2 for each in fitting)
+    ends = (0,) if len(sides) == 3 else (0, 3)
+    return not any(each.class_axis in ends and each.fit > Fit.NONE for each in layouts)
 
 
 def _batch_error(image: Any, values: Any) -> InputError:
@@ -219,116 +392,16 @@ def _batch_error(image: Any, values: Any) -> InputError:
     )
 
 
-def _preferring(layouts: list[Layout], test: Callable[[Layout], object]) -> list[Layout]:
-    return [layout for layout in layouts if test(layout)] or layouts
+def has_batch_axis(image: Shape, shape: Shape, kind: str, are_masks: bool) -> bool:
+    """Whether PyTorch's images are (B, C, H, W) or (B, H, W), rather than one of (C, H, W)."""
+    if len(image) != 3:
+        return len(image) > 3
+    # SAM gives (N, 1, h, w) or (N, 3, h, w) for one image, so three planes are its colours.
+    is_sams = are_masks and image[0] == 3
+    return not is_sams and len(shape) == 3 + (kind != "labels") and shape[0] == image[0]
 
 
-def _best_fitting(layouts: list[Layout]) -> list[Layout]:
-    best = max(layout.fit for layout in layouts)
-    return [layout for layout in layouts if layout.fit == best]
-
-
-def _is_deep_volume(layout: Layout) -> bool:
-    return len(layout.grid) == 3 and min(layout.image_shape) > _MOST_COLOURS
-
-
-def _by_proof(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> list[Layout]:
-    """Those with an axis that sums to one, or with the image's very grid."""
-    if known.is_one_map:  # The ids of a layered volume may have a constant sum.
-        layouts = _preferring(layouts, lambda each: _is_deep_volume(each) and each.fit is Fit.EXACT)
-    summing = set()
-    if kind == "probs":
-        axes = {layout.class_axis for layout in layouts}
-        summing = {axis for axis in axes if axis is not None and class_total(values, axis)}
-    layouts = _preferring(layouts, lambda each: each.class_axis in summing)
-    if any(layout.fit >= Fit.EXACT_TRANSPOSED for layout in layouts):
-        return _best_fitting(layouts)
-    return [
-        each
-        for each in layouts
-        if each.class_axis in (None, each.axes[0], each.axes[-1], known.named_class_axis, *summing)
-    ]
-
-
-def _with_one_channel_axis(
-    layouts: list[Layout], image: Shape, values: Any, kind: Kind, known: Known
-) -> list[Layout]:
-    def is_sensible(layout: Layout) -> bool:
-        if layout.channel_axis is None:
-            has_its_slices = layout.fit > Fit.NONE and layout.grid[0] == image[0]
-            return has_its_slices or _is_deep_volume(layout)
-        is_short = image[layout.channel_axis] <= min(image[0], image[-1])
-        return is_short or layout.channel_axis == known.named_channel_axis
-
-    def is_deep_stack_of_bands(layout: Layout) -> bool:
-        return layout.channel_axis == 0 and image[0] > _MOST_COLOURS and len(image) == 3
-
-    closest, layouts = _best_fitting(layouts), _preferring(layouts, is_sensible)
-    if len(image) == 4:
-        layouts = _preferring(layouts, lambda each: each.channel_axis == known.named_channel_axis)
-    best = _best_fitting(layouts)
-    named = known.named_channel_axis
-    if known.is_one_map:
-        best = _preferring(best, lambda each: each.class_axis is None)
-    if kind == "probs" or not known.from_files or values.ndim > len(image):
-        best = _preferring(best, lambda each: _is_deep_volume(each) and each.fit > Fit.NONE)
-    if named is not None and not any(_is_deep_volume(e) and e.fit > Fit.NONE for e in best):
-        best = _preferring(best, lambda each: each.channel_axis == named)
-    elif all(map(is_deep_stack_of_bands, best)) and best[0].fit < Fit.EXACT and values.ndim == 3:
-        # A volume's coarse map fits as classes too, so the numbers must look like classes.
-        best = best if clues.roughest_axis(values, [0, 1, 2]) is not None else layouts
-    axes = list(dict.fromkeys(layout.channel_axis for layout in best))
-    if len(axes) > 1:
-        # A hyperspectral image may have more bands than rows.
-        axes = list(dict.fromkeys([*axes, *(layout.channel_axis for layout in closest)]))
-        raise Doubt(
-            f"the shapes of the image, {image}, and of its prediction, {values.shape}, do not "
-            "show which axis holds channels",
-            *(_channel_fix(axis) for axis in axes),
-        )
-    return [layout for layout in layouts if layout.channel_axis == axes[0]]
-
-
-def _channel_fix(axis: int | None) -> Fix:
-    if axis is None:
-        return Fix("channel_axis", None, "for the slices of one grey scan")
-    return Fix("channel_axis", -1 if axis else 0, f"for channels {'last' if axis else 'first'}")
-
-
-def _favoured_by_shape(layouts: list[Layout]) -> list[Layout]:
-    """Those whose grid fits best or, if none fits, is not far more stretched than another."""
-    best = _best_fitting(layouts)
-    stretches = [_stretch(each.grid, each.image_shape) for each in best]
-    limit = _MORE_STRETCHED * min(stretches) if best[0].fit is Fit.NONE else np.inf
-    return [each for each, stretch in zip(best, stretches, strict=True) if stretch < limit]
-
-
-def _stretch(grid: Shape, image: Shape) -> float:
-    """How far a grid is from the image's proportions. A volume's axes may run either way."""
-    ways = np.divide([grid, grid[::-1]][: len(grid) - 1], image)
-    return float(np.min(ways.max(axis=1) / ways.min(axis=1)))
-
-
-def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Kind, known: Known) -> Layout:
-    layouts = _preferring(layouts, lambda each: each.class_axis == known.named_class_axis)
-    layouts = _preferring(layouts, lambda each: 1 not in each.grid)
-    first, axes, favoured = layouts[0], layouts[0].axes, _favoured_by_shape(layouts)
-    by_default = not known.from_files and known.class_axis is None
-    chosen = first if by_default else favoured[0]
-    is_first = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
-    if is_first or not by_default:
-        if len(layouts) == 1 or (by_default and first.fit is Fit.EXACT):
-            return chosen
-        # The texture only says whether to ask. Without its word, the shapes must be enough.
-        rough = clues.roughest_axis(values, [each.class_axis or 0 for each in layouts])
-        is_enough = chosen in favoured if by_default else len(favoured) == 1
-        if rough == chosen.class_axis or (rough is None and is_enough):
-            return chosen
-    problem = "the class axis looks last" if by_default else "that leaves the class axis in doubt"
-    fixes = [Fix("class_axis", -1, "if it is last"), Fix("class_axis", axes[0], "if it is first")]
-    if len(layouts) == 1 and first.class_axis != axes[-1]:
-        problem, fixes = "the class axis is not first", [Fix("class_axis", first.class_axis)]
-    raise Doubt(
-        f"{kind} has the shape {values.shape} for an image of {first.image_shape}: {problem}",
-        *fixes,
-    )
+def is_class_last(values: Any, image: Shape) -> bool:
+    """Whether scores that must be class-first fit better otherwise, and don't look class-first."""
+    fits_better = grid_fit(values.shape[:-1], image) > grid_fit(values.shape[1:], image)
+    return fits_better and clues.roughest_axis(values, [0, values.ndim - 1]) != 0

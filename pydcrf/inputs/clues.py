@@ -11,40 +11,41 @@ _PLACES = (0.5, 0.25, 0.75, 0.0, 1.0)
 _ROUGHER, _LESS_ORDERED = 3, 1.5
 
 
-def glimpses_of(array: Any, side: int, whole_axis: int | None = None) -> list[NDArray[np.float32]]:
-    """Windows along the array's diagonal, with NaN for what is not finite."""
+def glimpses_of(array: Any, side: int, whole_axis: int | None = None) -> NDArray[Any]:
+    """A stack of windows along the array's diagonal."""
     sides = [n if axis == whole_axis else min(n, side) for axis, n in enumerate(array.shape)]
-    room = np.subtract(array.shape, sides)
-    glimpses = []
-    for start in {tuple((place * room).astype(int).tolist()) for place in _PLACES}:
-        window = tuple(slice(low, low + n) for low, n in zip(start, sides, strict=True))
-        with np.errstate(over="ignore"):
-            values = read_window(array, window).astype(np.float32)
-        glimpses.append(np.where(np.abs(values) < 1e15, values, np.nan))
-    return glimpses
+    room = [n - own for n, own in zip(array.shape, sides, strict=True)]
+    starts = {tuple([int(place * n) for n in room]) for place in _PLACES}
+    windows = (tuple(map(slice, start, map(int.__add__, start, sides))) for start in starts)
+    return np.array([np.asarray(array[window]) for window in windows])
+
+
+def finite(values: NDArray[Any]) -> NDArray[np.float32]:
+    """`values` as floats whose squares are finite, or else NaN."""
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32)
+    return np.where(np.abs(values) < 1e15, values, np.nan)
 
 
 def roughest_axis(values: Any, axes: list[int]) -> int | None:
     """The one of `axes` along which the values plainly don't vary as they do across an image."""
-    glimpses = glimpses_of(values, 32 if values.ndim < 4 else 16)
-    whole = [part for part in glimpses if not np.isnan(part).any()]
-    glimpses = whole or [np.nan_to_num(part) for part in glimpses]
-    steps, spreads = np.full((2, values.ndim), 1e-30)
+    glimpses = finite(glimpses_of(values, 32 if values.ndim < 4 else 16))
+    whole = glimpses[~np.isnan(glimpses).any(tuple(range(1, glimpses.ndim)))]
+    glimpses = whole if len(whole) else np.nan_to_num(glimpses)
+    steps, disorder = dict.fromkeys(axes, 1e-30), dict.fromkeys(axes, 0.0)
     for axis in (axis for axis in axes if values.shape[axis] > 1):
-        parts = (np.moveaxis(part, axis, 0).reshape(part.shape[axis], -1) for part in glimpses)
-        lines = np.concatenate(list(parts), axis=1)
-        steps[axis] += np.mean(np.diff(lines, axis=0) ** 2)
-        spreads[axis] += lines.var(axis=0, ddof=1).mean()
+        lines = glimpses.swapaxes(0, axis + 1).reshape(glimpses.shape[axis + 1], -1)
+        steps[axis] += float(np.mean(np.diff(lines, axis=0) ** 2))
+        # Across an image, neighbours differ less than far points do. Among classes they don't.
+        if spread := float(lines.var(axis=0, ddof=1).mean()):
+            disorder[axis] = steps[axis] / spread
     *others, first = sorted(axes, key=steps.__getitem__)
-    # Across an image, neighbours differ less than far points do. Among classes they don't.
-    disorder = np.where(spreads > 1e-30, steps / spreads, 0)
-    is_plain = steps[first] > _ROUGHER * steps[others].max()
-    return (
-        first if is_plain or disorder[first] > _LESS_ORDERED * disorder[others].max() > 0 else None
-    )
+    is_rough = steps[first] > _ROUGHER * steps[others[-1]]
+    is_disordered = disorder[first] > _LESS_ORDERED * max(disorder[axis] for axis in others) > 0
+    return first if is_rough or is_disordered else None
 
 
-def holds_unrelated_pictures(image: Any, channel_axis: int | None) -> bool:
+def holds_unrelated(image: Any, channel_axis: int | None) -> bool:
     """Whether steps along the first axis change more than a long shift within a picture does."""
     if image.shape[0] < 2:
         return False

@@ -24,8 +24,8 @@ def ask_about_objects(logits: Any, layout: Layout, scan: Scan, as_classes: Fix) 
         return
     logits = rearranged(logits, layout.axes)
     # The usual classes leave no point vacant, which saves reading them all.
-    glimpses = (Piece(part, "", None, ()) for part in glimpses_of(logits, 12, axis))
-    if not any(any(_survey(axis, glimpse)[:2]) for glimpse in glimpses):
+    best = glimpses_of(logits, 12, axis).max(axis + 1)
+    if not ((best < _VACANT_LOGIT) | (best == 0)).any():
         return
     surveys = scan(partial(_survey, axis), logits, "logits", axis, None)
     negative, zero, has_own_zeros, peaks = zip(*surveys, strict=True)

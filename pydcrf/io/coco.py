@@ -25,6 +25,7 @@ from pydcrf._base.errors import UNREADABLE, Fix, InputError, naming
 from pydcrf._base.lazy import without
 from pydcrf._base.progress import with_progress
 from pydcrf._engine.ordered import map_in_order
+from pydcrf.inputs.axes import channel_axis_for
 from pydcrf.io import segmentations
 from pydcrf.io.axis_order import require_upright
 from pydcrf.io.formats import suffix_of
@@ -250,11 +251,8 @@ def _bare(error: Exception) -> Exception:
 def _read_image(path: Path, entry: Record, options: Options) -> tuple[NDArray[Any], int | None]:
     """The pixels on which the masks were drawn, and their channel axis."""
     stored = open_image(path)
-    image = stored if options.exif == "ignore" else upright(stored)
-    pixels, axis = image.pixels, options.channel_axis
-    if axis == "auto":
-        axis = image.channel_axis if isinstance(image.channel_axis, int) else -1
-    axis = None if pixels.ndim == 2 or axis is None else axis % pixels.ndim
+    pixels = upright(stored, options.exif).pixels
+    axis = channel_axis_for(2, pixels.shape, options.channel_axis_of(stored))
     shape = without(pixels.shape, axis)
     if len(shape) != 2:
         raise ValueError(f"it has the shape {pixels.shape}, but COCO's masks are flat")

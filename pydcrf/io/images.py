@@ -70,9 +70,9 @@ def _joined(axis: int | None, *bands: NDArray[Any]) -> NDArray[Any]:
     )
 
 
-def upright(raster: Raster) -> Raster:
-    """The raster once its EXIF orientation is applied."""
-    if raster.orientation not in _FLIPS:
+def upright(raster: Raster, exif: str | None = None) -> Raster:
+    """The raster once its EXIF orientation is applied, unless `exif` says to ignore that."""
+    if raster.orientation not in _FLIPS or exif == "ignore":
         return raster
     first = int(raster.band_axis == 0)
     pixels = read_window(raster.pixels)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.errors import Doubt, Fix, InputError
+from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, inserted, pointwise, rearranged, resampled, without
 from pydcrf.inputs import placement
 from pydcrf.inputs.axes import Known, class_total, find_layout
@@ -50,8 +50,6 @@ class Overlay:
             )
         self.layout, axis = layout, layout.class_position
         self.total = None if layout.class_axis is None else class_total(values, layout.class_axis)
-        if axis is None and len(layout.grid) == 3 and content.census.levels is None:
-            _ask_about_flat_classes(rearranged(values, layout.axes), options)
         self.order, self.extent = _place(
             image, turn, content.raster, layout.grid, layout.image_shape, options
         )
@@ -123,26 +121,17 @@ def _known(image: Raster, content: Content, options: Options) -> Known:
     is_stated = options.class_axis is None and isinstance(content.raster.channel_axis, int)
     are_arrays = image.family == content.raster.family == "array"
     return Known(
-        image.channel_axis if options.channel_axis == "auto" else options.channel_axis,
+        options.channel_axis_of(image),
         content.band_axis if is_stated else options.class_axis,
         options.extent,
         is_volume=not are_arrays or options.spacing is not None or options.channel_axis is None,
         are_channels_said=options.channel_axis != "auto",
         from_files=True,
         is_one_map=content.census.levels is not None or content.raster.channel_axis is None,
+        are_whole=content.census.levels is not None,
         named_channel_axis=image.named_axis,
         named_class_axis=content.band_axis,
     )
-
-
-def _ask_about_flat_classes(values: Any, options: Options) -> None:
-    """Planes that sum to one are the classes of one picture, and no foreground of a volume."""
-    if options.channel_axis == "auto" and any(class_total(values, axis) for axis in (0, 2)):
-        raise Doubt(
-            "its planes sum to one, as the classes of one picture do, but the image is a volume",
-            Fix("channel_axis", 0 if class_total(values, 0) else -1, "if its slices are bands"),
-            Fix("channel_axis", None, "if the planes are the foreground of each slice"),
-        )
 
 
 def _place(

@@ -75,7 +75,7 @@ class Pair(Source):
         given = given_options(options)
         self._lazy = lazy
         stored = image if isinstance(image, Raster) else open_image(image, lazy)
-        self.image: Raster = stored if given.exif == "ignore" else upright(stored)
+        self.image: Raster = upright(stored, given.exif)
         self._stored, self._exif, self._kind = stored, given.exif, given.kind
         if isinstance(prediction, Raster):
             raster = prediction

@@ -11,6 +11,7 @@ from pydcrf.inputs.axes import ChannelAxis
 from pydcrf.inputs.placement import Placement, as_extent
 from pydcrf.io.colours import TRANSPARENT, Colour, parse_colour
 from pydcrf.io.formats import FilePath
+from pydcrf.io.formats.raster import Raster
 from pydcrf.objects.instances import Background
 
 FileKind = Kind | Literal["masks", "instances"]
@@ -95,6 +96,10 @@ class Options:
         if self.kind == "masks":
             return "probs" if self.scale else None
         return self.kind
+
+    def channel_axis_of(self, image: Raster) -> ChannelAxis:
+        """The one that is given, or else the one that the image's file states."""
+        return image.channel_axis if self.channel_axis == "auto" else self.channel_axis
 
 
 def _parse_ignore(value: object) -> int | str | Colour | None:

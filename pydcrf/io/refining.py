@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydcrf._base.atomic import refuse_overwriting, refuse_read_only
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import without
-from pydcrf.inputs.axes import channel_axes
+from pydcrf.inputs.axes import channel_axis_for
 from pydcrf.inputs.runs import distinct
 from pydcrf.io.formats import (
     ARRAY,
@@ -135,11 +135,9 @@ def write_no_masks(
     if suffix_of(out) not in ARRAY:
         raise ValueError(f"cannot write a stack of no masks to {out}; write .npy")
     shown = open_image(image, lazy=True)
-    sides = (shown if given.exif == "ignore" else upright(shown)).pixels.shape
-    axis = shown.channel_axis if given.channel_axis == "auto" else given.channel_axis
+    sides = upright(shown, given.exif).pixels.shape
     rank, is_last = max(sum(n > 1 for n in empty.shape), 2), empty.shape[0] > 1
-    shapes = [without(sides, each) for each in channel_axes(sides, axis)]
-    shape = next((each for each in shapes if len(each) == rank), shapes[0])
+    shape = without(sides, channel_axis_for(rank, sides, given.channel_axis_of(shown)))
     dtype, header = (np.float32, "probs") if output == "probs" else (np.uint8, "labels")
     stack = np.zeros((*shape, 0) if is_last else (0, *shape), dtype)
     write_raster(out, Raster(stack, header=header))

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pydcrf._base.checks import real_array, whole_number
-from pydcrf._base.errors import Doubt, Fix, InputError, naming
+from pydcrf._base.checks import real_array
+from pydcrf._base.errors import Fix, naming
+from pydcrf._base.lazy import rearranged
 from pydcrf._base.progress import with_progress
 from pydcrf._engine.ordered import map_in_order
 from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind
 from pydcrf.inputs.cropped import with_background
-from pydcrf.inputs.placement import Fit, as_extent, covered_shape, grid_fit, require_placed
+from pydcrf.inputs.placement import require_placed
 from pydcrf.inputs.prediction import only_prediction
 from pydcrf.inputs.scores import is_over_255
 from pydcrf.inputs.survey import scan_whole
@@ -107,7 +108,8 @@ def refine_masks(
     if boxes is not None and said.get("extent") is not None:
         raise ValueError("boxes= and extent= both say what the maps cover; keep one")
     is_first = boxes is not None and class_axis is None and len(stack) > 1
-    stack = _masks_first(refiner, stack, kind, 0 if is_first else class_axis, said.get("extent"))
+    layout = refiner.lay_out(stack, "masks", 0 if is_first else class_axis, said.get("extent"))
+    stack = np.moveaxis(rearranged(stack, layout.axes), layout.class_position or 0, 0)
     if kind == "probs" and stack.size and is_over_255(stack, 0, scan_whole):
         stack = stack / np.float32(255)  # Alone, a faint map would look like one of 0 and 1.
     corners = None if boxes is None else checked_boxes(boxes, len(stack), refiner.shape)
@@ -176,30 +178,3 @@ def _preparer(
         return prepared
     first = prepared(0)  # Scores share its form, which depends on shapes alone.
     return lambda index: WholePrediction(first.image, first.form, values(index))
-
-
-def _masks_first(
-    refiner: Refiner, stack: NDArray[Any], kind: Kind, axis: int | None, extent: Any
-) -> NDArray[Any]:
-    """The stack as (N, ...), once it has settled the image's axes."""
-    as_given, given = stack, stack.shape
-    if axis is not None:
-        stack = np.moveaxis(stack, whole_number(axis, "class_axis", -stack.ndim, stack.ndim - 1), 0)
-    outline = np.broadcast_to(np.float32(0), (2, *stack.shape[1:]))
-    try:
-        layout = refiner.lay_out(outline, "logits", 0, extent)
-    except Doubt:
-        raise
-    except InputError:
-        if axis is None and stack.ndim > 3 and len(stack) == 1:  # A batch of one.
-            return _masks_first(refiner, stack[0], kind, axis, extent)
-        refiner.lay_out(as_given, "logits", axis or 0, extent)  # Its error has the caller's shape.
-        raise
-    covered, if_last = covered_shape(as_extent(extent), refiner.shape), given[:-1]
-    fits_last = len(if_last) == len(covered) and grid_fit(if_last, covered) >= layout.fit
-    if axis is None and len(stack) > 1 and fits_last and layout.fit < Fit.EXACT:
-        try:
-            refiner.lay_out(stack, "logits", None, extent)
-        except Doubt as doubt:
-            raise Doubt(f"the masks, {given}, may be on the last axis", *doubt.fixes) from None
-    return stack.reshape(len(stack), *layout.grid)

@@ -13,8 +13,8 @@ from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import check_size
 from pydcrf._engine.threads import thread_count
-from pydcrf.inputs.arguments import PREDICTION_KEYS, Kind, sorted_arguments
-from pydcrf.inputs.axes import ChannelAxis, Layout, channel_axes, find_layout
+from pydcrf.inputs.arguments import PREDICTION_KEYS, sorted_arguments
+from pydcrf.inputs.axes import ChannelAxis, Held, Layout, channel_axes, find_layout
 from pydcrf.inputs.image import as_mask, describe_image
 from pydcrf.inputs.placement import ExtentName
 from pydcrf.inputs.prediction import Description, describe_prediction, only_prediction
@@ -289,7 +289,7 @@ class Refiner:
         )
         return WholePrediction(image, form, values)
 
-    def lay_out(self, values: Any, kind: Kind, class_axis: int | None, extent: Any) -> Layout:
+    def lay_out(self, values: Any, kind: Held, class_axis: int | None, extent: Any) -> Layout:
         """How a prediction lies on the image. The first one settles the image's own axes."""
         known = Description(class_axis, extent).known(self._channel_axis, self._spacing)
         if len(self._candidates) == 1:

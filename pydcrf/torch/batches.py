@@ -16,8 +16,7 @@ from pydcrf._base.errors import naming
 from pydcrf._base.progress import with_progress
 from pydcrf._engine.ordered import map_in_order
 from pydcrf._engine.threads import thread_count
-from pydcrf.inputs.clues import roughest_axis
-from pydcrf.inputs.placement import grid_fit
+from pydcrf.inputs.axes import has_batch_axis, is_class_last
 from pydcrf.refinement.solve import check_output
 from pydcrf.torch.tensors import refuse_tracing, require_tensors
 
@@ -99,7 +98,7 @@ def _over_batch(
     for name in {"channel_axis", "class_axis"} & arguments.keys():
         raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
     pixels, values = real_array(_on_host(images), "images"), real_array(_on_host(scores), kind)
-    is_batch = _is_batch(pixels, values, kind, hard)
+    is_batch = has_batch_axis(pixels.shape, values.shape, kind, hard == "masks")
     pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels
     if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:
@@ -165,21 +164,6 @@ def _on_host(tensor: torch.Tensor) -> torch.Tensor:
     # NumPy has no bfloat16, and the device widens it faster than the host.
     dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
     return _host_buffer(tensor.shape, dtype, tensor.device).copy_(tensor.detach().to(dtype))
-
-
-def _is_batch(pixels: NDArray[Any], values: NDArray[Any], kind: str, hard: str) -> bool:
-    if pixels.ndim != 3:
-        return pixels.ndim > 3
-    # SAM gives (N, 1, h, w) or (N, 3, h, w) for one image, so three planes are its colours.
-    if hard == "masks" and len(pixels) == 3:
-        return False
-    return values.ndim == 3 + (kind != "labels") and len(values) == len(pixels)
-
-
-def is_class_last(values: NDArray[Any], shape: tuple[int, ...]) -> bool:
-    if grid_fit(values.shape[:-1], shape) <= grid_fit(values.shape[1:], shape):
-        return False
-    return roughest_axis(values, [0, values.ndim - 1]) != 0
 
 
 def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:

@@ -13,9 +13,9 @@ from pydcrf._engine import MAX_LABELS, Floats
 from pydcrf._engine.grid import new_array
 from pydcrf.crfrnn.constants import require_constants
 from pydcrf.crfrnn.shapes import batch_shape
+from pydcrf.inputs.axes import is_class_last
 from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.refiner import BorrowingRefiner
-from pydcrf.torch.batches import is_class_last
 from pydcrf.torch.filtering import Widths
 from pydcrf.torch.host import for_each_image, refuse_second_derivative
 from pydcrf.torch.sample import SHARED, Sample, Weights
