@@ -7,7 +7,7 @@
 namespace dcrf {
 namespace {
 
-constexpr size_t kBytesAhead = 8192;
+constexpr size_t kBytesAhead = 8192, kRowsTogether = 8;
 
 struct WeightedRow {
   const float* values;
@@ -39,21 +39,38 @@ DCRF_FLATTEN void sum_rows(const std::vector<WeightedRow>& rows, size_t length, 
   sum_rows_from<1>(sum_rows_from<4>(most, rows, length, out), rows, length, out);
 }
 
-void map_row(const AxisMap& map, const float* __restrict row, float* __restrict out) {
-  const size_t inputs = map.inputs, outputs = map.outputs();
-  if (map.form == AxisMap::Form::kHalving) {
-    for (size_t i = 0; i < outputs; ++i) out[i] = 0.5f * (row[2 * i] + row[2 * i + 1]);
-  } else if (map.form == AxisMap::Form::kDoubling) {
-    out[outputs - 1] = 0;  // An odd last one has no pair.
-    for (size_t i = 0; i < inputs; ++i) out[2 * i] = out[2 * i + 1] = 0.5f * row[i];
-  } else {
-    const AxisMap::Source* sources = map.sources.data();
-    const size_t* starts = map.starts.data();
-    for (size_t i = 0; i < outputs; ++i) {
-      float sum = 0;
-      for (size_t s = starts[i]; s < starts[i + 1]; ++s)
-        sum += sources[s].weight * row[sources[s].index];
-      out[i] = sum;
+void halve(const float* __restrict row, size_t outputs, float* __restrict out) {
+  for (size_t i = 0; i < outputs; ++i) out[i] = 0.5f * (row[2 * i] + row[2 * i + 1]);
+}
+
+void spread_halves(const float* __restrict row, size_t outputs, float* __restrict out) {
+  out[outputs - 1] = 0;  // An odd last one has no pair.
+  for (size_t i = 0; i < outputs / 2; ++i) out[2 * i] = out[2 * i + 1] = 0.5f * row[i];
+}
+
+// N rows share the reading of the map.
+template <int N>
+DCRF_FLATTEN void map_together(const AxisMap& map, ConstPlanes rows, Planes out) {
+  const AxisMap::Source* source = map.sources.data();
+  for (int i = 0, outputs = map.outputs(); i < outputs; ++i) {
+    float sums[N] = {};
+    for (const auto* end = map.sources.data() + map.starts[i + 1]; source < end; ++source)
+      simd::unrolled<N>([&](int n) { sums[n] += source->weight * rows[n][source->index]; });
+    simd::unrolled<N>([&](int n) { out[n][i] = sums[n]; });
+  }
+}
+
+void map_rows(const AxisMap& map, ConstPlanes rows, size_t count, Planes out) {
+  for (size_t row = 0; row < count; ++row) {
+    if (map.form == AxisMap::Form::kHalving) {
+      halve(rows[row], map.outputs(), out[row]);
+    } else if (map.form == AxisMap::Form::kDoubling) {
+      spread_halves(rows[row], map.outputs(), out[row]);
+    } else if (row + kRowsTogether <= count) {
+      map_together<kRowsTogether>(map, rows.from_row(row), out.from_row(row));
+      row += kRowsTogether - 1;
+    } else {
+      map_together<1>(map, rows.from_row(row), out.from_row(row));
     }
   }
 }
@@ -105,38 +122,48 @@ void Resampling::apply(ConstPlanes values, int rows, float factor, bool adds, Pl
   });
 }
 
-void Resampling::apply_to_one(const float* values, float factor, bool adds, float* out,
+void Resampling::apply_to_one(const float* values, float factor, bool adds, float* result,
                               Buffer<float>& scratch) const {
-  const size_t count = size_t{1} * z_.inputs * y_.inputs, width = x_.outputs();
-  ConstPlanes given{values, size_t{1} * x_.inputs};
-  bool are_mapped = x_.form == AxisMap::Form::kSame;
-  // The slow step goes to the side that has fewer rows.
-  if (x_.form == AxisMap::Form::kAny && count * width < outputs()) {
-    const Planes mapped = planes_in(scratch, count, width);
-    for (size_t row = 0; row < count; ++row) map_row(x_, given[row], mapped[row]);
-    given = mapped, are_mapped = true;
-  }
-  std::vector<float> sum(x_.inputs), spare(width);
+  const size_t length = x_.inputs, width = x_.outputs();
+  const size_t given_rows = inputs() / length, made_rows = outputs() / width;
   std::vector<WeightedRow> rows;
-  for (int z = 0; z < z_.outputs(); ++z) {
-    for (int y = 0; y < y_.outputs(); ++y, out += width) {
-      rows.clear();
-      for (size_t i = z_.starts[z]; i < z_.starts[z + 1]; ++i) {
-        for (size_t j = y_.starts[y]; j < y_.starts[y + 1]; ++j) {
-          const AxisMap::Source slab = z_.sources[i], line = y_.sources[j];
-          rows.push_back({given[size_t{1} * slab.index * y_.inputs + line.index],
-                          factor * slab.weight * line.weight});
-        }
+  const auto list_rows = [&](ConstPlanes from, size_t row) {
+    const size_t z = row / y_.outputs(), y = row % y_.outputs();
+    rows.clear();
+    for (size_t i = z_.starts[z]; i < z_.starts[z + 1]; ++i) {
+      for (size_t j = y_.starts[y]; j < y_.starts[y + 1]; ++j) {
+        const AxisMap::Source slab = z_.sources[i], line = y_.sources[j];
+        rows.push_back({from[size_t{1} * slab.index * y_.inputs + line.index],
+                        factor * slab.weight * line.weight});
       }
-      if (!are_mapped) {
-        sum_rows(rows, sum.size(), sum.data());
-        map_row(x_, sum.data(), adds ? spare.data() : out);
-        if (!adds) continue;
-        rows.assign(1, {spare.data(), 1});
-      }
-      if (adds) rows.push_back({out, 1});
-      sum_rows(rows, width, out);
     }
+  };
+  ConstPlanes given{values, length};
+  const Planes out{result, width};
+
+  // The step along the rows, if it is slow, goes to the side that has fewer of them.
+  const bool maps_first = x_.form == AxisMap::Form::kAny && given_rows < made_rows;
+  if (maps_first) {
+    const Planes mapped = planes_in(scratch, given_rows, width);
+    map_rows(x_, given, given_rows, mapped);
+    given = mapped;
+  }
+  if (maps_first || x_.form == AxisMap::Form::kSame) {
+    for (size_t row = 0; row < made_rows; ++row) {
+      list_rows(given, row);
+      if (adds) rows.push_back({out[row], 1});
+      sum_rows(rows, width, out[row]);
+    }
+    return;
+  }
+  const Planes sums = planes_in(scratch, 2 * kRowsTogether, std::max(length, width));
+  const Planes spare = sums.from_row(kRowsTogether);
+  for (size_t first = 0; first < made_rows; first += kRowsTogether) {
+    const size_t count = std::min(kRowsTogether, made_rows - first);
+    for (size_t i = 0; i < count; ++i) list_rows(given, first + i), sum_rows(rows, length, sums[i]);
+    map_rows(x_, sums, count, adds ? spare : out.from_row(first));
+    for (size_t i = 0; adds && i < count; ++i)
+      simd::Values(out[first + i], width) += simd::Values(spare[i], width);
   }
 }
 

@@ -41,7 +41,7 @@ class Resampling {
              Runtime runtime) const;
 
  private:
-  void apply_to_one(const float* values, float factor, bool adds, float* out,
+  void apply_to_one(const float* values, float factor, bool adds, float* result,
                     Buffer<float>& scratch) const;
 
   AxisMap z_, y_, x_;

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pydcrf import _engine
 from pydcrf._engine import Floats, Scores, Term
-from pydcrf._engine.resampling import Resampling
+from pydcrf._engine.training import Resampling
 from pydcrf.refinement.on_cells import cell_scores, cell_terms, way_back
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
@@ -48,52 +48,64 @@ class CellField:
         self.to_pixels = Resampling(self._scores.is_open.shape, places)
 
         self._present = present = np.array(self._scores.labels)
-        own = self.to_cells(logits[present], threads=self._image.threads)
-        self._winners = present[own.argmax(0)], np.arange(len(is_open))
-        leads, costs = own.max(0) - own, np.where(is_open, -self._scores.unary, 0)
+        leads = self.to_cells(logits[present], threads=self._image.threads)
+        np.subtract(leads.max(0), leads, out=leads)
+        # The lowest label that is not behind. An argmax down columns takes several times as long.
+        winners = (~((leads == 0) * ~present[:, None].astype(np.uint16)).max(0)).astype(np.intp)
+        self._at_winners = winners * len(is_open) + np.arange(len(is_open))
+        self._at_closed, self._closed_winners = self._at_winners[~is_open], winners[~is_open]
+        costs = np.where(is_open, -self._scores.unary, 0)
         ratios = costs / np.maximum(leads, _LEAST_LEAD)
         is_in_reach = is_open & (leads > _LEAST_LEAD) & (ratios < 1.01 * _MOST_STIFFNESS)
+        ratios *= is_in_reach
         # A label that is out of reach keeps a finite logit, as far behind as a rival's would be.
-        self._usual = (ratios * is_in_reach).max(0).clip(min=1)
-        self._stiffness = np.where(is_in_reach, ratios, self._usual)
-        self._bars = costs - self._stiffness * leads
+        self._usual = ratios.max(0).clip(min=1)
+        ratios += self._usual * ~is_in_reach
+        costs -= ratios * leads
+        self._stiffness, self._bars = ratios, costs
 
     def forward(
         self, scores: Floats, weights: Floats, record: bool
-    ) -> tuple[Floats, NDArray[Any], Floats | None]:
-        """From `scores` (L, cells) to their change, the pixels' labels and any history.
+    ) -> tuple[NDArray[Any], Floats | None]:
+        """Turn `scores` (L, cells) into their change, and give the pixels' labels and any history.
 
         `weights` (terms, L) are how strongly each label attracts itself.
         """
         present, threads = self._present, self._image.threads
-        behind = scores - scores[self._winners]
-        own = behind[present]
-        held = self._stiffness * own
-        unary = held - self._bars
+        scores -= scores.take(self._at_winners)
+        behind = scores[present]
+        unary = self._stiffness * behind
+        held = np.subtract(unary, behind, out=behind)
+        unary -= self._bars
         result = _engine.infer(
             Scores.from_array(self._grid, unary, "logits", threads=threads),
             *(self._weighted(weights), self._plan.params.iterations, "logits"),
             history=record,
             threads=threads,
         )
-        change = (self._usual - 1) * behind
-        change[present] = held - own + (result.values - unary) * self._is_open
+        messages = np.subtract(result.values, unary, out=unary)
+        messages *= self._is_open
+        scores *= self._usual - 1
+        scores[present] = np.add(held, messages, out=held)
         # Where a single label reaches, every neighbour has it, and so every mean is 1.
-        change[self._winners] += weights.sum(0)[self._winners[0]] * ~self._is_open
-        return change, self._labels(result.values), result.history
+        scores.ravel()[self._at_closed] += weights.sum(0)[self._closed_winners]
+        return self._labels(result.values), result.history
 
-    def backward(self, grad: Floats, weights: Floats, history: Floats) -> tuple[Floats, Floats]:
-        """The gradients for the scores and the weights, from that for the change."""
+    def backward(self, grad: Floats, weights: Floats, history: Floats) -> Floats:
+        """Turn the change's gradient into that for the scores, and give that for the weights."""
+        pulls = np.bincount(self._closed_winners, grad.take(self._at_closed), len(grad))
         present, own = self._present, grad[self._present]
         given, terms = own * self._is_open, self._weighted(weights)
         found = _engine.backward(self._grid, terms, history, given, threads=self._image.threads)
-        for_scores = (self._usual - 1) * grad
-        for_scores[present] = self._stiffness * (own + found.scores - given) - own
-        for_scores[self._winners] -= for_scores.sum(0)
-        pulls = np.bincount(self._winners[0], grad[self._winners] * ~self._is_open, len(grad))
+        through = np.subtract(found.scores, given, out=given)
+        through += own
+        through *= self._stiffness
+        grad *= self._usual - 1
+        grad[present] = np.subtract(through, own, out=own)
+        grad.ravel()[self._at_winners] -= grad.sum(0)
         for_weights = np.tile(pulls.astype(np.float32), (len(weights), 1))
         for_weights[:, present] -= [each.diagonal() for each in found.compatibilities]
-        return for_scores, for_weights
+        return for_weights
 
     def _weighted(self, weights: Floats) -> list[Term]:
         pairs = zip(self._terms, weights[:, self._present], strict=True)

@@ -17,8 +17,7 @@ from torch.nn.functional import interpolate
 from pydcrf._base.checks import finite_range, real_array
 from pydcrf._base.errors import naming
 from pydcrf._engine import Grid
-from pydcrf._engine.grid import new_array
-from pydcrf._engine.resampling import Resampling
+from pydcrf._engine.training import Resampling, pooled_floats
 from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
 from pydcrf.torch.host import FILTER_SCHEMA, for_each_image, refuse_second_derivative
 from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode
@@ -58,7 +57,7 @@ def _forward(
     """The sum, and with `record` its gradient for the shrunken probabilities."""
     pick, shrink = (_shrinking(probs.shape[2:], scale, linear) for linear in (False, True))
     settings, grid = Filter(*fields), Grid([len(along) for along in shrink.places])
-    slopes = new_array((*probs.shape[:2], grid.size * record))
+    slopes = pooled_floats(*probs.shape[:2], grid.size * record)
 
     def task(index: int, threads: int) -> float:
         with naming(f"image {index}"):
@@ -90,7 +89,7 @@ def _backward(
 ) -> Tensor:
     spread = _shrinking(tuple(shape[2:]), scale, True).transposed
     rows, factor = real_array(slopes, "slopes"), float(grad)
-    gradient = new_array((*shape[:2], math.prod(shape[2:])))
+    gradient = pooled_floats(*shape[:2], math.prod(shape[2:]))
 
     def task(index: int, threads: int) -> None:
         spread(rows[index], gradient[index], factor=factor, threads=threads)

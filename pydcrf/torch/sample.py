@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._engine import Floats
-from pydcrf._engine.resampling import Resampling
+from pydcrf._engine.training import Resampling, raise_labels
 from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.planner import WholePrediction
 from pydcrf.torch.cell_field import CellField
@@ -17,8 +17,6 @@ from pydcrf.torch.cell_field import CellField
 SHARED = ("temperature", "gaussian_weight", "bilateral_weight", "bilateral_contrast")
 # A label that is this many logits behind is impossible, and stays finite.
 _IMPOSSIBLE = 1e4
-# The least lead of a pixel's label, as a part of its logit: well above float32's rounding.
-_SLIGHT_LEAD = 1e-5
 
 
 class Weights(NamedTuple):
@@ -74,17 +72,16 @@ class Sample:
         self._upsampling(scaled, out, threads=threads)
         if field is None:
             return None, None
-        scores = field.to_cells(scaled, threads=threads)
-        change, labels, history = field.forward(scores, self._pulls(weights), record)
-        field.to_pixels(change, out, adds=True, threads=threads)
+        on_cells = field.to_cells(scaled, threads=threads)
+        labels, history = field.forward(on_cells, self._pulls(weights), record)
+        field.to_pixels(on_cells, out, adds=True, threads=threads)
         return labels, history
 
     def forward(self, logits: Floats, weights: Weights, out: Floats, record: bool) -> Floats | None:
         """The same, but where a pixel's colour chose another label, a constant raises it."""
         labels, history = self.smooth(logits, weights, out, record)
         if labels is not None:
-            best = out.max(0)
-            out[labels.ravel(), np.arange(labels.size)] = best + _SLIGHT_LEAD * (1 + abs(best))
+            raise_labels(out, labels, self._threads)
         return history
 
     def backward(
@@ -95,9 +92,9 @@ class Sample:
         self._upsampling.transposed(grad, out, threads=threads)
         for_pulls = np.zeros_like(pulls)
         if field is not None:
-            for_change = field.to_pixels.transposed(grad, threads=threads)
-            for_scores, for_pulls = field.backward(for_change, pulls, history)
-            field.to_cells.transposed(for_scores, out, adds=True, threads=threads)
+            on_cells = field.to_pixels.transposed(grad, threads=threads)
+            for_pulls = field.backward(on_cells, pulls, history)
+            field.to_cells.transposed(on_cells, out, adds=True, threads=threads)
         for_bias = self._bias_unit * out.sum(1)
         out /= self._values(weights)[0]
         flat = logits.reshape(out.shape)

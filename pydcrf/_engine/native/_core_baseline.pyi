@@ -74,6 +74,11 @@ def backward(
     threads: int,
 ) -> None: ...
 
+class PooledFloats:
+    def __init__(self, shape: tuple[int, ...], size: int, typestr: str) -> None: ...
+
+def raise_labels(logits: _Array, labels: _Array, threads: int) -> None: ...
+
 class Resampling:
     def __init__(
         self, shape: Sequence[int], places: Sequence[_Array], transposed: bool

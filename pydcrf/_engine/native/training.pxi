@@ -18,6 +18,27 @@ cdef extern from "energy.hpp" nogil:
     ) except +raise_in_python
 
 
+cdef extern from "raising.hpp" nogil:
+    void core_raise_labels "dcrf::raise_labels"(
+        cpp.Planes, int, const uint16_t*, size_t, cpp.Runtime) except +raise_in_python
+
+
+cdef extern from "buffer.hpp" namespace "dcrf" nogil:
+    cdef cppclass Buffer[T]:
+        Buffer(size_t) except +raise_in_python
+        T* data()
+
+
+cdef class PooledFloats:
+    cdef unique_ptr[Buffer[float]] core
+    cdef readonly dict __array_interface__
+
+    def __init__(self, tuple shape, size_t size, str typestr):
+        self.core.reset(new Buffer[float](size))
+        data = <size_t>self.core.get().data(), False
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": typestr, "data": data}
+
+
 cdef class Resampling:
     cdef unique_ptr[CoreResampling] core
 
@@ -51,3 +72,12 @@ def energy(Lattice lattice, const float[:, ::1] values, const float[:, ::1] mask
     with nogil:
         total = core_energy(dereference(lattice.core), source, rows, factors, target, granted)
     return total
+
+
+def raise_labels(float[:, ::1] logits, const uint16_t[::1] labels, int threads):
+    require(logits.shape[1] == labels.shape[0])
+    cdef cpp.Planes planes
+    planes.data, planes.stride = &logits[0, 0], logits.shape[1]
+    cdef cpp.Runtime granted = runtime(threads)
+    with nogil:
+        core_raise_labels(planes, logits.shape[0], &labels[0], labels.shape[0], granted)

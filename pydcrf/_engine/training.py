@@ -1,4 +1,4 @@
-"""Linear interpolation of whole arrays, and its transpose."""
+"""The steps around the CRF that PyTorch's loss and layer leave to the core."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
-from pydcrf._engine.grid import Floats, lift, new_array
+from pydcrf._engine.grid import Floats, lift
 from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
 
 Places = Sequence[NDArray[np.float64]]
+
+
+def pooled_floats(*shape: int) -> Floats:
+    """An empty array from the core's pool. Training asks for the same large ones at every step."""
+    return np.asarray(core.PooledFloats(shape, math.prod(shape), np.dtype("f4").str))
+
+
+def raise_labels(logits: Floats, labels: NDArray[np.uint16], threads: int | None = None) -> None:
+    """Make `labels` the argmax of `logits` (L, N), by a slight lead."""
+    core.raise_labels(logits, labels.ravel(), thread_count(threads))
 
 
 class Resampling:
@@ -39,7 +49,7 @@ class Resampling:
         threads: int | None = None,
     ) -> Floats:
         """`factor` times the result (R, N) for `values` (R, ...). It fills or `adds` to `out`."""
-        out = new_array((len(values), self._size)) if out is None else out
+        out = pooled_floats(len(values), self._size) if out is None else out
         rows = as_float32(values).reshape(len(values), -1)
         self._native.apply(rows, factor, adds, out, thread_count(threads))
         return out
