@@ -29,7 +29,7 @@ class Energy {
         mask_(mask),
         team_(team),
         same_(first_numbers(columns)),
-        planes_(team.size(), columns + 1, lattice.tiling.largest_tile()),
+        planes_(team.size(), columns, lattice.tiling.largest_tile()),
         rows_(lattice.rows() * width_for(columns)),
         splatted_(lattice.vertices * width_for(columns)),
         blurred_(splatted_.size()) {}
@@ -57,11 +57,11 @@ class Energy {
             same_.data()};
   }
 
-  void apply_mask(const Tile& tile, Planes planes, int columns) const {
-    if (!mask_) return;
-    tile.gather(mask_, planes[columns]);
-    const simd::Values mask(planes[columns], tile.padded_size);
-    for (int c = 0; c < columns; ++c) simd::Values(planes[c], tile.padded_size) *= mask;
+  // Copies a run's values between the two orders, times the mask.
+  void move_run(const Run& run, const float* __restrict from, float* __restrict to) const {
+    if (!mask_) return copy_run(from, run.length, to);
+    const float* mask = mask_ + run.start;
+    for (int i = 0, length = run.length; i < length; ++i) to[i] = from[i] * mask[i];
   }
 
   void splat_tile(size_t t, ConstPlanes values, int columns, int worker) const {
@@ -69,8 +69,11 @@ class Energy {
     const Planes planes = planes_[worker];
     const std::vector<Tap> taps = {{&lattice_, rows_of(t, columns).rows}};
     taps[0].rows.clear();
-    tile.gather(values, columns, planes);
-    apply_mask(tile, planes, columns);
+    for (int c = 0; c < columns; ++c) {
+      float* to = planes[c];
+      for (const Run& run : tile.runs) move_run(run, values[c] + run.start, to), to += run.length;
+      tile.pad(planes[c]);
+    }
     for (int p = 0; p < tile.size; p += kChunk)
       splat(tile, Batch::chunk(p), planes.from_point(p), taps);
   }
@@ -85,8 +88,10 @@ class Energy {
       for (int c = 0; c < vertices.columns; ++c) std::fill_n(planes[c] + p, kChunk, 0.0f);
       slice(tile, Batch::chunk(p), taps, planes.from_point(p));
     }
-    apply_mask(tile, planes, vertices.columns);
-    tile.scatter(planes, vertices.columns, out);
+    for (int c = 0; c < vertices.columns; ++c) {
+      const float* from = planes[c];
+      for (const Run& run : tile.runs) move_run(run, from, out[c] + run.start), from += run.length;
+    }
   }
 
   const Lattice& lattice_;

@@ -9,43 +9,54 @@ namespace {
 
 constexpr size_t kBytesAhead = 8192, kRowsTogether = 8;
 
-struct WeightedRow {
-  const float* values;
-  float weight;
-};
+// Makes one row from the weighted rows that a map names for it.
+struct RowSum {
+  const AxisMap::Source *begin, *end;
+  ConstPlanes rows;
+  float factor;
 
-// Fills `out` from `first` on, W values at a time, and returns where it stopped.
-template <int W>
-size_t sum_rows_from(size_t first, const std::vector<WeightedRow>& rows, size_t length,
-                     float* out) {
-  for (; first + W <= length; first += W) {
+  // Calls put(first, the sums as a Row) along `length` values, an even number of them at a time.
+  template <class Put>
+  DCRF_FLATTEN void along(size_t length, Put put) const {
+    size_t first = 0;
+    for (; first + 32 <= length; first += 32) put(first, at<32>(first));
+    for (; first + 8 <= length; first += 8) put(first, at<8>(first));
+    for (; first + 2 <= length; first += 2) put(first, at<2>(first));
+    if (first < length) put(first, at<1>(first));
+  }
+
+  template <int W>
+  simd::Row<W> at(size_t first) const {
     simd::Row<W> sum = simd::Row<W>::zero();
-    for (const WeightedRow& row : rows) {
-      const float* values = row.values + first;
+    for (const AxisMap::Source* source = begin; source < end; ++source) {
+      const float* values = rows[source->index] + first;
       // Several rows at once are too much for the CPU's own prefetching.
       const auto coming = reinterpret_cast<std::uintptr_t>(values) + kBytesAhead;
       for (int line = 0; line < W / 16; ++line)
         simd::prefetch(reinterpret_cast<const char*>(coming + 64 * line));
-      sum = sum.plus(row.weight, simd::Row<W>::load(values));
+      sum = sum.plus(factor * source->weight, simd::Row<W>::load(values));
     }
-    sum.store(out + first);
+    return sum;
   }
-  return first;
+};
+
+template <int W>
+void put_row(const simd::Row<W>& values, bool adds, float* out) {
+  (adds ? values + simd::Row<W>::load(out) : values).store(out);
 }
 
-// `out` may be one of the rows.
-DCRF_FLATTEN void sum_rows(const std::vector<WeightedRow>& rows, size_t length, float* out) {
-  const size_t most = sum_rows_from<4 * simd::kLanes>(0, rows, length, out);
-  sum_rows_from<1>(sum_rows_from<4>(most, rows, length, out), rows, length, out);
+template <int W>
+void put_halved(const simd::Row<W>& values, float* __restrict out) {
+  float lanes[W];
+  (values * 0.5f).store(lanes);
+  for (int i = 0; i < W / 2; ++i) out[i] = lanes[2 * i] + lanes[2 * i + 1];
 }
 
-void halve(const float* __restrict row, size_t outputs, float* __restrict out) {
-  for (size_t i = 0; i < outputs; ++i) out[i] = 0.5f * (row[2 * i] + row[2 * i + 1]);
-}
-
-void spread_halves(const float* __restrict row, size_t outputs, float* __restrict out) {
-  out[outputs - 1] = 0;  // An odd last one has no pair.
-  for (size_t i = 0; i < outputs / 2; ++i) out[2 * i] = out[2 * i + 1] = 0.5f * row[i];
+template <int W>
+void put_doubled(const simd::Row<W>& values, float* __restrict out) {
+  float lanes[W];
+  (values * 0.5f).store(lanes);
+  for (int i = 0; i < W; ++i) out[2 * i] = out[2 * i + 1] = lanes[i];
 }
 
 // N rows share the reading of the map.
@@ -54,25 +65,34 @@ DCRF_FLATTEN void map_together(const AxisMap& map, ConstPlanes rows, Planes out)
   const AxisMap::Source* source = map.sources.data();
   for (int i = 0, outputs = map.outputs(); i < outputs; ++i) {
     float sums[N] = {};
-    for (const auto* end = map.sources.data() + map.starts[i + 1]; source < end; ++source)
+    for (const auto* end = map.first_of(i + 1); source < end; ++source)
       simd::unrolled<N>([&](int n) { sums[n] += source->weight * rows[n][source->index]; });
     simd::unrolled<N>([&](int n) { out[n][i] = sums[n]; });
   }
 }
 
 void map_rows(const AxisMap& map, ConstPlanes rows, size_t count, Planes out) {
-  for (size_t row = 0; row < count; ++row) {
-    if (map.form == AxisMap::Form::kHalving) {
-      halve(rows[row], map.outputs(), out[row]);
-    } else if (map.form == AxisMap::Form::kDoubling) {
-      spread_halves(rows[row], map.outputs(), out[row]);
-    } else if (row + kRowsTogether <= count) {
-      map_together<kRowsTogether>(map, rows.from_row(row), out.from_row(row));
-      row += kRowsTogether - 1;
-    } else {
-      map_together<1>(map, rows.from_row(row), out.from_row(row));
+  size_t row = 0;
+  for (; row + kRowsTogether <= count; row += kRowsTogether)
+    map_together<kRowsTogether>(map, rows.from_row(row), out.from_row(row));
+  for (; row < count; ++row) map_together<1>(map, rows.from_row(row), out.from_row(row));
+}
+
+// One map for the pairs of indices along two axes.
+AxisMap joined(const AxisMap& outer, const AxisMap& inner) {
+  AxisMap both;
+  both.inputs = outer.inputs * inner.inputs;
+  both.starts = {0};
+  for (int z = 0; z < outer.outputs(); ++z) {
+    for (int y = 0; y < inner.outputs(); ++y) {
+      for (const auto* a = outer.first_of(z); a < outer.first_of(z + 1); ++a) {
+        for (const auto* b = inner.first_of(y); b < inner.first_of(y + 1); ++b)
+          both.sources.push_back({a->index * inner.inputs + b->index, a->weight * b->weight});
+      }
+      both.starts.push_back(both.sources.size());
     }
   }
+  return both;
 }
 
 }  // namespace
@@ -108,8 +128,8 @@ AxisMap AxisMap::transposed() const {
 }
 
 Resampling::Resampling(Shape shape, const SamplePositions& places, bool transposed)
-    : z_(shape[0], places[0]), y_(shape[1], places[1]), x_(shape[2], places[2]) {
-  if (transposed) z_ = z_.transposed(), y_ = y_.transposed(), x_ = x_.transposed();
+    : down_(joined({shape[0], places[0]}, {shape[1], places[1]})), along_(shape[2], places[2]) {
+  if (transposed) down_ = down_.transposed(), along_ = along_.transposed();
 }
 
 void Resampling::apply(ConstPlanes values, int rows, float factor, bool adds, Planes out,
@@ -124,46 +144,45 @@ void Resampling::apply(ConstPlanes values, int rows, float factor, bool adds, Pl
 
 void Resampling::apply_to_one(const float* values, float factor, bool adds, float* result,
                               Buffer<float>& scratch) const {
-  const size_t length = x_.inputs, width = x_.outputs();
-  const size_t given_rows = inputs() / length, made_rows = outputs() / width;
-  std::vector<WeightedRow> rows;
-  const auto list_rows = [&](ConstPlanes from, size_t row) {
-    const size_t z = row / y_.outputs(), y = row % y_.outputs();
-    rows.clear();
-    for (size_t i = z_.starts[z]; i < z_.starts[z + 1]; ++i) {
-      for (size_t j = y_.starts[y]; j < y_.starts[y + 1]; ++j) {
-        const AxisMap::Source slab = z_.sources[i], line = y_.sources[j];
-        rows.push_back({from[size_t{1} * slab.index * y_.inputs + line.index],
-                        factor * slab.weight * line.weight});
-      }
-    }
-  };
+  using Form = AxisMap::Form;
+  const size_t length = along_.inputs, width = along_.outputs(), rows = down_.outputs();
   ConstPlanes given{values, length};
   const Planes out{result, width};
+  const auto sum_for = [&](size_t row) {
+    return RowSum{down_.first_of(row), down_.first_of(row + 1), given, factor};
+  };
+  const auto make = [&](size_t row, size_t count, bool is_added, float* to) {
+    sum_for(row).along(count, [=](size_t i, auto sums) { put_row(sums, is_added, to + i); });
+  };
 
-  // The step along the rows, if it is slow, goes to the side that has fewer of them.
-  const bool maps_first = x_.form == AxisMap::Form::kAny && given_rows < made_rows;
-  if (maps_first) {
-    const Planes mapped = planes_in(scratch, given_rows, width);
-    map_rows(x_, given, given_rows, mapped);
-    given = mapped;
-  }
-  if (maps_first || x_.form == AxisMap::Form::kSame) {
-    for (size_t row = 0; row < made_rows; ++row) {
-      list_rows(given, row);
-      if (adds) rows.push_back({out[row], 1});
-      sum_rows(rows, width, out[row]);
+  if (along_.form == Form::kSame) {
+    for (size_t row = 0; row < rows; ++row) make(row, width, adds, out[row]);
+  } else if (along_.form == Form::kHalving && !adds) {
+    for (size_t row = 0; row < rows; ++row) {
+      sum_for(row).along(length,
+                         [to = out[row]](size_t i, auto sums) { put_halved(sums, to + i / 2); });
     }
-    return;
-  }
-  const Planes sums = planes_in(scratch, 2 * kRowsTogether, std::max(length, width));
-  const Planes spare = sums.from_row(kRowsTogether);
-  for (size_t first = 0; first < made_rows; first += kRowsTogether) {
-    const size_t count = std::min(kRowsTogether, made_rows - first);
-    for (size_t i = 0; i < count; ++i) list_rows(given, first + i), sum_rows(rows, length, sums[i]);
-    map_rows(x_, sums, count, adds ? spare : out.from_row(first));
-    for (size_t i = 0; adds && i < count; ++i)
-      simd::Values(out[first + i], width) += simd::Values(spare[i], width);
+  } else if (along_.form == Form::kDoubling && !adds) {
+    for (size_t row = 0; row < rows; ++row) {
+      out[row][width - 1] = 0;  // An odd last one has no pair.
+      sum_for(row).along(length,
+                         [to = out[row]](size_t i, auto sums) { put_doubled(sums, to + 2 * i); });
+    }
+  } else if (down_.inputs < down_.outputs()) {  // The slow step goes where the rows are fewer.
+    const Planes mapped = planes_in(scratch, down_.inputs, width);
+    map_rows(along_, given, down_.inputs, mapped);
+    given = mapped;
+    for (size_t row = 0; row < rows; ++row) make(row, width, adds, out[row]);
+  } else {
+    const Planes sums = planes_in(scratch, 2 * kRowsTogether, std::max(length, width));
+    const Planes spare = sums.from_row(kRowsTogether);
+    for (size_t first = 0; first < rows; first += kRowsTogether) {
+      const size_t count = std::min(kRowsTogether, rows - first);
+      for (size_t i = 0; i < count; ++i) make(first + i, length, false, sums[i]);
+      map_rows(along_, sums, count, adds ? spare : out.from_row(first));
+      for (size_t i = 0; adds && i < count; ++i)
+        simd::Values(out[first + i], width) += simd::Values(spare[i], width);
+    }
   }
 }
 

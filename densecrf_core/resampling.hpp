@@ -21,6 +21,7 @@ struct AxisMap {
   AxisMap transposed() const;
 
   int outputs() const { return static_cast<int>(starts.size()) - 1; }
+  const Source* first_of(size_t output) const { return sources.data() + starts[output]; }
 
   int inputs = 0;
   Form form = Form::kAny;
@@ -33,8 +34,8 @@ class Resampling {
   // Reads arrays of `shape` at fractional indices along each axis, or does the transpose of that.
   Resampling(Shape shape, const SamplePositions& places, bool transposed);
 
-  size_t inputs() const { return size_t{1} * z_.inputs * y_.inputs * x_.inputs; }
-  size_t outputs() const { return size_t{1} * z_.outputs() * y_.outputs() * x_.outputs(); }
+  size_t inputs() const { return size_t{1} * down_.inputs * along_.inputs; }
+  size_t outputs() const { return size_t{1} * down_.outputs() * along_.outputs(); }
 
   // Sets `rows` arrays of `out` to `factor` times the result for `values`, or `adds` that to them.
   void apply(ConstPlanes values, int rows, float factor, bool adds, Planes out,
@@ -44,7 +45,7 @@ class Resampling {
   void apply_to_one(const float* values, float factor, bool adds, float* result,
                     Buffer<float>& scratch) const;
 
-  AxisMap z_, y_, x_;
+  AxisMap down_, along_;  // Between the rows of every slice, and within a row.
 };
 
 }  // namespace dcrf

@@ -17,9 +17,10 @@ from pydcrf.inputs.axes import is_class_last
 from pydcrf.params import DEFAULT, Params
 from pydcrf.refinement.refiner import BorrowingRefiner
 from pydcrf.torch.filtering import Widths
-from pydcrf.torch.host import for_each_image, refuse_second_derivative
+from pydcrf.torch.host import refuse_second_derivative
 from pydcrf.torch.sample import SHARED, Sample, Weights
 from pydcrf.torch.tensors import refuse_tracing, require_tensors
+from pydcrf.torch.threads import for_each_image
 
 
 class DenseCRF(torch.nn.Module):

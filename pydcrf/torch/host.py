@@ -1,8 +1,6 @@
 """CPU tensors: the core's passes as PyTorch operators, opaque to its compiler."""
 
 import weakref
-from collections.abc import Callable
-from contextlib import closing
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -10,11 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pydcrf._base.checks import real_array
-from pydcrf._engine.ordered import map_in_order
-from pydcrf._engine.threads import thread_count
 from pydcrf.crfrnn import tickets
 from pydcrf.crfrnn.filtering import Filter, check_values
 from pydcrf.crfrnn.passes import Settings
+from pydcrf.torch.threads import torch_threads
 
 _SETTINGS = (
     "int num_labels, int num_iterations, float theta_alpha, float theta_beta, float theta_gamma, "
@@ -45,20 +42,6 @@ def _as_tensor(ticket: NDArray[Any]) -> Tensor:
     """The tensor's storage owns the array, so the recording is freed with autograd's graph."""
     weakref.finalize(ticket, tickets.discard, int(ticket))
     return torch.from_numpy(ticket)
-
-
-def torch_threads(threads: int | None) -> int:
-    """By default obey `torch.set_num_threads`, which gives each DataLoader worker one thread."""
-    return min(thread_count(), torch.get_num_threads()) if threads is None else threads
-
-
-def for_each_image(task: Callable[[int, int], Any], count: int, threads: int | None) -> list[Any]:
-    """The results of `task(index, threads)` over a batch, whose images share the threads."""
-    threads = thread_count(torch_threads(threads))
-    if 1 in (count, threads):
-        return [task(index, threads) for index in range(count)]
-    with closing(map_in_order(task, range(count), jobs=threads)) as futures:
-        return [future.result() for future in futures]
 
 
 def _within_torch_threads(settings: _Threaded) -> _Threaded:

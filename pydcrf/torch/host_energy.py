@@ -19,8 +19,9 @@ from pydcrf._base.errors import naming
 from pydcrf._engine import Grid
 from pydcrf._engine.training import Resampling, pooled_floats
 from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
-from pydcrf.torch.host import FILTER_SCHEMA, for_each_image, refuse_second_derivative
+from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative
 from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode
+from pydcrf.torch.threads import for_each_image
 
 
 def energy(
