@@ -7,10 +7,13 @@
 #include <limits>
 #include <random>
 
+#include "energy.hpp"
 #include "filter_bank.hpp"
 #include "label_source.hpp"
 #include "mean_field.hpp"
 #include "outlines.hpp"
+#include "raising.hpp"
+#include "resampling.hpp"
 #include "way_back.hpp"
 
 using namespace dcrf;
@@ -79,6 +82,27 @@ Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats&
   return_to_points(image, scores, request, runtime);
   for (double contrast : outlines.contrasts) results.push_back(static_cast<float>(contrast));
   return results;
+}
+
+// The loss's gradient, its way to another size and back, and raised labels.
+Floats through_training(const Lattice& lattice, const Shape& shape, Floats values, int labels,
+                        int seed, Runtime runtime) {
+  const size_t points = values.size() / labels;
+  const Planes planes{values.data(), points};
+  const Floats mask(points, 0.5f);
+  energy(lattice, planes, labels, seed % 2 ? mask.data() : nullptr, planes, runtime);
+  const double step = std::array{2.0, 1.0, 3.3, 0.8}[seed % 4];
+  SamplePositions places;
+  for (int axis : {0, 1, 2}) {
+    for (int i = 0; i < std::max(1, static_cast<int>(shape[axis] / step)); ++i)
+      places[axis].push_back((i + 0.5) * step - 0.5);
+  }
+  const Resampling there(shape, places, false), back(shape, places, true);
+  Floats other(labels * there.outputs());
+  there.apply(planes, labels, 1, false, {other.data(), there.outputs()}, runtime);
+  back.apply({other.data(), there.outputs()}, labels, 2, seed % 3 == 1, planes, runtime);
+  raise_labels(planes, labels, std::vector<std::uint16_t>(points).data(), points, runtime);
+  return values;
 }
 
 // Every result for one scene. Its choices cycle at different rates, so that they mix.
@@ -158,6 +182,7 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
           {mu.begin(), mu.end()},
           transposed,
           features,
+          through_training(bilateral, shape, marginals, labels, seed, runtime),
           through_cells(shape, seed % 4 == 3 ? mask.data() : nullptr, image,
                         {coarse.data(), {2, 3, 11}, ScoreKind::kLogits, positions}, labels, seed,
                         runtime)};
