@@ -10,6 +10,8 @@ namespace {
 
 using simd::Values;
 
+constexpr int kBackSpan = 8 * kChunk;
+
 // Tiles are summed in fixed groups, so that the sums do not depend on the thread count. Each group
 // has its own matrices, so large ones get fewer groups.
 size_t group_count(size_t tiles, size_t matrix_size) {
@@ -28,7 +30,8 @@ class Backward {
         matrix_size_(size_t{1} * labels_ * labels_),
         groups_(group_count(tiles_.size(), matrix_size_)),
         bank_(lattices_of(terms), labels_, team, Direction::kTransposed),
-        planes_(team.size(), 3 * labels_ + 1, tiling.largest_tile()),
+        planes_(team.size(), labels_, tiling.largest_tile()),
+        spans_(team.size(), 2 * labels_, kBackSpan),
         group_sums_(groups_ * terms.size() * matrix_size_) {
     std::fill(group_sums_.begin(), group_sums_.end(), 0.0);
   }
@@ -68,32 +71,40 @@ class Backward {
     bank_.splat(t, gradient);
   }
 
+  // Each span's Q is replaced by its G, so that little leaves the cache.
   void step_back(int step, size_t t, int worker) {
-    const Planes gradient = planes_[worker];
+    const Planes q = planes_[worker];
     const Tile& tile = tiles_[t];
-    const int size = tile.padded_size;
-    const Planes q = gradient.from_row(labels_), filtered = q.from_row(labels_);
     tile.gather(request_.history.from_row(first_row(step)), labels_, q);
-    for (int l = 0; l < labels_; ++l) {
-      std::fill(q[l] + tile.size, q[l] + size, 0.0f);  // Padding must add nothing to the sums.
-      std::fill_n(gradient[l], size, 0.0f);
+    // Padding must add nothing to the sums.
+    for (int l = 0; l < labels_; ++l) std::fill(q[l] + tile.size, q[l] + tile.padded_size, 0.0f);
+    std::vector<std::vector<Tap>> taps;
+    for (size_t i = 0; i < terms_.size(); ++i) taps.push_back({bank_.read(t, i, worker)});
+    for (int first = 0; first < tile.padded_size; first += kBackSpan) {
+      step_back_span(t, first, taps, worker);
+      if (labels_ > kManyLabels) team_.checkpoint(worker);
     }
+  }
+
+  void step_back_span(size_t t, int first, const std::vector<std::vector<Tap>>& taps, int worker) {
+    const Planes q = planes_[worker].from_point(first);
+    const Planes pulled = spans_[worker], filtered = pulled.from_row(labels_);
+    const int size = std::min(kBackSpan, tiles_[t].padded_size - first);
+    for (int l = 0; l < labels_; ++l) std::fill_n(pulled[l], size, 0.0f);
     for (size_t i = 0; i < terms_.size(); ++i) {
-      bank_.slice(tile, bank_.read(t, i, worker), filtered);
+      for (int l = 0; l < labels_; ++l) std::fill_n(filtered[l], size, 0.0f);
+      for (int p = 0; p < size; p += kChunk) {
+        const Planes chunk = filtered.from_point(p);
+        slice(tiles_[t], Batch::chunk(first + p), taps[i], chunk, Direction::kTransposed);
+        subtract_product(terms_[i], true, labels_, chunk, pulled.from_point(p));
+      }
       double* sums = &group_sums_[(t % groups_ * terms_.size() + i) * matrix_size_];
       subtract_outer_product(filtered, q, labels_, size, sums);
-      for (int p = 0; p < size; p += kChunk) {
-        subtract_product(terms_[i], true, labels_, filtered.from_point(p), gradient.from_point(p));
-        if (labels_ > kManyLabels) team_.checkpoint(worker);
-      }
     }
-    Values mean(filtered[labels_], size);
+    Values mean(filtered[0], size);
     mean.setZero();
-    for (int l = 0; l < labels_; ++l) mean += Values(q[l], size) * Values(gradient[l], size);
-    for (int l = 0; l < labels_; ++l) {
-      Values row(gradient[l], size);
-      row = Values(q[l], size) * (row - mean);
-    }
+    for (int l = 0; l < labels_; ++l) mean += Values(q[l], size) * Values(pulled[l], size);
+    for (int l = 0; l < labels_; ++l) Values(q[l], size) *= Values(pulled[l], size) - mean;
   }
 
   void add_to_scores_gradient(const Tile& tile, Planes gradient) const {
@@ -116,7 +127,7 @@ class Backward {
   int labels_;
   size_t matrix_size_, groups_;
   FilterBank bank_;
-  WorkerPlanes planes_;
+  WorkerPlanes planes_, spans_;
   Buffer<double> group_sums_;
 };
 

@@ -139,6 +139,22 @@ EIGEN_ALWAYS_INLINE void prefetch_row(const float* row) {
   if (W == 12) simd::prefetch(row + W - 1);  // It may span two cache lines.
 }
 
+// Calls move(a count of columns as a constant, a tile's row, its vertex) for the W columns from
+// `first` on. They are one pack of `vertices`, and up to two of `own`.
+template <int W, class Move>
+DCRF_FLATTEN void pair_rows(const Lattice& lattice, Share share, Rows own, int first,
+                            float* vertices, Move move) {
+  constexpr int kFirst = std::min(W, kPackWidth), kSecond = W - kFirst;
+  const std::uint32_t* vertex = &lattice.row_vertices[lattice.tile_rows[share.tile]];
+  float *one = own.pack(first).data, *two = one + kFirst * own.count;
+  for (size_t row = share.begin; row < share.end; ++row) {
+    if (W > 1) prefetch_row<W>(vertices + size_t{vertex[row + kLookAhead]} * W);
+    float* place = vertices + size_t{vertex[row]} * W;
+    move(Constant<kFirst>(), one + row * kFirst, place);
+    move(Constant<kSecond>(), two + row * kSecond, place + kFirst);
+  }
+}
+
 // Adds half of each neighbour, in place: walking along a line, only the previous vertex's old
 // value must be remembered. A link of zero stands in for a branch at the end of a line.
 template <int W>
@@ -205,12 +221,6 @@ DCRF_FLATTEN void bound(const Lattice& lattice, size_t tile, Packed shape, Bound
 
 void blur_vertices(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
                    VertexRows vertices, Direction direction, Team& team) {
-  sum_tiles(lattice, splat_of, columns, vertices, team);
-  blur_sums(lattice, vertices, direction, team);
-}
-
-void sum_tiles(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
-               VertexRows vertices, Team& team) {
   team.run(lattice.parts.size(), [&](size_t index, int) {
     const Part& part = lattice.parts[index];
     vertices.for_each_pack([&](int first, int width) {
@@ -225,6 +235,35 @@ void sum_tiles(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns
           splat.rows, vertices, splat.labels, columns, true, share.end - share.begin,
           [first = share.begin, vertex](size_t i) { return Pair{first + i, vertex[i]}; });
     }
+  });
+  blur_sums(lattice, vertices, direction, team);
+}
+
+void sum_tiles(const Lattice& lattice, float* splatted, VertexRows vertices, Team& team) {
+  team.run(lattice.parts.size(), [&](size_t index, int) {
+    const Part& part = lattice.parts[index];
+    vertices.for_each_pack([&](int first, auto width) {
+      constexpr int W = decltype(width)::value;
+      float* sums = vertices.pack(first).data;
+      std::fill_n(sums + part.begin * W, (part.end - part.begin) * W, 0.0f);
+      for (const Share& share : part.shares) {
+        const Rows own = tile_rows(lattice, share.tile, splatted, vertices.columns);
+        pair_rows<W>(lattice, share, own, first, sums, [](auto count, float* row, float* vertex) {
+          using Values = Row<decltype(count)::value>;
+          (Values::load(vertex) + Values::load(row)).store(vertex);
+        });
+      }
+    });
+  });
+}
+
+void read_vertices(const Lattice& lattice, size_t tile, VertexRows vertices, Rows out) {
+  vertices.for_each_pack([&](int first, auto width) {
+    pair_rows<decltype(width)::value>(lattice, {tile, 0, out.count}, out, first,
+                                      vertices.pack(first).data,
+                                      [](auto count, float* row, float* vertex) {
+                                        Row<decltype(count)::value>::load(vertex).store(row);
+                                      });
   });
 }
 

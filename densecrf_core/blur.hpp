@@ -23,13 +23,17 @@ using SplatOf = std::function<LabelledRows(size_t tile)>;
 // For a lattice without patches: sums all tiles into `vertices`, and blurs them.
 void blur_vertices(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
                    VertexRows vertices, Direction direction, Team& team);
-// Its two steps.
-void sum_tiles(const Lattice& lattice, const SplatOf& splat_of, ColumnOf columns,
-               VertexRows vertices, Team& team);
-void blur_sums(const Lattice& lattice, VertexRows vertices, Direction direction, Team& team);
 // Copies from those to a tile's rows.
 void read_vertices(const Lattice& lattice, size_t tile, VertexRows vertices, ColumnOf columns,
                    LabelledRows out);
+
+// The same steps where every tile holds every label, which is quicker. `splatted` holds all tiles.
+inline Rows tile_rows(const Lattice& lattice, size_t tile, float* splatted, int columns) {
+  return {splatted + lattice.tile_rows[tile] * width_for(columns), lattice.rows_of(tile), columns};
+}
+void sum_tiles(const Lattice& lattice, float* splatted, VertexRows vertices, Team& team);
+void blur_sums(const Lattice& lattice, VertexRows vertices, Direction direction, Team& team);
+void read_vertices(const Lattice& lattice, size_t tile, VertexRows vertices, Rows out);
 
 // For a lattice with patches: sums a tile and its neighbours into `out`, and blurs that.
 void blur_patch(const Lattice& lattice, size_t tile, const SplatOf& splat_of, ColumnOf columns,

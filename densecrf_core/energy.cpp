@@ -28,7 +28,6 @@ class Energy {
         tiles_(lattice.tiling.tiles()),
         mask_(mask),
         team_(team),
-        same_(first_numbers(columns)),
         planes_(team.size(), columns, lattice.tiling.largest_tile()),
         rows_(lattice.rows() * width_for(columns)),
         splatted_(lattice.vertices * width_for(columns)),
@@ -38,8 +37,7 @@ class Energy {
     const VertexRows splatted{splatted_.data(), lattice_.vertices, columns};
     const VertexRows blurred{blurred_.data(), lattice_.vertices, columns};
     team_.run(tiles_.size(), [&](size_t t, int worker) { splat_tile(t, values, columns, worker); });
-    const SplatOf splat_of = [&](size_t t) { return rows_of(t, columns); };
-    sum_tiles(lattice_, splat_of, same_.data(), splatted, team_);
+    sum_tiles(lattice_, rows_.data(), splatted, team_);
     std::copy_n(splatted.data, splatted.floats(), blurred.data);
     blur_sums(lattice_, blurred, Direction::kForward, team_);
     const double sum = lattice_.blur_correction * dot(splatted, blurred);
@@ -52,11 +50,6 @@ class Energy {
   }
 
  private:
-  LabelledRows rows_of(size_t t, int columns) const {
-    return {{&rows_[lattice_.tile_rows[t] * width_for(columns)], lattice_.rows_of(t), columns},
-            same_.data()};
-  }
-
   // Copies a run's values between the two orders, times the mask.
   void move_run(const Run& run, const float* __restrict from, float* __restrict to) const {
     if (!mask_) return copy_run(from, run.length, to);
@@ -67,7 +60,7 @@ class Energy {
   void splat_tile(size_t t, ConstPlanes values, int columns, int worker) const {
     const Tile& tile = tiles_[t];
     const Planes planes = planes_[worker];
-    const std::vector<Tap> taps = {{&lattice_, rows_of(t, columns).rows}};
+    const std::vector<Tap> taps = {{&lattice_, tile_rows(lattice_, t, rows_.data(), columns)}};
     taps[0].rows.clear();
     for (int c = 0; c < columns; ++c) {
       float* to = planes[c];
@@ -81,9 +74,9 @@ class Energy {
   void slice_tile(size_t t, VertexRows vertices, Planes out, int worker) const {
     const Tile& tile = tiles_[t];
     const Planes planes = planes_[worker];
-    const LabelledRows own = rows_of(t, vertices.columns);
-    read_vertices(lattice_, t, vertices, same_.data(), own);
-    const std::vector<Tap> taps = {{&lattice_, own.rows}};
+    const std::vector<Tap> taps = {
+        {&lattice_, tile_rows(lattice_, t, rows_.data(), vertices.columns)}};
+    read_vertices(lattice_, t, vertices, taps[0].rows);
     for (int p = 0; p < tile.padded_size; p += kChunk) {
       for (int c = 0; c < vertices.columns; ++c) std::fill_n(planes[c] + p, kChunk, 0.0f);
       slice(tile, Batch::chunk(p), taps, planes.from_point(p));
@@ -98,7 +91,6 @@ class Energy {
   const std::vector<Tile>& tiles_;
   const float* mask_;
   Team& team_;
-  std::vector<int> same_;  // Column c holds label c.
   WorkerPlanes planes_;
   Buffer<float> rows_, splatted_, blurred_;
 };

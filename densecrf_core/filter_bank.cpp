@@ -30,8 +30,7 @@ size_t FilterBank::bytes() const {
 }
 
 Rows FilterBank::rows_in(const Buffer<float>& storage, size_t i, size_t t) const {
-  const Lattice& lattice = *lattices_[i];
-  return {&storage[lattice.tile_rows[t] * width_for(columns_)], lattice.rows_of(t), columns_};
+  return tile_rows(*lattices_[i], t, storage.data(), columns_);
 }
 
 VertexRows FilterBank::vertices(size_t i) const {
@@ -57,10 +56,8 @@ void FilterBank::blur() {
       std::swap(splatted_[i], finished_[i]);  // Each is blurred when it is read.
       continue;
     }
-    const SplatOf splat_of = [&](size_t t) {
-      return LabelledRows{rows_in(splatted_[i], i, t), same_.data()};
-    };
-    blur_vertices(*lattices_[i], splat_of, same_.data(), vertices(i), direction_, team_);
+    sum_tiles(*lattices_[i], splatted_[i].data(), vertices(i), team_);
+    blur_sums(*lattices_[i], vertices(i), direction_, team_);
   }
 }
 
@@ -68,7 +65,7 @@ Tap FilterBank::read(size_t t, size_t i, int worker) {
   const Lattice& lattice = *lattices_[i];
   const Rows rows = rows_in_scratch(scratch_[worker][i], lattice.rows_of(t), columns_);
   if (lattice.patches.empty()) {
-    read_vertices(lattice, t, vertices(i), same_.data(), {rows, same_.data()});
+    read_vertices(lattice, t, vertices(i), rows);
   } else {
     const SplatOf splat_of = [&](size_t tile) {
       return LabelledRows{rows_in(finished_[i], i, tile), same_.data()};
