@@ -36,7 +36,7 @@ class Segmenter(nn.Module):
             nn.Upsample(scale_factor=4, mode="bilinear"),
         )
         self.crf = CrfRnn(len(COLOURS), 3, theta_alpha=10, theta_beta=20, theta_gamma=1)
-        # The initial 3I and 5I suit a trained network; they would drown an untrained one's logits.
+        # The initial 3I and 5I would drown the network's logits.
         self.crf.import_weights([torch.eye(len(COLOURS))] * 3, "torch")
 
     def forward(self, images: Tensor) -> Tensor:

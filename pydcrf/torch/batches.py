@@ -88,32 +88,15 @@ def _over_batch(
     refine_one: Callable[..., Any], images: Any, hard: str, dtype: Any, arguments: dict[str, Any]
 ) -> torch.Tensor:
     refuse_tracing("refining with pydcrf.torch")
-    given = [name for name in ("logits", "probs", hard) if arguments.get(name) is not None]
-    if len(given) != 1:
-        raise ValueError(f"pass exactly one of logits=, probs= and {hard}=")
-    (kind,), threads = given, arguments.pop("threads", None)
+    kind, threads = _kind_of(arguments, hard), arguments.pop("threads", None)
     scores = arguments.pop(kind)
-    require_tensors(images=images, **{kind: scores})
-    check_output(arguments.get("output", "labels"))
-    for name in {"channel_axis", "class_axis"} & arguments.keys():
-        raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
-    pixels, values = real_array(_on_host(images), "images"), real_array(_on_host(scores), kind)
-    is_batch = has_batch_axis(pixels.shape, values.shape, kind, hard == "masks")
-    pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
-    pixels = pixels[:, None] if pixels.ndim == 3 else pixels
-    if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:
-        raise ValueError(f"images has the shape {tuple(images.shape)}, but needs (B, C, H, W)")
-    if values.ndim < pixels.ndim - 1 or len(values) != len(pixels):
-        raise ValueError(
-            f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}; "
-            "give one prediction for each image"
-        )
+    pixels, values, is_batch = _as_batch(images, scores, kind, hard)
     each = {
-        name: _for_each_image(arguments.pop(name, None), name, ndim, len(pixels))
+        name: _for_each_item(arguments.pop(name, None), name, ndim, len(pixels))
         for name, ndim in (("mask", pixels.ndim - 2), ("extent", 2))
     }
     if (boxes := arguments.pop("boxes", None)) is not None:
-        each["boxes"] = _for_each_image(boxes, "boxes", 2, len(pixels))
+        each["boxes"] = _for_each_item(boxes, "boxes", 2, len(pixels))
     wants_probs = arguments.get("output") == "probs"
     known = {"channel_axis": 0, "spacing": 1, **arguments}
     if kind != "labels" and values.ndim == pixels.ndim:
@@ -128,8 +111,6 @@ def _over_batch(
                 f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}: "
                 "the class axis looks last; move it before the rows"
             )
-    if kind == "labels" and wants_probs and known.get("num_labels") is None:
-        raise ValueError("for probabilities from labels, pass num_labels, so that images agree")
 
     def task(index: int, threads: int) -> NDArray[Any]:
         own = {kind: values[index], **{name: array[index] for name, array in each.items()}}
@@ -152,6 +133,38 @@ def _over_batch(
     return (result if is_batch else result[0]).to(scores.device)
 
 
+def _kind_of(arguments: dict[str, Any], hard: str) -> str:
+    """The argument that holds the prediction, if the others suit a batch."""
+    given = [name for name in ("logits", "probs", hard) if arguments.get(name) is not None]
+    if len(given) != 1:
+        raise ValueError(f"pass exactly one of logits=, probs= and {hard}=")
+    check_output(output := arguments.get("output", "labels"))
+    for name in {"channel_axis", "class_axis"} & arguments.keys():
+        raise TypeError(f"tensors are channel-first, so there is no {name}=; permute them instead")
+    if given == ["labels"] and output == "probs" and arguments.get("num_labels") is None:
+        raise ValueError("for probabilities from labels, pass num_labels, so that images agree")
+    return given[0]
+
+
+def _as_batch(
+    images: Any, scores: Any, kind: str, hard: str
+) -> tuple[NDArray[Any], NDArray[Any], bool]:
+    """Both as arrays with a batch axis, and whether they came with one."""
+    require_tensors(images=images, **{kind: scores})
+    pixels, values = real_array(_on_host(images), "images"), real_array(_on_host(scores), kind)
+    is_batch = has_batch_axis(pixels.shape, values.shape, kind, hard == "masks")
+    pixels, values = (pixels, values) if is_batch else (pixels[None], values[None])
+    pixels = pixels[:, None] if pixels.ndim == 3 else pixels
+    if pixels.ndim not in (4, 5) or pixels.shape[-1] <= 4 < pixels.shape[1]:
+        raise ValueError(f"images has the shape {tuple(images.shape)}, but needs (B, C, H, W)")
+    if values.ndim < pixels.ndim - 1 or len(values) != len(pixels):
+        raise ValueError(
+            f"{kind} has the shape {tuple(scores.shape)} for images of {tuple(images.shape)}; "
+            "give one prediction for each image"
+        )
+    return pixels, values, is_batch
+
+
 def _host_buffer(shape: Sequence[int], dtype: torch.dtype, partner: torch.device) -> torch.Tensor:
     """Memory for a copy to or from `partner`. CUDA reaches pinned memory many times as fast."""
     pin = partner.type == "cuda" and math.prod(shape) * dtype.itemsize <= _MOST_PINNED_BYTES
@@ -166,7 +179,7 @@ def _on_host(tensor: torch.Tensor) -> torch.Tensor:
     return _host_buffer(tensor.shape, dtype, tensor.device).copy_(tensor.detach().to(dtype))
 
 
-def _for_each_image(value: Any, name: str, ndim: int, count: int) -> Any:
+def _for_each_item(value: Any, name: str, ndim: int, count: int) -> Any:
     """An argument that has `ndim` axes if the images share it, and one more if not."""
     if value is None or isinstance(value, str):
         return [value] * count
