@@ -192,10 +192,10 @@ _PREDICTION_OPTIONS = [
     ),
     click.option(
         "--axis-order",
-        type=_Numbers(click.INT, same="same", reversed="reversed"),
-        metavar="same|reversed|2,0,1",
-        help="How the prediction's spatial axes run against the image's.  "
-        "[default: the only order that fits]",
+        type=_Numbers(click.INT, same="same", reversed="reversed", ras="ras"),
+        metavar="same|reversed|2,0,1|ras",
+        help="How the prediction's spatial axes run against the image's. "
+        "ras is for scores that nnU-Net reoriented.  [default: the only order that fits]",
     ),
     click.option(
         "--scale",

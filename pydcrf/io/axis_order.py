@@ -44,7 +44,8 @@ def checked_order(order: str | Sequence[int], rank: int) -> Shape:
         if given in (candidate, spell_order(candidate)):
             return candidate
     raise InputError(
-        f"must be 'same', 'reversed' or the numbers 0 to {rank - 1} in some order, not {order!r}",
+        f"must be 'same', 'reversed', the numbers 0 to {rank - 1} in some order, or 'ras' for "
+        f"nnU-Net's scores of a scan, not {order!r}",
         about="axis_order",
     )
 

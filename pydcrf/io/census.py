@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._base.lazy import pointwise, read_window, windows
+from pydcrf._base.lazy import pointwise, read_window
 from pydcrf.inputs.runs import distinct
 from pydcrf.inputs.survey import Piece, T
 from pydcrf.io.formats.raster import Raster
+from pydcrf.refinement.boxes import Box
 
 VOID = 255
 _PIECE_VALUES = 2**22
@@ -20,13 +21,9 @@ _PIECE_VALUES = 2**22
 
 def pieces(array: Any, whole_axis: int | None = None) -> Iterator[NDArray[Any]]:
     """Blocks that cover `array`. Long axes are cut first, so that those of classes stay whole."""
-    sides = list(array.shape)
-    others = [axis for axis in range(len(sides)) if axis != whole_axis]
-    while (
-        math.prod(sides) > _PIECE_VALUES and sides[axis := max(others, key=sides.__getitem__)] > 1
-    ):
-        sides[axis] = -(-sides[axis] // 2)
-    return (read_window(array, window) for window in windows(array.shape, tuple(sides)))
+    weights = [axis != whole_axis for axis in range(array.ndim)]
+    boxes = Box((0,) * array.ndim, array.shape).halved(_PIECE_VALUES, weights)
+    return (read_window(array, box.window) for box in boxes)
 
 
 def scan_pieces(
@@ -67,7 +64,12 @@ def _missing(axis: int | None, nodata: float | None, values: Any, valid: Any = T
     return missing | (valid == 0)
 
 
-def blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
+def blanked(values: Any, nodata: float | None) -> Any:
+    """Scores with NaN for no-data. Zero may as well be a score."""
+    return pointwise(partial(_blanked, nodata), (values, None)) if nodata else values
+
+
+def _blanked(nodata: float, values: NDArray[Any]) -> NDArray[Any]:
     return np.where(is_nodata(values, nodata), np.float32(np.nan), values)
 
 

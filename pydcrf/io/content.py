@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf._base.lazy import pointwise
 from pydcrf.inputs.arguments import Kind
-from pydcrf.inputs.axes import SCALES, class_total
-from pydcrf.inputs.runs import common_levels, distinct
-from pydcrf.io import texture
+from pydcrf.inputs.axes import class_total
 from pydcrf.io import thresholds as limit
 from pydcrf.io.census import blanked, pieces, take_census
 from pydcrf.io.colours import Colour, matches, pack, unpack
 from pydcrf.io.formats.raster import Raster
+from pydcrf.io.soft import is_soft
+from pydcrf.io.texture import blends
 from pydcrf.utils import PROBABILITY_RANGE
 
 
@@ -33,57 +33,79 @@ class Content:
     """
 
     def __init__(self, raster: Raster, kind: Kind | None) -> None:
-        self.raster, self.band_axis, self.palette = raster, raster.band_axis, raster.palette
-        self.packed, self.nodata, axis = False, raster.nodata, raster.colour_axis
-        known = raster.pixels
-        if axis is not None and raster.nodata:
-            known = pointwise(partial(blanked, raster.nodata), (known, None))
-        total = axis is not None and kind != "labels" and _sum_of_classes(raster, known, axis)
-        # A few colours may have one sum, as pure red, green and blue do.
-        are_colours = axis is not None and (not total or (raster.model == "RGB" and not kind))
-        if axis is not None and are_colours and kind != "labels" and _hides_bands(raster, axis):
-            if not (total or kind):
-                raise Doubt(
-                    "its fourth band is called alpha, but would hide values of the other three",
-                    Fix("kind", "probs", "if the four bands are classes"),
-                    Fix("kind", "labels", "if they are colours"),
-                )
-            are_colours = False
-        if axis is not None and are_colours:
-            self._take_colours(axis, kind)
-            is_told = self.packed and kind in ("probs", "logits") and raster.family == "tiff"
-            are_colours = not is_told and not (total and len(self.levels) > limit.PURE_COLOURS)
-        if not are_colours:
-            self.packed, self.band_axis, self.nodata = False, raster.band_axis, raster.nodata
-            self._take(raster.pixels)
-            if kind not in ("probs", "logits"):
-                self._take_ids_if_near()
+        self.raster, self.palette, self.packed = raster, raster.palette, False
+        if raster.colour_axis is None or not self._take_colours(raster.colour_axis, kind):
+            self.packed, self.band_axis = False, raster.band_axis
+            self._take(raster.pixels, raster.nodata)
+        if kind not in ("probs", "logits"):
+            self._take_ids_if_near()
         if self.palette is not None and kind != "labels":
-            channel = _only_channel(self.palette[self.levels])
-            # PNG optimizers store soft masks with a palette, in any order.
-            if channel is not None and (kind or self._is_graded(self.palette[:, channel])):
-                self._take(pointwise(self.palette[:, channel].take, (self.values, None)))
-                self.palette = None
+            self._take_palettes_greys(self.palette, kind)
         self.are_ids = kind == "labels" or self.packed or self.palette is not None
         if self.are_ids and kind in ("probs", "logits"):
             raise InputError("it holds colour labels, not scores", Fix("kind", "labels"))
-        low, high, levels = self.census[:3]
-        self.is_signed = low < PROBABILITY_RANGE[0] * max(high, 1) and levels is None
 
-    def _take(self, values: Any) -> None:
-        self.values, self.census = values, take_census(values, self.nodata)
+    def _take(self, values: Any, nodata: float | None) -> None:
+        self.values, self.nodata, self.census = values, nodata, take_census(values, nodata)
 
     def _take_ids_if_near(self) -> None:
         """Floats that miss whole numbers by rounding alone are ids."""
-        values, census = self.values, self.census
-        if (
-            census.levels is None
-            and census.high > PROBABILITY_RANGE[1]
-            and _is_near_whole(census.sample[:1]).all()
-        ):
-            self._take(pointwise(_snapped, (values, None)))
-            if self.census.levels is None:
-                self.values, self.census = values, census
+        _, high, levels, _, sample = self.census
+        if levels is None and high > PROBABILITY_RANGE[1] and _is_near_whole(sample[:1]).all():
+            snapped = pointwise(_snapped, (self.values, None))
+            if (census := take_census(snapped, self.nodata)).levels is not None:
+                self.values, self.census = snapped, census
+
+    def _take_palettes_greys(self, palette: NDArray[np.uint8], kind: Kind | None) -> None:
+        """PNG optimizers store soft masks with a palette, in any order."""
+        if (channel := _only_channel(palette[self.levels])) is not None:
+            greys = palette[:, channel]
+            levels, sample = np.unique(greys[self.levels]), greys[self.census.sample]
+            # Other greys that blend go on to the question about their scale.
+            if kind or is_soft(levels, sample, None) or blends(sample, levels):
+                self._take(pointwise(greys.take, (self.values, None)), self.nodata)
+                self.palette = None
+
+    def _take_colours(self, axis: int, kind: Kind | None) -> bool:
+        """Take the colours, or the one channel in which they differ. False if they are classes."""
+        raster, pixels, nodata = self.raster, self.raster.pixels, self.raster.nodata
+        total = kind != "labels" and _sum_of_classes(raster, axis)
+        if total and (kind or raster.model != "RGB"):
+            return False
+        if kind != "labels" and _hides_bands(raster, axis):
+            if total or kind:
+                return False
+            raise Doubt(
+                "its fourth band is called alpha, but would hide values of the other three",
+                Fix("kind", "probs", "if the four bands are classes"),
+                Fix("kind", "labels", "if they are colours"),
+            )
+        blank = nodata
+        if nodata is not None and 0 <= nodata <= np.iinfo(pixels.dtype).max:
+            blank = int(pack(0, np.full((pixels.shape[axis], 1), nodata, pixels.dtype))[0])
+        self._take(pointwise(partial(pack, axis), (pixels, axis)), blank)
+        # A few colours may have one sum, as pure red, green and blue do.
+        if total and len(self.levels) > limit.FEW_CLASSES:
+            return False
+        channel = self._shown_channel(unpack(self.levels), kind)
+        self.packed, self.band_axis = channel is None, None
+        if channel is not None:
+            take = partial(np.take, indices=-(channel == 3), axis=axis)
+            self._take(pointwise(take, (pixels, axis)), nodata)
+        return not (self.packed and kind in ("probs", "logits") and raster.family == "tiff")
+
+    def _shown_channel(self, colours: NDArray[Any], kind: Kind | None) -> int | None:
+        channel, has_alpha = _only_channel(colours), len(np.unique(colours[:, 3])) > 1
+        if channel == 3 and kind != "probs" and (kind or len(colours) <= limit.FEW_LEVELS):
+            return None  # Strokes of one colour on a clear layer.
+        if kind == "probs" and self.raster.family == "picture" and has_alpha:
+            return 3  # A cut-out.
+        if channel is not None or np.ptp(colours[:, :3], axis=1).max() > limit.TINT:
+            return channel
+        if kind or has_alpha:  # Compression gives a soft mask a little colour.
+            return 0 if kind == "probs" else None
+        greys = unpack(self.census.sample, 1)[..., 0]
+        return 0 if is_soft(np.unique(colours[:, 0]), greys, self.raster.white) else None
 
     @property
     def levels(self) -> NDArray[Any]:
@@ -94,41 +116,6 @@ class Content:
     @property
     def shows_colours(self) -> bool:
         return self.palette is not None or self.raster.colour_axis is not None
-
-    def _take_colours(self, axis: int, kind: Kind | None) -> None:
-        pixels, nodata = self.raster.pixels, self.nodata
-        self.band_axis = None
-        if nodata is not None and 0 <= nodata <= np.iinfo(pixels.dtype).max:
-            self.nodata = int(pack(0, np.full((pixels.shape[axis], 1), nodata, pixels.dtype))[0])
-        self._take(pointwise(partial(pack, axis), (pixels, axis)))
-        colours = unpack(self.levels)
-        channel = _only_channel(colours)
-        if channel == 3 and kind != "probs" and (kind or len(colours) <= limit.FEW_LEVELS):
-            channel = None  # Strokes of one colour on a clear layer.
-        elif kind == "probs" and self.raster.family == "picture" and np.ptp(colours[:, 3]):
-            channel = 3  # A cut-out.
-        elif channel is None and self._are_tinted_greys(colours, kind):
-            channel = 0
-        self.packed = channel is None
-        if channel is not None:
-            self.nodata = nodata
-            self._take(
-                pointwise(partial(np.take, indices=-(channel == 3), axis=axis), (pixels, axis))
-            )
-
-    def _are_tinted_greys(self, colours: NDArray[Any], kind: Kind | None) -> bool:
-        """Whether it is a soft mask to which compression has given a little colour."""
-        if np.ptp(colours[:, :3], axis=1).max() > 256 * (1 - limit.NEAR_WHITE):
-            return False
-        if kind or np.ptp(colours[:, 3]):
-            return kind == "probs"
-        greys = unpack(self.census.sample, 1)[..., 0]
-        return are_soft_levels(np.unique(colours[:, 0]), greys, self.raster.white)
-
-    def _is_graded(self, greys: NDArray[np.uint8]) -> bool:
-        levels, sample = np.unique(greys[self.levels]), greys[self.census.sample]
-        is_edge = texture.measure_steps(sample, levels).jumps < limit.SHARP_SHARE
-        return (is_edge and are_soft_levels(levels, sample, None)) or texture.blends(sample, levels)
 
     def colours(self, ids: NDArray[Any]) -> NDArray[Any]:
         """The RGBA colours, (..., 4), in which the file shows these ids."""
@@ -149,30 +136,6 @@ class Content:
         return self.levels[matches(self.colours(self.levels), colour)]
 
 
-def white_of(high: float, stated: int | None) -> int:
-    """The level that stands for certain in a soft mask of whole numbers that reaches `high`."""
-    return stated or next((scale for scale in SCALES[2:] if high <= scale), int(high))
-
-
-def are_soft_levels(levels: NDArray[Any], greys: NDArray[Any], stated_white: int | None) -> bool:
-    """Whether a plane with these levels is a soft mask, and not ids."""
-    if len(levels) <= limit.FEW_LEVELS or levels[0] < 0:
-        return False
-    high, is_many = levels[-1], len(levels) > limit.MANY_LEVELS
-    # Ids count upwards, and may happen to end near a scale.
-    is_count = high - levels[0] < len(levels)
-    for white in [stated_white] if stated_white else [255] if is_count else SCALES[1:]:
-        bright = limit.NEAR_WHITE * white
-        if bright <= high <= white and levels[-2] > white / 2:
-            if is_many:
-                return True
-            filled, common = texture.filled_levels(greys), common_levels(greys)
-            has_greys = np.any((filled > white - bright) & (filled < bright))
-            return not has_greys and len(common[common > white / 2]) > 1
-    is_faint = high > 100 if greys.itemsize == 1 else len(levels) > 256 and not is_count
-    return is_many and is_faint and len(distinct(texture.filled_levels(greys))) < len(levels)
-
-
 def _hides_bands(raster: Raster, axis: int) -> bool:
     """Whether several colours lie where alpha is zero. GDAL calls any four 8-bit bands RGBA."""
     if raster.family != "tiff" or raster.pixels.shape[axis] != 4:
@@ -184,8 +147,9 @@ def _hides_bands(raster: Raster, axis: int) -> bool:
     return len(hidden) > 1
 
 
-def _sum_of_classes(raster: Raster, values: Any, axis: int) -> int | None:
+def _sum_of_classes(raster: Raster, axis: int) -> int | None:
     """What the channels sum to at every point. Black and its alpha do so over most of a mask."""
+    values = blanked(raster.pixels, raster.nodata)
     total = class_total(values, axis)
     if total is None:
         return None

@@ -10,13 +10,14 @@ import numpy as np
 
 from pydcrf._base.errors import Doubt, Fix, InputError
 from pydcrf.inputs.axes import SCALES
-from pydcrf.inputs.runs import are_bits_with_strays, common_levels
+from pydcrf.inputs.runs import are_bits_with_strays, common_levels, distinct
 from pydcrf.io import texture
 from pydcrf.io import thresholds as limit
 from pydcrf.io.census import VOID
 from pydcrf.io.colours import class_palette, unpack
-from pydcrf.io.content import Content, are_soft_levels, white_of
+from pydcrf.io.content import Content
 from pydcrf.io.reading import Options, Reading
+from pydcrf.io.soft import is_faint, is_soft, white_of
 from pydcrf.utils import PROBABILITY_RANGE
 
 _AS_LABELS = Fix("kind", "labels", "if each is a class")
@@ -57,9 +58,9 @@ def refuse_ids_as_masks(content: Content, is_stack: bool) -> None:
     low, high, levels, _, sample = content.census
     if levels is None or low < 0 or (len(levels) < 3 and high > limit.GREATEST_LOGIT):
         return
-    if is_stack and len(levels) > limit.PURE_COLOURS:
+    if is_stack and len(levels) > limit.FEW_CLASSES:
         return
-    if _is_soft(content) or _could_be_soft(content) or texture.blends(sample, levels):
+    if _is_soft(content) or is_faint(levels, sample) or texture.blends(sample, levels):
         return
     if is_stack:
         raise InputError(
@@ -90,7 +91,7 @@ def _labels(content: Content, options: Options) -> Reading:
         )
     levels = content.levels
     if content.packed and len(levels) >= limit.FEW_LEVELS:
-        steps = texture.measure_steps(content.census.sample, levels, unpack)
+        steps = texture.measure_steps(content.census.sample, unpack)
         has_ramps = steps.ramps > limit.RAMP_SHARE
         if len(levels) > limit.MANY_LEVELS and (steps.sharp < limit.SHARP_SHARE or has_ramps):
             is_cut_out = not content.colours(levels)[:, 3].all()
@@ -122,8 +123,7 @@ def is_blurred_mask(content: Content) -> bool:
     """Whether it is a grey 0/255 mask whose edges were smoothed."""
     if content.packed or content.palette is not None or content.levels[-1] != VOID:
         return False
-    sample = content.census.sample
-    return _is_soft(content) and not (_is_sharp(content) or texture.has_class_regions(sample, VOID))
+    return _is_soft(content) and not _question_about_classes(content)
 
 
 def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
@@ -146,7 +146,7 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
     if has_classes and levels is None and high < limit.GREATEST_LOGIT:
         is_scaled = False  # Adding a constant to the logits of all classes changes nothing.
     if is_scaled or (options.value_kind and low >= 0):
-        return Reading(options, "probs", scale=_scale(content, options, has_classes, _AS_LOGITS))
+        return Reading(options, "probs", scale=_scale(content, options, has_classes))
     return Reading(options, options.value_kind or "logits")
 
 
@@ -154,7 +154,7 @@ def _ask_about_disguised_ids(content: Content, reading: Reading) -> None:
     """One map of fractions may be ids that were rescaled or resampled."""
     sample, as_read = content.census.sample, Fix("kind", reading.kind, "if they are scores")
     if reading.kind == "probs" and reading.scale == 1:
-        if texture.are_ids_over_255(sample):
+        if _may_be_ids_over_255(sample):
             problem = "its values look like class ids divided by 255"
             raise Doubt(problem, "multiply them by 255 and round them", as_read)
         return
@@ -187,105 +187,104 @@ def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes
     raise InputError(f"it runs from {low:g} to {high:g}, but is nearly all in 0..1", *fixes)
 
 
+def _may_be_ids_over_255(values: Any) -> bool:
+    for part in values[:1], values:  # The first row turns most maps down at once.
+        ids = np.rint(part * 255)
+        if np.any(np.abs(part * 255 - ids) > np.finfo(np.float16).eps * ids):
+            return False
+    levels = distinct(ids)
+    has_small = np.any((levels > 0) & (levels < limit.SMALL_IDS))  # People write fifths by hand.
+    return bool(has_small) and not (is_faint(levels, ids) or texture.blends(ids, levels))
+
+
 def _whole_plane(content: Content, options: Options) -> Reading:
     """Ids, or a soft mask."""
-    low, high, _, _, sample = content.census
-    if low == high < 0 and sample.dtype.kind == "f" and not options.value_kind:
-        raise Doubt(f"it is {low:g} everywhere", _AS_LOGITS, _AS_LABELS)
+    levels, sample = content.levels, content.census.sample
     if not options.value_kind and not _is_soft(content):
-        _ask_about_blends(content)
-        is_binary = len(content.levels) < 3
+        _ask_about_blends(content, options)
         reading = _labels(content, options)
-        return replace(reading, is_binary=is_binary, could_be_soft=_could_be_soft(content))
-    if not options.value_kind:
-        _ask_about_classes(content)
-    scale = options.scale or _scale(content, options, False, _AS_LABELS)
+        return replace(reading, is_binary=len(levels) < 3, could_be_soft=is_faint(levels, sample))
+    if not options.value_kind and (question := _question_about_classes(content)):
+        raise question
+    scale = options.scale or _scale(content, options, False)
     is_mask = content.raster.family != "array" or options.value_kind is None or scale > 1
     return Reading(options, "probs", scale=scale, soft_mask=is_mask)
 
 
 def _is_soft(content: Content) -> bool:
     sample, raster = content.census.sample, content.raster
-    return raster.lossy or are_soft_levels(content.levels, sample, raster.white)
+    return raster.lossy or is_soft(content.levels, sample, raster.white)
 
 
-def _is_sharp(content: Content) -> bool:
-    sample, levels = content.census.sample, content.levels
-    is_sharp = texture.measure_steps(sample, levels).jumps > limit.SHARP_SHARE
-    return is_sharp and not texture.blends(sample, levels)
-
-
-def _could_be_soft(content: Content) -> bool:
-    """A nearly empty soft mask rises level by level, and so do nested classes."""
-    (low, high, _, _, sample), levels = content.census, content.levels
-    if not high - low < len(levels) > 2:
-        return False
-    passed = texture.measure_steps(sample, levels).size
-    is_slow = passed < max(1 + limit.FLAT_MARGIN, limit.STEP_SHARE * len(levels))
-    return is_slow and texture.has_thin_middle(sample)
-
-
-def _ask_about_blends(content: Content) -> None:
-    """Levels that would be ids may be a faint soft mask, or ids that were smoothed."""
-    (low, high, _, _, sample), levels = content.census, content.levels
-    if not texture.blends(sample, levels):
-        return
-    if low < 0:
-        problem = f"it holds {len(levels):,} whole numbers that vary smoothly"
+def _ask_about_blends(content: Content, options: Options) -> None:
+    """Levels that would be ids may be a soft mask, logits, or ids that were smoothed."""
+    low, high, _, _, sample = content.census
+    blends = texture.blends(sample, content.levels)
+    if low < 0 and (blends or (low == high and sample.dtype.kind == "f")):
+        problem = f"its whole numbers, {low:g} to {high:g}, do not look like classes"
         raise Doubt(problem, _AS_LOGITS, _AS_LABELS)
-    white = white_of(high, content.raster.white)
-    if high > 100 and texture.has_class_regions(sample, white):
-        raise _blended(len(levels), "grey levels", _AS_SOFT_MASK, _AS_LABELS)
-    scales = [100] * (high <= 100 and not content.raster.white) + [white]
-    # One that levels off at 100 is no faint mask, whatever else its folder holds.
-    raise (InputError if high <= 100 and texture.levels_off_at(sample, 100) else Doubt)(
-        f"its values, {low:g} to {high:g}, may be probabilities on one of several scales, or ids "
-        "that resizing has blurred",
-        *(Fix("scale", scale) for scale in scales),
-        _AS_LABELS,
-    )
+    if blends:
+        raise _question_about_classes(content) or _open_scale(content, options, False)
 
 
-def _ask_about_classes(content: Content) -> None:
+def _question_about_classes(content: Content) -> InputError | None:
     """Levels that would be a soft mask's may be many ids, or ids that were smoothed."""
-    (_, high, _, _, sample), count, raster = content.census, len(content.levels), content.raster
-    if not raster.lossy and _is_sharp(content):
-        problem = f"its {count:,} grey levels are those of a soft mask, but they meet sharply"
-        raise Doubt(problem, _AS_SOFT_MASK, _AS_LABELS)
+    (_, high, _, _, sample), levels, raster = content.census, content.levels, content.raster
+    if not raster.lossy and texture.grey_steps(sample, levels).jumps > limit.SHARP_SHARE:
+        problem = f"its {len(levels):,} grey levels are those of a soft mask, but they meet sharply"
+        return Doubt(problem, _AS_SOFT_MASK, _AS_LABELS)
     if high > 100 and texture.has_class_regions(sample, white_of(high, raster.white)):
-        raise _blended(count, "grey levels", _AS_SOFT_MASK, *[_AS_LABELS] * (not raster.lossy))
+        fixes = _AS_SOFT_MASK, *[_AS_LABELS] * (not raster.lossy)
+        return _blended(len(levels), "grey levels", *fixes)
+    return None
 
 
-def _scale(content: Content, options: Options, has_classes: bool, otherwise: Fix) -> float:
+def _scale(content: Content, options: Options, has_classes: bool) -> float:
     """The value that stands for certain."""
-    raster, (low, high, levels, _, sample) = content.raster, content.census
-    if high <= 1 and not raster.lossy:
+    _, high, levels, _, sample = content.census
+    if high <= 1 and not content.raster.lossy:
         return 1
+    scales = _scales(content)
     ones, greater = (int(np.count_nonzero(each)) for each in (sample == 1, sample > 1))
     if levels is not None and are_bits_with_strays(ones, greater):
-        white = white_of(high, raster.white)
         problem = f"it holds 0 and 1, and a few values up to {high:g}"
-        raise Doubt(problem, Fix("scale", 1, "if 1 is certain"), Fix("scale", white))
-    overshoot = PROBABILITY_RANGE[1] if levels is None else 1
-    scales = [raster.white] if raster.white else [s for s in SCALES[1:] if high <= s * overshoot]
-    is_byte = sample.dtype == np.uint8
-    if is_byte or (sample.dtype.kind == "f" and 100 * overshoot < high <= 255 * overshoot):
-        scales = [scale for scale in scales if scale <= 255]
-    levels_off = (
-        bool(scales)
-        and (low < 0 or high <= (1 + limit.ROUNDING) * scales[0])
-        and texture.levels_off_at(sample, scales[0])
-    )
-    if is_byte and len(scales) > 1:  # Percent, or a faint mask.
-        if options.value_kind and not levels_off:
-            return 255
-    elif levels_off or (len(scales) == 1 and (options.value_kind or not has_classes)):
+        white = Fix("scale", white_of(high, content.raster.white))
+        raise Doubt(problem, Fix("scale", 1, "if 1 is certain"), white)
+    is_percent_or_faint = sample.dtype == np.uint8 and len(scales) > 1
+    if is_percent_or_faint and options.value_kind and not _levels_off(content):
+        return 255
+    is_only = len(scales) == 1 and (options.value_kind or not has_classes)
+    if is_only or (not is_percent_or_faint and _levels_off(content)):
         return scales[0]
-    ways_out: list[Fix | str] = [Fix("scale", s) for s in dict.fromkeys(scales[:2] + scales[-1:])]
+    raise _open_scale(content, options, has_classes)
+
+
+def _scales(content: Content) -> list[int]:
+    """Those that its values may be on."""
+    _, high, levels, _, sample = content.census
+    if content.raster.white:
+        return [content.raster.white]
+    top = high / (PROBABILITY_RANGE[1] if levels is None else 1)
+    are_bytes = sample.dtype == np.uint8 or (sample.dtype.kind == "f" and 100 < top <= 255)
+    return [scale for scale in SCALES[1:] if top <= scale <= (255 if are_bytes else scale)]
+
+
+def _levels_off(content: Content) -> bool:
+    """Whether the high values crowd just under the least scale, as a network's do under 1."""
+    low, high, _, _, sample = content.census
+    scale = min(_scales(content), default=np.inf)
+    sure, likely = np.sum(sample > limit.NEAR_WHITE * scale), np.sum(sample > scale / 2)
+    return (low < 0 or high <= (1 + limit.ROUNDING) * scale) and sure > limit.SURE_SHARE * likely
+
+
+def _open_scale(content: Content, options: Options, has_classes: bool) -> InputError:
+    (low, high, levels, _, _), is_lossy = content.census, content.raster.lossy
+    scales = [Fix("scale", scale) for scale in _scales(content)] or [Fix("scale")]
     problem = f"its values, {low:g} to {high:g}, may be probabilities on one of several scales"
+    otherwise: Fix | str = _AS_LOGITS
     if levels is not None and not has_classes:
-        problem += f", or ids that {'JPEG' if raster.lossy else 'resizing'} has blurred"
-    if not options.value_kind:
-        ways_out.append("save such ids as PNG" if raster.lossy else otherwise)
+        problem += f", or ids that {'JPEG' if is_lossy else 'resizing'} has blurred"
+        otherwise = "save such ids as PNG" if is_lossy else _AS_LABELS
     # One that levels off at 100 is no faint mask, whatever else its folder holds.
-    raise (InputError if levels_off else Doubt)(problem, *[Fix("scale")] * (not scales), *ways_out)
+    error = InputError if high <= 100 and _levels_off(content) else Doubt
+    return error(problem, *scales, *[otherwise] * (not options.value_kind))

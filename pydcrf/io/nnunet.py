@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.errors import Fix, InputError, naming
+from pydcrf._base.lazy import without
 from pydcrf.io.formats import ITK, NIFTI, FilePath, read_raster, split_suffix, suffix_of
 from pydcrf.io.formats.raster import Raster, Turn
 from pydcrf.io.thresholds import OWN_LABELS_ODDS
@@ -23,18 +24,19 @@ def plans_beside(scores: FilePath) -> list[Path]:
     return [plans] if suffix_of(scores) == ".npz" and plans.is_file() else []
 
 
-def turned_back(scores: Raster, path: FilePath, image: Raster) -> Raster:
-    """`scores`, laid as the image is if the plans, or else its labels, show that they are not."""
-    if not (scores.is_nnunets and image.place and image.family == "scan"):
+def turned_back(scores: Raster, path: FilePath, image: Raster, is_ras: bool) -> Raster:
+    """`scores`, laid as the image is if they are in RAS: by `is_ras`, the plans or the case."""
+    is_scan = image.family == "scan" and len(image.spacing or ()) == 3
+    if not (scores.is_nnunets and image.place and is_scan):
         return scores
     reader = _reader(path)
     # ITK uses the qform unless the sform is in the scanner's own space, and nibabel the sform.
     header = image.place.stated
     by_qform = "SimpleITK" in (reader or "") and header is not None and header["sform_code"] != 1
     turn = _from_ras(image.place.affines[-1 if by_qform else 0])
-    if turn == _AS_IT_READS or len(image.spacing or ()) != 3:
-        return scores
-    if not (reader.endswith("WithReorient") if reader else _labels_show(turn, scores, path)):
+    if not is_ras and turn != _AS_IT_READS:
+        is_ras = reader.endswith("WithReorient") if reader else _is_shown(turn, scores, path, image)
+    if not is_ras:
         return scores
     return replace(scores, pixels=np.flip(scores.pixels, turn.flipped), turned=turn)
 
@@ -55,23 +57,26 @@ def _from_ras(affine: NDArray[np.float64]) -> Turn:
     return Turn(order, tuple(1 + order[a] for a in range(3) if cosines[nearest[a], a] < 0))
 
 
-def _labels_show(turn: Turn, scores: Raster, path: FilePath) -> bool:
-    """Whether nnU-Net's own labels of this case, if they are there, are the scores so turned."""
+def _is_shown(turn: Turn, scores: Raster, path: FilePath, image: Raster) -> bool:
+    """Whether their shape, or else nnU-Net's own labels of this case, show scores so turned."""
+    grid, shape = scores.pixels.shape[1:], without(image.pixels.shape, image.band_axis)
+    ways = [way for way in (turn, _AS_IT_READS) if tuple(grid[a] for a in way.order) == shape]
+    if len(ways) < 2:
+        return ways == [turn]
     beside = (Path(split_suffix(path)[0] + suffix) for suffix in NIFTI + ITK)
-    own = next(filter(Path.is_file, beside), None)
-    if own is None:
-        return False
-    labels, best = read_raster(own, "truth").pixels, scores.pixels.argmax(0, keepdims=True)
-    turned, plain = (_differing(labels, best, each) for each in (turn, _AS_IT_READS))
-    if OWN_LABELS_ODDS * min(turned, plain) > max(turned, plain):
-        raise InputError(
-            f"nnU-Net may have reoriented its scores, and they do not match {own.name}",
-            "put nnU-Net's plans.json beside them",
-            Fix("axis_order", "reversed", "if they are the image's own (z, y, x)"),
-        )
-    return turned < plain
+    if own := next(filter(Path.is_file, beside), None):
+        labels, best = read_raster(own, "truth").pixels, scores.pixels.argmax(0, keepdims=True)
+        turned, plain = (_differing(labels, best, way) for way in ways)
+        if OWN_LABELS_ODDS * min(turned, plain) <= max(turned, plain):
+            return turned < plain
+    raise InputError(
+        "nnU-Net may have reoriented its scores, and no labels beside them show whether it did",
+        "put nnU-Net's plans.json beside them",
+        Fix("axis_order", "reversed", "if they are the image's own (z, y, x), as by default"),
+        Fix("axis_order", "ras", "if its reader's name ends in WithReorient"),
+    )
 
 
 def _differing(labels: NDArray[Any], best: NDArray[Any], turn: Turn) -> float:
     laid = np.flip(best, turn.flipped)[0].transpose(turn.order)
-    return float(np.count_nonzero(laid != labels)) if laid.shape == labels.shape else np.inf
+    return float(np.count_nonzero(laid != labels)) if laid.shape == labels.shape else np.nan

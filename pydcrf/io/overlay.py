@@ -17,6 +17,7 @@ from pydcrf.io.census import blanked, filled, find_missing, pieces
 from pydcrf.io.content import Content
 from pydcrf.io.formats.raster import Raster
 from pydcrf.io.reading import Options, Reading
+from pydcrf.utils import PROBABILITY_RANGE
 
 
 class Overlay:
@@ -37,12 +38,12 @@ class Overlay:
     """
 
     def __init__(self, image: Raster, turn: int, content: Content, options: Options) -> None:
-        self.image, self.content, values = image, content, content.values
-        if content.nodata and not content.are_ids:
-            values = pointwise(partial(blanked, content.nodata), (values, None))
-        self.known_values = values
-        kind = "labels" if content.are_ids else options.value_kind or "probs"
-        kind = "logits" if content.is_signed and not options.value_kind else kind
+        self.image, self.content = image, content
+        low, high, levels = content.census[:3]
+        self.known_values = values = blanked(content.values, not content.are_ids and content.nodata)
+        is_signed = low < PROBABILITY_RANGE[0] * max(high, 1) and levels is None
+        kind = options.value_kind or ("logits" if is_signed else "probs")
+        kind = "labels" if content.are_ids else kind
         layout = find_layout(image.pixels, values, kind, _known(image, content, options))
         if layout.class_axis is not None and values.shape[layout.class_axis] == 1:
             layout = layout._replace(
@@ -142,10 +143,10 @@ def _place(
     extent = options.extent
     span, families = placement.covered_shape(extent, shape), {image.family, other.family}
     is_nnunet = image.family == "scan" and other.is_nnunets
-    if options.axis_order is not None:
-        order = axis_order.checked_order(options.axis_order, len(shape))
-    elif other.turned is not None:
+    if other.turned is not None:
         order = other.turned.order
+    elif options.axis_order is not None:
+        order = axis_order.checked_order(options.axis_order, len(shape))
     elif turn in range(2, 9) and not options.exif:
         axis_order.require_upright(grid, shape, turn)
     elif options.extent is None and _are_placed(image, other, len(shape)):

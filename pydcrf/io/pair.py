@@ -81,8 +81,8 @@ class Pair(Source):
             raster = prediction
         else:
             raster = read_raster(prediction, "prediction", given.key, lazy)
-            if given.axis_order is None:
-                raster = turned_back(raster, prediction, self.image)
+            if given.axis_order in (None, "ras"):
+                raster = turned_back(raster, prediction, self.image, given.axis_order == "ras")
         if given.channel_axis is None and raster.named_axis == 0:  # Three slices are no colours.
             raster = replace(raster, model="bands")
         overlay, reading = self._settle(raster, _of_values(given, raster), usual)

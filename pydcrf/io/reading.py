@@ -42,7 +42,8 @@ class Options:
         The name of the prediction's array in an `.npz`.
     axis_order
         How the prediction's spatial axes run against the image's: "same", "reversed", or as
-        `numpy.transpose` would bring them into the image's order.
+        `numpy.transpose` would bring them into the image's order. "ras" is for the scores
+        that nnU-Net's reorienting readers leave.
     scale
         The stored value that stands for a probability of 1, such as 100 or 255.
     nodata

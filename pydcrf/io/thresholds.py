@@ -2,9 +2,12 @@
 
 # These take part in choosing a reading.
 FEW_LEVELS = 4  # so many are always ids
+FEW_CLASSES = 16  # so many colours may have one sum, and so many ids may be layers
 MANY_LEVELS = 64  # more may be a soft mask even if they don't reach white
+AREA_SIDE = 3  # in pixels: a level that fills such a square is an area, as a class is
+AREA_SHARE = 0.75  # of the levels: in a soft mask, fewer are areas
 NEAR_WHITE = 0.9375  # of the scale; as near to 0 is black
-PURE_COLOURS = 16  # more colours than this with one sum are probabilities
+TINT = 16  # how far the channels of a soft mask in RGB may differ
 ROUNDING = 1e-4  # how far a float may lie from its id
 GREATEST_LOGIT = 50  # scores beyond it that are hardly negative are scaled probabilities
 OUTLINE_WIDTH = 8  # in pixels, of VOC's void and of a blurred edge
@@ -16,7 +19,6 @@ OWN_LABELS_ODDS = 4  # nnU-Net's labels differ from its scores so much less one 
 SHARP_SHARE = 0.3  # of the steps between neighbours: ids have more sharp ones, soft masks fewer
 RAMP_SHARE = 0.2  # of those steps: colours blend if more go on in one direction
 RAMP_COSINE = 0.9  # between two steps in colour that go in one direction
-STEP_SHARE = 0.167  # of the levels present: a gradient's steps pass fewer
 REGION_SHARE = 0.02  # of the points: a flat level that covers more may be a class
 CLIFF = 20  # it is one if it covers so many times more than a level beside it
 HAZE_LEVELS = 2  # so near the darkest such level, it needs that squared

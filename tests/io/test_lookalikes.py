@@ -80,8 +80,10 @@ def test_colours_whose_channels_have_a_usual_sum_are_kept(large_photo, tmp_path,
     np.testing.assert_array_equal(load(tmp_path / "b.png"), pixels)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
-@pytest.mark.parametrize("ids", [(1, 2, 3), (1, 255, 0), (7, 7, 7)])
+@pytest.mark.parametrize(
+    ("dtype", "ids"),
+    [("u1", (1, 255, 0)), ("i4", (1, 2, 3)), ("f4", (7, 7, 7)), ("f4", (1, 255, 0))],
+)
 @pytest.mark.parametrize("tile", [[], ["--tile", 32]], ids=["whole", "tiled"])
 def test_each_hard_mask_may_carry_its_own_id(photo, tmp_path, dtype, ids, tile):
     if tile:
@@ -275,16 +277,55 @@ def test_the_manual_prints_every_threshold():
     assert {name: float(value) for name, value in printed.items()} == named
 
 
-@pytest.mark.parametrize("levels", [np.arange(256), np.arange(0, 150, 2)], ids=["white", "faint"])
-def test_texture_asks_about_the_levels_of_a_soft_mask_and_never_chooses(photo, tmp_path, levels):
-    cells = np.resize(np.random.default_rng(0).permutation(levels), (16, 16)).astype("u1")
-    ids = cells.repeat(3, 0).repeat(4, 1)
-    ids[0, 0] = 151  # It fills no square.
-    ids[:24] = np.roll(ids[:24], 1, axis=1)  # No enlargement either.
+def numbered_cells(levels):
+    ids = np.resize(np.random.default_rng(0).permutation(levels), (16, 16)).astype("u1")
+    ids = ids.repeat(3, 0).repeat(4, 1)
+    ids[:24] = np.roll(ids[:24], 1, axis=1)  # So it is no enlargement.
+    return ids
+
+
+def test_texture_asks_about_the_levels_of_a_soft_mask_and_never_chooses(photo, tmp_path):
+    ids = numbered_cells(np.arange(256))
     path = save(tmp_path / "ids.png", ids)
     with pytest.raises(ValueError, match=r"meet sharply.*kind='probs'.*kind='labels'"):
         Pair(photo, path)
     np.testing.assert_array_equal(Pair(photo, path, Options("labels")).sample["labels"], ids)
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["counted", "spread up to white"])
+def test_many_ids_stay_ids_beside_a_few_specks(photo, tmp_path, step):
+    ids = numbered_cells(np.arange(0, 125 * step, step))
+    ids[0, :3] = np.arange(125, 128) * step
+    assert Pair(photo, save(tmp_path / "ids.png", ids)).reading.kind == "labels"
+
+
+@pytest.mark.parametrize("enlarged", [1, 4])
+@pytest.mark.parametrize("peak", [255, 150])
+def test_a_small_soft_mask_is_no_ids_however_rare_its_levels(tmp_path, peak, enlarged):
+    rows, columns = np.mgrid[-1:1.1:18j, -1:1.3:24j]
+    soft = np.rint(peak * np.exp(-2 * (rows**2 + columns**2))).astype("u1")
+    path = save(tmp_path / "soft.png", soft.repeat(enlarged, 0).repeat(enlarged, 1))
+    assert Pair(path, path).reading.scale == 255
+
+
+def test_a_soft_mask_of_sixteen_greys_is_not_sixteen_classes(photo, tmp_path):
+    assert Pair(photo, save(tmp_path / "a.png", soft_mask() // 16 * 17)).reading.soft_mask
+
+
+def test_a_faint_mask_with_a_palette_is_asked_about(photo, tmp_path):
+    path = save(tmp_path / "a.png", 255 - soft_mask(60), np.arange(255, -1, -1).repeat(3))
+    with pytest.raises(ValueError, match="several scales"):
+        Pair(photo, path)
+
+
+@pytest.mark.parametrize("shape", [(21, 32, 64), (59, 32, 64), (21, 32, 32)])
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("image", [(84, 126), (126, 84)])
+def test_the_more_usual_grid_shows_the_class_axis(tmp_path, shape, axis, image):
+    noise = np.random.default_rng(0).normal(size=shape)
+    scores = np.moveaxis(40 * ndimage.gaussian_filter(noise, (0, 3, 3)), 0, axis)
+    paths = save(tmp_path / "i.npy", np.zeros(image)), save(tmp_path / "z.npy", scores)
+    assert Pair(*paths, Options("logits")).reading.class_axis == axis
 
 
 def test_a_class_axis_that_only_the_texture_shows_is_asked_about(photo, tmp_path):

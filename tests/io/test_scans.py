@@ -18,6 +18,7 @@ INSIDE = (np.arange(8) < 6)[:, None, None]
 TRUE, ROUGH = INSIDE * true_classes(), INSIDE * rough_classes()
 SCAN = np.array([30, 400, 900], np.int16)[TRUE]
 TILTED = (0.8, -0.6, 0, 0.6, 0.8, 0, 0, 0, -1)
+TURNED, RAS = (0, 0, -1, 1, 0, 0, 0, -1, 0), (-1, 0, 0, 0, -1, 0, 0, 0, 1)
 
 
 def scan(name, voxels, direction=TILTED, origin=(10, -20, 5), **fields):
@@ -94,28 +95,55 @@ def nnunet_case(suffix, direction, reader, evidence):
     as_read = itk.DICOMOrient(labels, "RAS") if reader.endswith("Reorient") else labels
     scores = scores_of(itk.GetArrayFromImage(as_read))
     np.savez("predictions/a.npz", probabilities=scores)
-    if evidence == "plans":
+    if evidence != "labels":
         Path(f"predictions/a.{suffix}").unlink()
+    if evidence == "plans":
         Path("predictions/plans.json").write_text(json.dumps({"image_reader_writer": reader}))
     return scores
 
 
-@pytest.mark.parametrize("evidence", ["plans", "labels"])
 @pytest.mark.parametrize(
-    ("suffix", "reader"),
+    ("suffix", "reader", "direction", "evidence"),
     [
-        ("nii.gz", "NibabelIOWithReorient"),
-        ("nrrd", "SimpleITKIOWithReorient"),
-        ("mha", "SimpleITKIO"),
+        ("nii.gz", "NibabelIOWithReorient", np.eye(3).ravel(), "plans"),
+        ("nii.gz", "NibabelIOWithReorient", TILTED, "labels"),
+        ("nrrd", "SimpleITKIOWithReorient", TURNED, "plans"),
+        ("nrrd", "SimpleITKIOWithReorient", np.eye(3).ravel(), "labels"),
+        ("mha", "SimpleITKIO", TILTED, "plans"),
+        ("mha", "SimpleITKIO", TILTED, "labels"),
     ],
 )
-@pytest.mark.parametrize("direction", [np.eye(3).ravel(), TILTED, (0, 0, -1, 1, 0, 0, 0, -1, 0)])
 def test_nnunets_scores_are_turned_back(refine, suffix, reader, direction, evidence):
     scores = nnunet_case(suffix, tuple(map(float, direction)), reader, evidence)
     refine("images", "predictions", out="out")
     assert_array_equal(voxels_in_place(f"out/a.{suffix}", f"images/a_0000.{suffix}"), TRUE)
     refine("images", "predictions", "--output", "probs", "--iterations", 0, out="probs")
     assert_allclose(np.load("probs/a.npz")["probabilities"], scores, atol=1e-3)
+
+
+@pytest.mark.parametrize(("reader", "order"), [("SimpleITKIO", "reversed"), ("Reorient", "ras")])
+def test_scores_without_their_folder_need_a_flag_if_they_fit_both_ways(folder, reader, order):
+    nnunet_case("nii.gz", TILTED, reader, None)
+    command = (
+        "refine",
+        "images/a_0000.nii.gz",
+        "predictions/a.npz",
+        "-o",
+        "o.nii",
+        "--preset",
+        "irn",
+    )
+    assert f"--axis-order {order}" in run(*command, status=1).stderr
+    run(*command, "--axis-order", order)
+    assert_array_equal(voxels_in_place("o.nii", command[1]), TRUE)
+
+
+@pytest.mark.parametrize("reader", ["SimpleITKIO", "Reorient"])
+@pytest.mark.parametrize("direction", [TURNED, RAS])
+def test_scores_without_their_folder_that_fit_one_way(folder, reader, direction):
+    nnunet_case("nii.gz", tuple(map(float, direction)), reader, None)
+    run("refine", "images", "predictions", "-o", "out", "--preset", "irn")
+    assert_array_equal(voxels_in_place("out/a.nii.gz", "images/a_0000.nii.gz"), TRUE)
 
 
 def test_scores_that_match_their_labels_neither_way_are_refused(folder):

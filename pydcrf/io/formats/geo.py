@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pydcrf._base.extras import import_extra
 from pydcrf._base.lazy import Lazy, Shape, Window, inserted, read_window, windows, without
-from pydcrf.io.formats.raster import Place, Raster, full_palette
+from pydcrf.io.formats.raster import Place, Raster, full_palette, not_whole
 from pydcrf.io.formats.sidecars import POSITION
 
 _TILE_SIDE = 256
@@ -178,7 +178,7 @@ def _reading_back(path: Path) -> Iterator[Any]:
         with _opened(path) as file:
             yield file
     except OSError as error:
-        raise OSError(errno.EIO, "it was not written whole; is the disk full?") from error
+        raise not_whole() from error
 
 
 def _set_place(file: Any, place: Place) -> None:

@@ -1,6 +1,5 @@
 """NRRD and MetaImage volumes, through SimpleITK. They are laid out as NIfTI is: x first, RAS."""
 
-import errno
 import re
 import zlib
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy as np
 
 from pydcrf._base.extras import import_extra
 from pydcrf._base.lazy import read_window
-from pydcrf.io.formats.raster import Place, Raster
+from pydcrf.io.formats.raster import Place, Raster, not_whole
 
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _READERS = {".nrrd": "NrrdImageIO", ".mha": "MetaImageIO"}
@@ -77,4 +76,4 @@ def write(path: Path, raster: Raster, suffix: str) -> None:
         itk.WriteImage(volume, str(path), True, 1, imageIO=_READERS[suffix])
         if np.array_equal(read(path, suffix).pixels, pixels, equal_nan=True):
             return
-    raise OSError(errno.EIO, "it was not written whole; is the disk full?")
+    raise not_whole()

@@ -93,16 +93,7 @@ def encode(raster: Raster, suffix: str) -> bytes:
 
     Pillow would not notice if the disk took only part of a file, so it gets none.
     """
-    pixels = read_window(raster.pixels)
-    if pixels.ndim - (raster.model == "RGB") != 2:
-        raise ValueError(f"{suffix} holds one 2-D image, not {pixels.shape}; write .tif or .npy")
-    if pixels.dtype not in (bool, np.uint8, np.uint16):
-        low, high = pixels.min(), pixels.max()
-        if not 0 <= low <= high <= 65_535:
-            raise ValueError(f"ids from {low} to {high} do not fit in {suffix}; write .tif or .npy")
-        pixels = pixels.astype(np.uint8 if high < 256 else np.uint16)
-    if pixels.dtype == np.uint16 and suffix not in _KEEPS_16_BITS:
-        raise ValueError(f"{suffix} cannot hold 16-bit values; write .png or .tif")
+    pixels = _storable(raster, suffix)
     if pixels.dtype == np.uint16 and pixels.ndim == 3:
         if suffix != ".png":
             return (
@@ -130,3 +121,18 @@ def encode(raster: Raster, suffix: str) -> bytes:
     stream = io.BytesIO()
     picture.save(stream, Image.registered_extensions()[suffix], **options)
     return stream.getvalue()
+
+
+def _storable(raster: Raster, suffix: str) -> NDArray[Any]:
+    """The pixels, in a depth that this format holds."""
+    pixels = read_window(raster.pixels)
+    if pixels.ndim - (raster.model == "RGB") != 2:
+        raise ValueError(f"{suffix} holds one 2-D image, not {pixels.shape}; write .tif or .npy")
+    if pixels.dtype not in (bool, np.uint8, np.uint16):
+        low, high = pixels.min(), pixels.max()
+        if not 0 <= low <= high <= 65_535:
+            raise ValueError(f"ids from {low} to {high} do not fit in {suffix}; write .tif or .npy")
+        pixels = pixels.astype(np.uint8 if high < 256 else np.uint16)
+    if pixels.dtype == np.uint16 and suffix not in _KEEPS_16_BITS:
+        raise ValueError(f"{suffix} cannot hold 16-bit values; write .png or .tif")
+    return pixels

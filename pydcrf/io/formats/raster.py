@@ -1,5 +1,6 @@
 """A file's pixels, what it states about them, and what another file of its form needs."""
 
+import errno
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -76,6 +77,11 @@ class Raster:
         if axis is None or not is_picture or may_be_slices:
             return None
         return axis if pixels.shape[axis] <= 4 else None
+
+
+def not_whole() -> OSError:
+    """The error for an output that does not read back as it was written."""
+    return OSError(errno.EIO, "it was not written whole; is the disk full?")
 
 
 def full_palette(colours: NDArray[Any], indices: Any = np.uint8) -> NDArray[np.uint8]:

@@ -186,12 +186,8 @@ def _read_page(page: Any, window: list[slice], target: NDArray[Any]) -> None:
 
 def write(path: Path, raster: Raster) -> None:
     """Save a result, deflated, with its spacing. Pixels need not be in memory."""
-    pixels, axis, header = raster.pixels, raster.band_axis, raster.header or TiffHeader()
+    (pixels, axis), header = _as_stored(raster), raster.header or TiffHeader()
     is_volume = pixels.ndim - (axis is not None) == 3
-    if is_volume and axis and raster.model != "RGB":  # Viewers take whole planes for classes.
-        pixels, axis = rearranged(pixels, [axis, *(a for a in range(4) if a != axis)]), 0
-    elif axis == 1:
-        pixels, axis = rearranged(pixels, [0, 2, 1]), 2
     photometric = "miniswhite" if raster.model == "inverted" else "minisblack"
     options = {"photometric": photometric, **header.resolution}
     if axis is not None and pixels.shape[axis] > 1 and (axis or not is_volume):
@@ -221,6 +217,14 @@ def write(path: Path, raster: Raster) -> None:
         pixels = _planes(pixels, axis == 0) if is_volume else _tiles(pixels, axis == 0)
     compression = {"compression": "zlib", "compressionargs": {"level": 1}, "maxworkers": 1}
     tifffile.imwrite(path, pixels, extratags=tags, **compression, **options)
+
+
+def _as_stored(raster: Raster) -> tuple[Any, int | None]:
+    """The pixels with their bands first or last, and that axis."""
+    pixels, axis = raster.pixels, raster.band_axis
+    if pixels.ndim == 4 and axis and raster.model != "RGB":  # Viewers take planes for classes.
+        return rearranged(pixels, [axis, *(a for a in range(4) if a != axis)]), 0
+    return (rearranged(pixels, [0, 2, 1]), 2) if axis == 1 else (pixels, axis)
 
 
 def _narrowed(ids: NDArray[Any]) -> NDArray[np.int32]:
