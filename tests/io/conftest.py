@@ -19,7 +19,7 @@ def refine(request, folder):
         pytest.skip("needs the dask extra")
 
     def refine(image, prediction, *flags, out="out.tif", status=0):
-        flags = "--preset", PRESET, *["--tile", 40] * (request.param == "in blocks"), *flags
+        flags = "--preset", PRESET, *["--tile", 48] * (request.param == "in blocks"), *flags
         result = run("refine", image, prediction, "-o", out, *flags, status=status)
         assert status == 0 or (len(result.stderr.splitlines()) == 1 and not Path(out).exists())
         return result.stderr if status else out

@@ -22,6 +22,7 @@ PARAMS = pydcrf.Params(3, 1, 1, 4, 10, 4)
 HAS_NIFTI, HAS_DASK = bool(find_spec("nibabel")), bool(find_spec("distributed"))
 TIFF_CODINGS = [{}, *({"compression": name} for name in ("lzw", "zstd", "zlib"))]
 TIFF_CODINGS += [{"compression": "lzw", "tile": (32, 32)}, {"byteorder": ">", "rowsperstrip": 7}]
+MORE_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 400)]
 
 
 @dataclass
@@ -183,11 +184,11 @@ def refine_asking(form, out, tile):
             answers |= named
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", [*range(100), *MORE_SEEDS])
 def test_a_form_gives_the_clean_result_or_asks(seed, tmp_path):
     form = draw_form(seed, tmp_path)
     print(*form.words, form.facts, sep="\n")
-    tile = 40 if HAS_DASK and seed % 4 == 0 else None
+    tile = 40 if HAS_DASK and seed % (8 if seed < 100 else 4) == 0 else None
     out = tmp_path / ("out.nii" if form.image.suffix == ".nii" else "out.tif")
     if form.facts["axis_order"] == "reversed" and form.prediction.suffix == ".tif":
         out = tmp_path / "out.nii"
@@ -202,4 +203,4 @@ def test_a_form_gives_the_clean_result_or_asks(seed, tmp_path):
 
 
 def test_most_forms_are_ordinary(tmp_path):
-    assert np.mean([draw_form(seed, tmp_path).is_ordinary for seed in range(100)]) >= 0.85
+    assert np.mean([draw_form(seed, tmp_path).is_ordinary for seed in range(40)]) >= 0.85

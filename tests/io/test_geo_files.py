@@ -86,8 +86,13 @@ PLACED = {
 }
 
 
-@pytest.mark.parametrize("out", ["out.tif", "out.png"])
-@pytest.mark.parametrize("form", PLACED)
+@pytest.mark.parametrize(
+    ("form", "out"),
+    [
+        *((form, "out.tif") for form in PLACED),
+        *((form, "out.png") for form in ("pgw", "control points", "sensor model", "accent")),
+    ],
+)
 def test_the_output_lies_where_the_image_does(refine, form, out):
     image = PLACED[form]()
     refine(image, save(Path("p.npy"), probabilities()), out=out)

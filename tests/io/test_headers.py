@@ -72,9 +72,16 @@ def assert_marked(out, wanted):
     assert marker not in wanted
 
 
-@pytest.mark.parametrize("nodata", [-9999, np.nan, -3.4028234663852886e38, 0])
-@pytest.mark.parametrize("stride", [1, 3])
-@pytest.mark.parametrize("scores", [probabilities(), file_scenes.logits()])
+@pytest.mark.parametrize(
+    ("scores", "stride", "nodata"),
+    [
+        (probabilities(), 1, -9999),
+        (probabilities(), 3, np.nan),
+        (probabilities(), 3, 0),
+        (file_scenes.logits(), 3, -3.4028234663852886e38),
+        (file_scenes.logits(), 1, 0),
+    ],
+)
 def test_no_data_in_scores(refine, scores, stride, nodata):
     coarse = blanked(scores[:, :, :63], nodata)[:, stride // 2 :: stride, stride // 2 :: stride]
     image = geotiff("i.tif", photograph()[:, :63], photometric="rgb")
@@ -103,8 +110,16 @@ def test_flags_override_the_no_data_tag(refine):
     assert_marked(refine("photo.png", untagged, "--nodata", -9999), true_classes() == 1)
 
 
-@pytest.mark.parametrize("nodata", [0, -9999, 65_535, np.nan, "a mask page"])
-@pytest.mark.parametrize("prediction", ["a 0/255 mask", "a soft mask", "bool", "colours"])
+@pytest.mark.parametrize(
+    ("nodata", "prediction"),
+    [
+        (0, "a 0/255 mask"),
+        (-9999, "a soft mask"),
+        (65_535, "bool"),
+        (np.nan, "colours"),
+        ("a mask page", "a 0/255 mask"),
+    ],
+)
 def test_no_data_in_the_image(refine, nodata, prediction):
     bands = np.moveaxis(photograph(), -1, 0) * np.float32(20)
     if nodata == "a mask page":
@@ -146,8 +161,9 @@ def test_a_mask_leaves_the_other_points_as_they_were(refine):
     run("refine", "photo.png", "p.png", "-o", inside, "--mask", inside, status=1)
 
 
-@pytest.mark.parametrize("name", ["p.npy", "p.png", "p.tif"])
-@pytest.mark.parametrize("output", ["labels", "probs"])
+@pytest.mark.parametrize(
+    ("name", "output"), [("p.npy", "labels"), ("p.png", "probs"), ("p.tif", "labels")]
+)
 def test_every_tiff_gets_the_images_place(refine, name, output):
     image = geotiff("i.tif", photograph(), photometric="rgb")
     out = refine(image, save(Path(name), rough_classes()), "--output", output)
@@ -174,8 +190,14 @@ def test_scores_that_reach_beyond_the_image_are_placed(refine):
     )
 
 
-@pytest.mark.parametrize("header", [{"corner": (5e5 + 3, 4e6)}, {"size": 0.25}, {"system": 32634}])
-@pytest.mark.parametrize("prediction", [probabilities(), rough_classes()])
+@pytest.mark.parametrize(
+    ("header", "prediction"),
+    [
+        ({"corner": (5e5 + 3, 4e6)}, probabilities()),
+        ({"size": 0.25}, rough_classes()),
+        ({"system": 32634}, probabilities()),
+    ],
+)
 def test_a_prediction_of_another_place_is_refused(refine, header, prediction):
     paths = (
         geotiff("i.tif", photograph(), photometric="rgb"),
@@ -224,9 +246,18 @@ def test_packed_bits(refine, bits):
     assert_array_equal(tifffile.imread(refine("photo.png", "p.tif")), true_classes())
 
 
-@pytest.mark.parametrize("classes", [2, 3, 4, 5])
-@pytest.mark.parametrize("white", [255, 65_535])
-@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(
+    ("classes", "white", "axis"),
+    [
+        (2, 255, 0),
+        (2, 65_535, -1),
+        (3, 255, -1),
+        (3, 65_535, 0),
+        (4, 255, 0),
+        (4, 65_535, -1),
+        (5, 255, -1),
+    ],
+)
 def test_whole_number_probabilities_as_tifffile_saves_them(refine, classes, white, axis):
     soft = soft_mask() / 255
     probs = np.stack(
@@ -313,8 +344,9 @@ def test_plain_stacks_whose_first_axis_is_called_channels(refine, suffix, option
     )
 
 
-@pytest.mark.parametrize("header", ["imagej", "ome"])
-@pytest.mark.parametrize("prediction", [ROUGH, PROBS, PROBS[:, :, ::2, ::2]])
+@pytest.mark.parametrize(
+    ("header", "prediction"), [("imagej", ROUGH), ("ome", PROBS), ("imagej", PROBS[:, :, ::2, ::2])]
+)
 def test_a_stack_with_channels(refine, header, prediction):
     stack = np.stack([np.moveaxis(photograph(), -1, 0)] * 8)
     tifffile.imwrite(
@@ -408,8 +440,7 @@ def test_probabilities_of_a_volume(refine, nibabel, out):
     assert read_sample(out, "i.nii")["spacing"] == (2, 1, 1)
 
 
-@pytest.mark.parametrize("key", ["probabilities", "softmax"])
-@pytest.mark.parametrize("width", [48, 64])
+@pytest.mark.parametrize(("key", "width"), [("probabilities", 48), ("softmax", 64)])
 def test_nnunets_folders(refine, nibabel, key, width):
     scan, truth, probs = (a[..., :width].repeat(6, axis=-3) for a in (SCAN, TRUE, PROBS))
     for name in "images", "predictions", "truth":

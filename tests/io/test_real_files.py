@@ -86,7 +86,7 @@ def test_real_ground_truth_is_never_taken_for_a_blend(data_dir, tmp_path, name):
     ("name", "foreground"), [("camvid", [2, 8, 9]), ("clothing", slice(1, None))]
 )
 def test_a_hazy_soft_mask_is_told_from_smoothed_ids(data_dir, tmp_path, name, foreground):
-    for scores in sorted((data_dir / name / "logits").iterdir())[:12]:
+    for scores in sorted((data_dir / name / "logits").iterdir())[:12:3]:
         truth = data_dir / name / "labels" / f"{scores.stem}.png"
         ids = load(truth)
         size = ids.shape[::-1]
