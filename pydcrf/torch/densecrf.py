@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, from_numpy
 
 from pydcrf._base.checks import real_array, whole_number
-from pydcrf._base.errors import naming
+from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf._engine import MAX_LABELS, Floats
 from pydcrf._engine.training import pooled_floats
 from pydcrf.crfrnn.constants import require_constants
@@ -94,7 +94,9 @@ class DenseCRF(torch.nn.Module):
 
     def params(self) -> Params:
         """What the layer has learned, and its strength, for `refine` or to save."""
-        own = {name: each.detach().cpu().double() for name, each in self.named_parameters()}
+        # Not `named_parameters`, which is empty in DataParallel's replicas.
+        names = Weights._fields if self.num_labels else Weights._fields[:1]
+        own = {name: getattr(self, name).detach().cpu().double() for name in names}
         for name, values in own.items():
             if not values.isfinite().all():
                 raise ValueError(f"the layer's {name} is not finite; lower the learning rate")
@@ -166,14 +168,20 @@ def _measured(
             f"logits has shape {logits.shape} for an image of {tuple(image.shape)}; the class axis "
             "looks last: move it before the rows"
         )
-    prediction = BorrowingRefiner(
+    refiner = BorrowingRefiner(
         real_array(image, "images"),
         params,
         channel_axis=0,
         value_range=layer.value_range,
         spacing=1 if layer.spacing is None else layer.spacing,
         threads=threads,
-    ).prepare(logits=logits, class_axis=0, align_corners=layer.align_corners)
+    )
+    try:
+        prediction = refiner.prepare(logits=logits, class_axis=0, align_corners=layer.align_corners)
+    except InputError as error:
+        if Fix("probs") not in error.fixes:
+            raise
+        raise InputError(error.problem, "pass their logarithms") from None
     return Sample(prediction, params, logits, weights)
 
 

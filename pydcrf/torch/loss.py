@@ -78,9 +78,7 @@ class DenseCRFLoss(torch.nn.Module):
         """
         axes, channels = check_pair(images, probs, "probs")
         weight, (scale,) = self.weight, checked_widths(self.scale_factor, 1, "scale_factor")
-        if not isinstance(weight, Tensor) and not (
-            isinstance(weight, numbers.Real) and -math.inf < weight < math.inf
-        ):
+        if not _is_one_number(weight):
             raise ValueError(f"weight must be a finite number, not {weight!r}")
         two_widths = {"sigma_xy": self.sigma_xy, "sigma_rgb": self.sigma_rgb}
         settings = bilateral(axes, channels, self.spacing, False, self.threads, **two_widths)
@@ -96,6 +94,12 @@ class DenseCRFLoss(torch.nn.Module):
             images, probs = images[None], probs[None]
         loss = energy(settings, images, mask, probs, scale) * (-weight / probs.shape[0])
         return loss.to(torch.promote_types(probs.dtype, torch.float32))
+
+
+def _is_one_number(weight: object) -> bool:
+    if isinstance(weight, Tensor):
+        return weight.numel() == 1
+    return isinstance(weight, numbers.Real) and -math.inf < float(weight) < math.inf
 
 
 def _as_batch(mask: Tensor, probs: Tensor, axes: int) -> Tensor:

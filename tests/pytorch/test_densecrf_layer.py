@@ -214,6 +214,14 @@ def compiled(layer):
     return torch.compile(lambda images, logits: 1 * layer(images, 1 * logits), backend="aot_eager")
 
 
+def as_in_data_parallel(layer):
+    """A replica holds copies of the parameters as plain attributes."""
+    replica = layer._replicate_for_data_parallel()
+    for name, parameter in layer.named_parameters():
+        setattr(replica, name, parameter.clone())
+    return replica
+
+
 def with_another_default_device(layer):
     """Every tensor that is made must be given its device, as it must beside an accelerator."""
 
@@ -232,6 +240,7 @@ def with_another_default_device(layer):
         lambda layer: pickle.loads(pickle.dumps(layer)),
         pytest.param(compiled, marks=pytest.mark.slow),
         with_another_default_device,
+        as_in_data_parallel,
     ],
 )
 def test_it_gives_the_same_however_it_is_run(wrap):
@@ -241,6 +250,28 @@ def test_it_gives_the_same_however_it_is_run(wrap):
         torch.testing.assert_close(
             both_passes(wrapped, images, given), both_passes(layer, images, given), rtol=0, atol=0
         )
+
+
+@pytest.mark.parametrize("threads", [1, 2, 6])
+def test_a_batch_gives_what_its_images_give_alone(threads):
+    images, logits, _ = scene(batch=3)
+    layer, alone = trained(DenseCRF(4, threads=threads)), trained(DenseCRF(4))
+    together, apart = (logits.clone().requires_grad_() for _ in range(2))
+    output = layer(images, together)
+    expected = torch.stack([alone(*pair) for pair in zip(images, apart, strict=True)])
+    assert torch.equal(output, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(output, [together, *layer.parameters()], expected),
+        torch.autograd.grad(expected, [apart, *alone.parameters()], expected),
+    )
+
+
+def test_an_impossible_label_gets_no_gradient():
+    images, logits, _ = scene()
+    logits[:, 1, :4] = -torch.inf
+    output = DenseCRF()(images, logits.requires_grad_())
+    (gradient,) = torch.autograd.grad(output.sum(), logits)
+    assert torch.equal(gradient == 0, logits.isinf())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -274,6 +305,7 @@ def in_a_worker(_):
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 def test_it_runs_in_a_dataloader_worker():
+    torch.set_num_threads(2)
     expected = in_a_worker(None)
     loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=in_a_worker, timeout=120)
     torch.testing.assert_close(list(loader), [expected])
@@ -292,7 +324,7 @@ def test_it_runs_in_a_dataloader_worker():
         (lambda x, z: DenseCRF()(z.requires_grad_(), x), ValueError, "images first"),
         (lambda x, z: DenseCRF()(x, z.movedim(1, -1)), ValueError, "class axis looks last"),
         (lambda x, z: DenseCRF(5)(x, z), ValueError, "is for 5 labels"),
-        (lambda x, z: DenseCRF()(x, z.softmax(1)), ValueError, "are probabilities"),
+        (lambda x, z: DenseCRF()(x, z.softmax(1)), ValueError, "are probabilities; pass their log"),
         (lambda x, z: DenseCRF()(x, z * torch.nan), ValueError, "logits holds nan"),
         (lambda x, z: DenseCRF(strength=0)(x, z * torch.nan), ValueError, "logits holds nan"),
         (lambda x, z: DenseCRF()(x * torch.nan, z), ValueError, "nan"),

@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from pydcrf.crfrnn import CrfRnn, high_dim_filter, tickets  # noqa: E402
-from pydcrf.torch import DenseCRFLoss, bilateral_filter, host, host_energy  # noqa: E402
+from pydcrf.torch import DenseCRFLoss, bilateral_filter  # noqa: E402
 from pydcrf.torch import device as torch_device  # noqa: E402
 
 LOSS = DenseCRFLoss(0.5, 60, 8, 0.5)
@@ -22,17 +22,6 @@ ENTRIES = {
     "loss": lambda values, images: LOSS(images, values, images[:, 0] > 50),
 }
 each_entry = pytest.mark.parametrize("entry", ENTRIES.values(), ids=ENTRIES)
-
-
-@pytest.fixture(params=["core", "torch operations", "cuda"])
-def device(request, monkeypatch):
-    """Runs a test through the core, and through the accelerator's path with and without one."""
-    if request.param == "torch operations":
-        monkeypatch.setattr(host, "filtered", torch_device.filtered)
-        monkeypatch.setattr(host_energy, "energy", torch_device.energy)
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    return "cuda" if request.param == "cuda" else "cpu"
 
 
 def tensors(device="cpu", **options):
@@ -106,6 +95,32 @@ def test_the_loss_and_its_gradient_are_the_formulas(device, shape, spacing, scal
         both_passes(lambda probs, images: loss(images, probs, mask), probs, images),
         both_passes(formula, probs, images),
     )
+
+
+@pytest.mark.parametrize("threads", [1, 2, 6])
+@pytest.mark.parametrize(("labels", "scale", "is_masked"), [(21, 0.5, True), (35, 1, False)])
+def test_the_loss_of_many_tiles_and_labels_is_the_filters(labels, scale, is_masked, threads):
+    probs, images = tensors(shape=(133, 141), labels=labels)
+    mask = images[:, 1:2] / 255 if is_masked else torch.ones_like(images[:, :1])
+
+    def formula(probs, images):
+        scores = interpolate(probs, scale_factor=scale, mode="bilinear")
+        scores = scores * interpolate(mask, scale_factor=scale)
+        small = interpolate(images, scale_factor=scale)
+        return -(scores * bilateral_filter(scores, small, 8 * scale, 60, normalize=False)).sum()
+
+    loss = DenseCRFLoss(len(probs), 60, 8, scale, threads=threads)
+    assert_same(
+        both_passes(lambda *x: loss(*x[::-1], mask if is_masked else None), probs, images),
+        both_passes(formula, probs, images),
+    )
+
+
+def test_the_losses_weight_may_be_learned(device):
+    probs, images = tensors(device)
+    weight = torch.tensor(0.5, device=device, requires_grad=True)
+    DenseCRFLoss(weight, 60, 8)(images, probs).backward()
+    assert_same([weight.grad], [2 * LOSS(images, probs)])
 
 
 @each_entry
@@ -225,6 +240,7 @@ def test_runs_in_dataloader_workers_after_the_parent_used_threads(start):
     if start not in torch.multiprocessing.get_all_start_methods():
         pytest.skip(f"this platform cannot {start}")
     items = list(zip(*(x.detach() for x in tensors(shape=(50, 60))), strict=True))
+    torch.set_num_threads(2)
     expected = collated(items)
     (batch,) = torch.utils.data.DataLoader(
         items, 2, num_workers=1, collate_fn=collated, multiprocessing_context=start, timeout=120
@@ -280,6 +296,8 @@ def test_forward_mode_raises(entry):
         (lambda v, i: LOSS(i, v, i), r"mask has shape \(2, 3, 11, 14\).*\(2, 11, 14\)"),
         (lambda v, i: LOSS(i, v, 1), "mask must be a tensor"),
         (lambda v, i: DenseCRFLoss(weight=np.nan)(i, v), "weight must be a finite number"),
+        (lambda v, i: DenseCRFLoss(weight=torch.ones(2))(i, v), "weight must be a finite number"),
+        (lambda v, i: LOSS(i, v * 1e30), "may overflow"),
         (lambda v, i: DenseCRFLoss(sigma_xy=-1)(i, v), "sigma_xy must be a finite width"),
         (lambda v, i: DenseCRFLoss(scale_factor=0)(i, v), "scale_factor must be"),
         (lambda v, i: DenseCRFLoss(scale_factor=0.05)(i, v), "leaves nothing of probs"),

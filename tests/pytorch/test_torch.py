@@ -29,16 +29,6 @@ from pydcrf.torch import host as torch_host  # noqa: E402
 from pydcrf.torch.lattice import Lattice  # noqa: E402
 
 
-@pytest.fixture(params=["core", "torch operations", "cuda"])
-def device(request, monkeypatch):
-    """Runs a test through the core, and through the accelerator's path with and without one."""
-    if request.param == "torch operations":
-        monkeypatch.setattr(torch_host, "crf_rnn", torch_device.crf_rnn)
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    return "cuda" if request.param == "cuda" else "cpu"
-
-
 @pytest.fixture(params=["cpu", "cuda"])
 def accelerator(request, monkeypatch):
     """The device for the accelerator's path, which the CPU can run too."""
