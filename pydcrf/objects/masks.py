@@ -90,62 +90,97 @@ def refine_masks(
            [1, 1, 1, 1, 1, 1, 1, 1]])
     """
     check_output(output)
-    if (logits is None) + (probs is None) + (masks is None) != 2:
-        raise ValueError("pass exactly one of logits=, probs= and masks=")
-    if masks is not None:
-        masks = require_whole(masks, "masks", Fix("probs", when="for soft masks"))
-    given: dict[Kind, Any] = {"logits": logits, "probs": probs, "labels": masks}
-    kind, stack = only_prediction(given, real_array)
-    if stack.ndim < 3:
-        raise ValueError(
-            f"the masks have the shape {stack.shape}, but need (N, h, w); for one mask, use refine"
-        )
+    kind, stack = _only_stack(logits, probs, masks)
     for key in "labels", "ignore", "num_labels":
         if arguments.get(key) is not None:
             raise TypeError(f"refine_masks takes no {key}=; give hard masks as masks=")
     said = {key: arguments.pop(key) for key in PREDICTION_KEYS if key in arguments}
     refiner = BorrowingRefiner(image, params, threads=threads, **arguments)
-    if boxes is not None and said.get("extent") is not None:
-        raise ValueError("boxes= and extent= both say what the maps cover; keep one")
-    is_first = boxes is not None and class_axis is None and len(stack) > 1
-    layout = refiner.lay_out(stack, "masks", 0 if is_first else class_axis, said.get("extent"))
-    stack = np.moveaxis(rearranged(stack, layout.axes), layout.class_position or 0, 0)
+    stack, corners = _placed(refiner, stack, kind, class_axis, boxes, said.get("extent"))
     if kind == "probs" and stack.size and is_over_255(stack, 0, scan_whole):
         stack = stack / np.float32(255)  # Alone, a faint map would look like one of 0 and 1.
-    corners = None if boxes is None else checked_boxes(boxes, len(stack), refiner.shape)
-    if kind == "labels" and boxes is None and said.get("extent") is None and len(stack):
-        require_placed(stack.shape[1:], refiner.shape, "each of masks")
-    result = np.zeros((len(stack), *refiner.shape), bool if output == "labels" else np.float32)
-    params, prepared = refiner.params, _preparer(refiner, stack, kind, corners, said)
-    # Fixed widths let the masks share lattices, or else each takes a box that is planned here.
-    is_fixed = not (params.relative or params.spread)
-    nearby: list[Box | None] = [None] * len(stack)
-    if is_fixed and output == "labels":
-        nearby = [box_around(m, m.planner.plan(params)) for m in map(prepared, range(len(stack)))]
-    nearby, building = worthwhile(nearby, math.prod(refiner.shape)), Lock()
+    job = _StackJob(refiner, _preparer(refiner, stack, kind, corners, said), len(stack), output)
+    with closing(map_in_order(job.refine, job.largest_first(), jobs=threads)) as futures:
+        for future in with_progress(futures, len(stack), "mask", progress):
+            future.result()
+    return job.result
 
-    def refine_one(index: int, threads: int) -> None:
-        ready, box = prepared(index), nearby[index]
+
+def _only_stack(logits: Any, probs: Any, masks: Any) -> tuple[Kind, NDArray[Any]]:
+    if (logits is None) + (probs is None) + (masks is None) != 2:
+        raise ValueError("pass exactly one of logits=, probs= and masks=")
+    if masks is not None:
+        masks = require_whole(masks, "masks", Fix("probs", when="for soft masks"))
+    kind, stack = only_prediction({"logits": logits, "probs": probs, "labels": masks}, real_array)
+    if stack.ndim < 3:
+        raise ValueError(
+            f"the masks have the shape {stack.shape}, but need (N, h, w); for one mask, use refine"
+        )
+    return kind, stack
+
+
+def _placed(
+    refiner: Refiner, stack: NDArray[Any], kind: Kind, axis: int | None, boxes: Any, extent: Any
+) -> tuple[NDArray[Any], NDArray[np.float64] | None]:
+    """The stack as (N, ...), once it has settled the image's axes, and each map's box."""
+    if boxes is None:
+        stack = _masks_first(refiner, stack, axis, extent)
+        if kind == "labels" and extent is None and len(stack):
+            require_placed(stack.shape[1:], refiner.shape, "each of masks")
+        return stack, None
+    if extent is not None:
+        raise ValueError("boxes= and extent= both say what the maps cover; keep one")
+    stack = _masks_first(refiner, stack, 0 if axis is None and len(stack) > 1 else axis, None)
+    return stack, checked_boxes(boxes, len(stack), refiner.shape)
+
+
+def _masks_first(
+    refiner: Refiner, stack: NDArray[Any], axis: int | None, extent: Any
+) -> NDArray[Any]:
+    layout = refiner.lay_out(stack, "masks", axis, extent)
+    return np.moveaxis(rearranged(stack, layout.axes), layout.class_position or 0, 0)
+
+
+class _StackJob:
+    """Fills `result`, one mask at a time, from any number of threads."""
+
+    def __init__(
+        self,
+        refiner: Refiner,
+        prepared: Callable[[int], WholePrediction],
+        count: int,
+        output: Output,
+    ) -> None:
+        self._params = params = refiner.params
+        self._prepared, self._output, self._building = prepared, output, Lock()
+        self.result = np.zeros((count, *refiner.shape), bool if output == "labels" else np.float32)
+        # Fixed widths let the masks share lattices, or else each takes a box that is planned here.
+        self._is_fixed = not (params.relative or params.spread)
+        boxes: list[Box | None] = [None] * count
+        if self._is_fixed and output == "labels":
+            boxes = [box_around(m, m.planner.plan(params)) for m in map(prepared, range(count))]
+        self._boxes = worthwhile(boxes, math.prod(refiner.shape))
+
+    def largest_first(self) -> list[int]:
+        """The order in which no core waits long for another."""
+        sizes = [math.inf if box is None else box.size for box in self._boxes]
+        return sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
+
+    def refine(self, index: int, threads: int) -> None:
+        ready, box = self._prepared(index), self._boxes[index]
         image = copy.copy(ready.image)
         image.threads = threads
         prediction = WholePrediction(image, ready.form, ready.values)
         with naming(f"mask {index}"):
-            plan = prediction.planner.plan(params)
-            if box is not None and refine_within(box, prediction, plan, result[index]):
+            plan = prediction.planner.plan(self._params)
+            if box is not None and refine_within(box, prediction, plan, self.result[index]):
                 return
-            if is_fixed:
-                with building:  # The first mask to get here builds the lattices for the others.
+            if self._is_fixed:
+                with self._building:  # The first mask here builds the lattices for the others.
                     image.terms(plan, prediction.num_labels)
-            found = solve(image, prediction, plan, output)
-        is_stack = kind == "labels" and output == "probs"
-        result[index] = found[-1] * ready.values.any() if is_stack else found
-
-    # With the largest first, no core waits long for another.
-    order = np.argsort([-math.inf if box is None else -box.size for box in nearby], kind="stable")
-    with closing(map_in_order(refine_one, order.tolist(), jobs=threads)) as futures:
-        for future in with_progress(futures, len(stack), "mask", progress):
-            future.result()
-    return result
+            found = solve(image, prediction, plan, self._output)
+        has_classes = ready.form.kind == "labels" and self._output == "probs"
+        self.result[index] = found[-1] * ready.values.any() if has_classes else found
 
 
 def on_top(stack: NDArray[Any]) -> NDArray[np.uint16]:
