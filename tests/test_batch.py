@@ -5,7 +5,13 @@ import multiprocessing
 import os
 import threading
 import weakref
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import (
+    CancelledError,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from pathlib import Path
 
 import file_scenes
@@ -138,3 +144,29 @@ def test_a_bad_argument_is_refused_at_the_call(arguments):
 
 def test_no_samples_give_no_results():
     assert list(pydcrf.refine_many([])) == []
+
+
+def test_one_dict_is_not_a_list_of_samples():
+    with pytest.raises(TypeError, match=r"pass \[sample\]"):
+        pydcrf.refine_many(next(_samples(1)))
+
+
+class Cancelling(Executor):
+    """Keeps what it is given, and runs nothing."""
+
+    def __init__(self):
+        self.samples = []
+
+    def submit(self, task, sample, threads):
+        self.samples.append(sample)
+        future = Future()
+        future.cancel()
+        return future
+
+
+def test_a_cancelled_task_ends_the_run_and_is_no_samples_fault():
+    executor, sample = Cancelling(), {"image": "a.png", "prediction": "b.png", "classes": ["sky"]}
+    with pytest.raises(CancelledError):
+        list(pydcrf.refine_many([sample] * 99, executor=executor, jobs=20, errors="return"))
+    assert len(executor.samples) == 2 * 20 + 1
+    assert executor.samples[0]["classes"] == ["sky"]  # Names are not made absolute, as paths are.

@@ -6,10 +6,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
+import file_scenes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -336,6 +338,32 @@ def test_the_commands_paths_start_from_its_own_folder(dask, tmp_path, tile):
     assert (tmp_path / "remote.tif").read_bytes() == (tmp_path / "local.tif").read_bytes()
 
 
-def test_an_empty_address_starts_no_cluster():
+def test_a_coco_file_is_refined_on_the_workers(dask, tmp_path):
+    pytest.importorskip("pycocotools", reason="needs the `coco` extra")
+    Image.fromarray(IMAGE).save("a.png")
+    outline = {"image_id": 1, "segmentation": [[8, 10, 60, 10, 60, 52, 8, 52]]}
+    document = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": [outline]}
+    (tmp_path / "in.json").write_text(json.dumps(document))
+    with distributed.get_task_stream(dask.client) as stream:
+        file_scenes.run("refine", ".", "in.json", "-o", "remote.json", "--scheduler", dask.address)
+    assert len(stream.data) == 1
+    file_scenes.run("refine", ".", "in.json", "-o", "local.json")
+    assert (tmp_path / "remote.json").read_bytes() == (tmp_path / "local.json").read_bytes()
+
+
+def test_a_task_that_cannot_be_sent_is_not_waited_for(dask):
+    with cluster.connect(dask.address) as executor, pytest.raises(TypeError, match="serialize"):
+        executor.submit(str, threading.Lock())
+    with pytest.raises(CancelledError, match="has ended"):
+        executor.submit(int)
+
+
+def test_the_callers_own_error_leaves_the_block_as_it_is(dask):
+    with pytest.raises(KeyError), cluster.connect(dask.address):
+        raise KeyError
+
+
+@pytest.mark.parametrize("address", ["", None, "pigeon://127.0.0.1:1"])
+def test_a_malformed_address_starts_no_cluster(address):
     with pytest.raises(ValueError, match="tcp://HOST:PORT"):
-        ExitStack().enter_context(cluster.connect(""))
+        ExitStack().enter_context(cluster.connect(address))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pydcrf import PRESETS, Params
+from pydcrf.params import as_params
 
 # What the first release wrote. It must mean the same in every later one.
 VERSION_1 = """{
@@ -82,7 +83,7 @@ def test_repr_is_code_unless_a_matrix_is_large():
     [
         *[("iterations", value) for value in (-1, 2.5, "5", None)],
         *[("gaussian_sxy", value) for value in (0, -1, np.nan, np.inf, "3", [], [1, 0])],
-        *[("bilateral_weight", value) for value in (np.nan, np.inf, [1, 2], None)],
+        *[("bilateral_weight", value) for value in (np.nan, np.inf, -1e13, [1, 2], None)],
         *[("bilateral_contrast", value) for value in (np.nan, "1", [1, 2])],
         *[("cell_size", value) for value in (0, 1.5, 10**6)],
         *[("temperature", value) for value in (0, -1, np.inf)],
@@ -90,6 +91,7 @@ def test_repr_is_code_unless_a_matrix_is_large():
         *[("smoothing", -1), ("flood", "yes"), ("channels", "lab"), ("normalization", "before")],
         *[("normalization", ""), ("slack_weight", []), ("slack_weight", np.ones(2))],
         *[("relative", value) for value in ("spread", ["iterations"])],
+        ("strength", 2),
         *[("gaussian_compatibility", value) for value in (1, [], [[1, 2]], [np.nan], [[1], []])],
     ],
 )
@@ -117,6 +119,13 @@ def test_version_1_has_every_later_field_switched_off(tmp_path):
     assert params == LEARNED
     assert (params.terms, params.normalizes_after) == (("gaussian", "bilateral"), False)
     assert (params.channels, params.cell_size, params.smoothing) == ("given", 1, 0)
+
+
+def test_a_name_is_a_presets_before_it_is_a_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    LEARNED.save("irn"), LEARNED.save("mine")
+    assert as_params("irn") == PRESETS["irn"]
+    assert as_params("mine") == as_params(Path("irn")) == LEARNED
 
 
 def test_floats_survive_exactly(tmp_path):

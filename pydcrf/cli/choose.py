@@ -80,6 +80,7 @@ def _check_writable(out: Path) -> None:
     """Refuse before the long part, rather than lose its result or replace an input."""
     if out.exists() and out.suffix.lower() != ".json":
         raise click.UsageError(f"{out} exists and is not a .json file; give another name to -o")
+    refuse_read_only(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()
 

@@ -39,7 +39,7 @@ class SampleProblem:
     ) -> None:
         self._start, self._has_bias = start, has_bias
         self._terms = [term for term in start.terms if term != "contrast"]
-        labels = study.num_labels if has_bias or compat != "potts" else start.num_labels
+        labels = study.num_labels if has_bias else start.num_labels
         # Row i is id i wherever values are learned for each label. The bias is added later, and
         # may raise a label anywhere, so none is barred.
         opened = replace(start, bias=(labels and (0.0,) * labels) or None, spread=0)

@@ -157,8 +157,6 @@ class Samples(Sequence[dict[str, Any]]):
         return len(self._matches)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
         name, (image, prediction, truth, *mask) = self._matches[index]
         reading = self._reading
         if mask:

@@ -1,12 +1,15 @@
 """`pydcrf bench`, and the measure of agreement that other tests rest on."""
 
+import os
+import sys
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
 
 from pydcrf.cli import main
-from pydcrf.cli.bench import report
+from pydcrf.cli.bench import measure
 from pydcrf.cli.bench.agreement import agreement
 
 
@@ -53,7 +56,10 @@ def test_bench_beside_the_peer(files, peer):
 
 
 def test_bench_alone_says_how_to_get_the_peer(monkeypatch):
-    monkeypatch.setattr(report, "find_peer", lambda: None)
+    monkeypatch.setitem(sys.modules, "pydensecrf.densecrf", None)
+    monkeypatch.setattr(measure, "_OUR_RUNS_PER_ROUND", 1)
+    monkeypatch.setenv("PYDCRF_NUM_THREADS", "7")
     result = CliRunner().invoke(main, ["bench"])
     assert "| demo, deeplab |" in result.output
     assert "pip install pydensecrf2" in result.output
+    assert os.environ["PYDCRF_NUM_THREADS"] == "7"

@@ -79,6 +79,15 @@ def test_it_says_its_reading_and_the_share_changed():
 def test_an_ignore_that_matches_nothing_is_pointed_out():
     result = run("refine", "photo.png", "mask.png", "-o", "out.png", "--ignore", "green")
     assert "no pixel is #008000" in result.stderr
+    assert not run("refine", "photo.png", "mask.png", "-o", "out.png", "--ignore", 2).stderr
+
+
+def test_only_the_first_ten_classes_that_vanish_are_named(tmp_path):
+    specks = file_scenes.true_classes()
+    specks[2, 4:56:4] = range(10, 23)
+    save(tmp_path / "mask.png", specks)
+    text = run("refine", "photo.png", "mask.png", "-o", "o.png", "--preset", "irn").stdout
+    assert text.count("Vanished: ") == 11 and "Vanished: 3 more." in text
 
 
 def test_two_files_may_go_into_a_folder():
@@ -133,6 +142,20 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
         ("refine photo.png logits.npy -o out.png --class-axis 7", "--class-axis"),
         ("refine photo.png small.png -o out.png", "--extent image"),
         ("refine notes.txt mask.png -o out.png", "not supported"),
+        ("refine photo.png mask.png -o out.png --extent 0:48,0", "START:STOP for each axis"),
+        ("refine photo.png mask.png -o out.png --image-list notes.txt", "of COCO results"),
+        ("refine photo.png mask.png -o out.zarr", "add --tile"),
+        ("refine photo.png mask.png -o out.tif --tile 32 --preview p.png", "whole image"),
+        *(
+            (
+                f"refine . coco.json -o out.json {flags}",
+                f"{flags.split()[0]} does not apply to a COCO",
+            )
+            for flags in ("--resume", "--tile 32", "--preview p.png", "--output probs")
+        ),
+        ("evaluate photo.png mask.png mask.png --kind instances", "is for `pydcrf refine`"),
+        ("bench photo.png", "both IMAGE and PREDICTION"),
+        ("bench deep.npy logits.npy", "needs an 8-bit"),
         ("demo photo.png", "is a file"),
         ("polish", "polish"),
         ("--polish", "polish"),
@@ -141,6 +164,8 @@ def test_the_preview_shows_the_image_before_after_and_the_changes():
 def test_a_mistake_gives_one_line_and_writes_nothing(tmp_path, line, words):
     save(tmp_path / "small.png", file_scenes.rough_classes()[::2])
     (tmp_path / "notes.txt").write_text("no picture")
+    (tmp_path / "coco.json").write_text("{}")
+    save(tmp_path / "deep.npy", file_scenes.photograph() * np.uint16(50))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     result = file_scenes.CliRunner().invoke(file_scenes.main, line.split(), catch_exceptions=False)
     assert result.exit_code != 0

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from click.testing import CliRunner
 from PIL import Image
+from skimage.segmentation import find_boundaries
 from synthetic import COLOURS, disc_samples
 
 import pydcrf
@@ -44,6 +45,34 @@ def test_evaluate_prints_the_librarys_figures(samples):
     assert run("evaluate").stdout.rstrip() == str(pydcrf.evaluate(named(samples)))
     document = json.loads(run("evaluate", "--json", "--preset", "irn").stdout)
     assert document == pydcrf.evaluate(named(samples), "irn").to_dict()
+
+
+def test_evaluate_writes_its_report_in_each_format(samples):
+    report = pydcrf.evaluate(named(samples))
+    for name in "report.md", "report.CSV", "new/report.json":
+        run("evaluate", "-o", name)
+    assert Path("report.md").read_text("utf-8") == report.to_markdown()
+    assert Path("report.CSV").read_text("utf-8") == report.to_csv()
+    assert json.loads(Path("new/report.json").read_text("utf-8")) == report.to_dict()
+    assert "end it in .md" in run("evaluate", "-o", "report.txt", status=2).stderr
+    pydcrf.Params().save("p.json")
+    assert "also an input" in run("evaluate", "--params", "p.json", "-o", "p.json", status=1).stderr
+
+
+@pytest.mark.parametrize("command", ["evaluate", "tune", "fit"])
+def test_a_read_only_output_is_refused_before_the_work(samples, command):
+    Path("kept.json").touch(0o444)
+    result = run(command, "-o", "kept.json", status=1)
+    assert "kept.json: it is read-only" in result.stderr and not result.stdout
+
+
+def test_a_folder_of_masks_says_where_the_crf_acts(samples):
+    Path("regions").mkdir()
+    for name, sample, stop in zip("abc", samples, (30, 50, 70), strict=True):
+        sample["mask"] = np.indices((72, 96))[1] < stop
+        Image.fromarray(sample["mask"]).save(f"regions/{name}.png")
+    found = json.loads(run("evaluate", "--json", "--mask", "regions").stdout)
+    assert found == pydcrf.evaluate(named(samples)).to_dict()
 
 
 @pytest.mark.parametrize(
@@ -148,6 +177,30 @@ def test_the_truth_is_matched_however_it_shows_its_classes(samples, truth):
     assert (figures["miou"], len(figures["per_class"])) == (1, 3)
 
 
+def test_colours_that_the_truth_never_has_are_refused(samples):
+    _save_labels("predictions", lambda ids: COLOURS[ids])
+    _save_labels("truth", lambda ids: 255 - COLOURS[ids])
+    assert "share no colour" in run("evaluate", status=1).stderr
+
+
+def test_an_unknown_colour_among_palette_labels_is_filled_in(samples):
+    _save_labels("truth", lambda ids: COLOURS[ids])
+    palette = np.vstack([COLOURS, [255, 255, 255]])
+    _save_labels("predictions", lambda ids: np.where(np.arange(96) < 5, 3, ids), [palette] * 3)
+    assert _figures("--ignore", "white")["miou"] == 1
+
+
+def test_an_outline_of_255_is_void_though_the_predictions_have_that_class(samples):
+    _save_labels("predictions", np.array([0, 2, 255]).take)
+    _save_labels("truth", lambda ids: np.where(find_boundaries(ids), 255, 2 * (ids > 0)))
+    assert set(_figures()["per_class"]) == {"0", "2"}
+
+
+def test_a_damaged_truth_is_named(samples):
+    Path("truth/b.png").write_bytes(b"cut short")
+    assert "b.png" in run("evaluate", status=1).stderr.splitlines()[-1]
+
+
 def test_255_is_scored_where_the_predictions_have_it_as_a_class(samples):
     for folder in "predictions", "truth":
         _save_labels(folder, np.array([0, 100, 255]).take)
@@ -203,7 +256,8 @@ def test_tune_writes_the_librarys_result(samples):
 
 def test_fit_writes_the_librarys_result(samples):
     flags = "--compat", "diagonal", "--passes", "3", "--preset", "irn", "--iterations", "2"
-    assert "bias alone" in run("fit", "-o", "fitted.json", *flags).stdout
+    said = run("fit", "-o", "fitted.json", *flags).stdout
+    assert "bias alone" in said and said.endswith("Wrote fitted.json.\n")
     start = replace(pydcrf.PRESETS["irn"], iterations=2)
     expected = pydcrf.fit(samples, "diagonal", params=start, passes=3)
     assert pydcrf.Params.load("fitted.json") == expected

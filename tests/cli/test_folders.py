@@ -223,6 +223,18 @@ def test_an_output_folder_among_the_inputs_is_not_read_back():
         assert "1 file done, 0 failed" in run("refine", "images", "masks", "-o", "masks/out").stdout
 
 
+def test_previews_do_not_go_among_the_outputs():
+    add("a.png")
+    assert "both go to out" in run(*COMMAND, "--preview", "out", status=2).stderr
+
+
+def test_folders_without_a_pair_say_why():
+    Path("images").mkdir(), Path("masks").mkdir()
+    assert "hold no picture" in run(*COMMAND, status=1).stderr
+    add("a.png").rename("masks/b.png")
+    assert re.search(r"pair by name: .*[ab]\.png", run(*COMMAND, status=1).stderr)
+
+
 def test_previews_of_the_first_pair_or_of_all():
     add("a.png"), add("sub/b.png")
     run(*COMMAND, "--preview", "first.png")

@@ -1,5 +1,7 @@
 """`pydcrf refine --kind masks` and `--kind instances`, whole and in blocks."""
 
+import json
+import re
 from importlib.util import find_spec
 from unittest import mock
 
@@ -154,3 +156,15 @@ def test_mistakes_are_explained(tmp_path, line, message):
     np.save("sigmoids.npy", expit(3 * STACK))
     assert message in refine(f"photo.png {line}", status=1)
     assert not list(tmp_path.glob("out.*"))
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "1 mask done, 1 changed"), (2, "2 masks done")])
+def test_the_summary_of_a_coco_file(tmp_path, count, words):
+    pytest.importorskip("pycocotools", reason="needs the `coco` extra")
+    outline = {"image_id": 1, "segmentation": [[8, 10, 30, 10, 30, 32, 8, 32]]}
+    images = [{"id": 1, "file_name": "photo.png"}]
+    (tmp_path / "in.json").write_text(
+        json.dumps({"images": images, "annotations": [outline] * count})
+    )
+    said = run("refine", ".", "in.json", "-o", "out.json", "--output", "labels").stdout
+    assert re.fullmatch(rf"{words}.*, 0 failed \(\d{{1,3}}\.\d s\)\.\n", said)

@@ -273,6 +273,10 @@ def test_threads_share_a_model():
         assert_array_equal(list(pool.map(crf.inference, [3] * 8)), [crf.inference(3)] * 8)
 
 
+def test_a_model_shows_its_size():
+    assert repr(model()) == "<DenseCRF2D: 23 x 18 points, 4 labels, 1 pairwise terms>"
+
+
 def test_constants():
     assert (pydcrf.CONST_KERNEL, pydcrf.DIAG_KERNEL, pydcrf.FULL_KERNEL) == (0, 1, 2)
     for name in dcrf.__all__:

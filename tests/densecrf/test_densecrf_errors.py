@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pydcrf import ConstUnary, DenseCRF, DenseCRF2D, LogisticUnary
+from pydcrf import ConstUnary, DenseCRF, DenseCRF2D, LogisticUnary, Unary
 from pydcrf.utils import create_pairwise_bilateral, unary_from_softmax
 
 H, W, L = 5, 7, 3
@@ -72,6 +72,8 @@ MISTAKES = [
     (bilateral(holding(np.nan, (H, W, 3), (1, 2, 0))), r"rgbim holds nan at index \(1, 2, 0\)"),
     (features(np.ones((N, 2))), r"\(35, 2\).*\(d, 35\).*features.T"),
     (features(create_pairwise_bilateral((1, 1), 1, IMAGE)), "chdim=2"),
+    (features(np.ones((2, N + 1))), r"needs \(d, 35\)$"),
+    (lambda crf: crf.setUnary(Unary()), "override Unary.energy"),
     (features(np.ones((0, N))), "0 features"),
     (features(holding(np.inf, (2, N), (1, 3))), r"features holds inf at index \(1, 3\)"),
     (features(holding(1e12, (2, N), (1, 3))), "limit"),
@@ -93,7 +95,7 @@ def test_a_mistake_is_named_and_leaves_the_model_as_it_was(mistake, message):
     crf.setUnaryEnergy(np.random.default_rng(0).random((L, N)))
     crf.addPairwiseGaussian(1, 2)
     before = crf.inference(2)
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
         mistake(crf)
     np.testing.assert_array_equal(crf.inference(2), before)
 

@@ -193,3 +193,32 @@ def test_every_thread_count_gives_the_same_bits():
     for threads in (2, 3, 8):
         for result, expected in zip(everything(threads), alone, strict=True):
             np.testing.assert_array_equal(result, expected)
+
+
+def test_marginals_may_come_with_each_points_best_label_and_confidence():
+    scene = Scene(5)
+    result = infer(scene.scores, scene.terms, 2, confidence=True)
+    np.testing.assert_array_equal(result.best, result.values.argmax(axis=0))
+    np.testing.assert_array_equal(result.confidence, result.values.max(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("costs", "message"), [(np.full(5, 1e13), "beyond the limit"), (np.ones(4), "needs 5 labels")]
+)
+def test_bad_costs_never_reach_the_core(costs, message):
+    scene = Scene(5)
+    with pytest.raises(ValueError, match=message):
+        infer(scene.scores, [Term(scene.terms[0].kernel, costs)], 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "positions", "message"),
+    [
+        ([[0, 0.5, np.inf], [1, 0.5, 0]], "probs", None, r"inf at index \(0, 2\)"),
+        ([[0, -np.inf], [-np.inf, 0]], "logits", [np.arange(3) / 2], "at a point between two"),
+        ([[0, 1], [1, 0]], "logits", [np.arange(2.0)], "positions must cover"),
+    ],
+)
+def test_scores_that_clipping_or_interpolation_would_hide(values, kind, positions, message):
+    with pytest.raises(ValueError, match=message):
+        Scores.from_array(Grid((3,)), np.array(values), kind, positions=positions)

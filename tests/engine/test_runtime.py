@@ -64,6 +64,7 @@ def test_import_loads_only_numpy():
 
 def test_every_public_name_resolves():
     assert all(getattr(pydcrf, name) is not None for name in pydcrf.__all__)
+    assert set(pydcrf.__all__) <= set(dir(pydcrf))
     with pytest.raises(AttributeError):
         pydcrf.no_such_name  # noqa: B018
 

@@ -3,6 +3,7 @@ import pickle
 import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -217,6 +218,22 @@ def test_fit_learns_the_widths_and_the_contrast_and_keeps_the_edges():
     assert all(fitted.gain(name) > usual.gain(name) for name in ("miou", "boundary_accuracy"))
 
 
+def test_a_colour_width_that_is_given_is_not_searched():
+    samples = disc_samples(1, noise=70)
+    with mock.patch.object(fitting, "climb", return_value=[]) as climb:
+        for width in pydcrf.DEFAULT.bilateral_srgb, 9:
+            fit(samples, params=replace(pydcrf.DEFAULT, bilateral_srgb=width), passes=1)
+    searched = [dict(call.args[2]) for call in climb.call_args_list]
+    assert ["bilateral_srgb" in names for names in searched] == [True, False]
+
+
+def test_learning_takes_larger_cells_as_pixels_times_labels_grow(monkeypatch):
+    values = L * sum(sample["truth"].size for sample in TRAINING)
+    for most, cell_size in (values, 1), (values - 1, 2), (1, 3):
+        monkeypatch.setattr(sample_problem, "_MOST_VALUES", most)
+        assert problem_of(TRAINING, START, "potts", "both").opened.cell_size == cell_size
+
+
 def test_richer_compatibilities_need_more_images(monkeypatch):
     samples = [biased(seed) for seed in range(6)]
     assert fit(samples[:5], params=START).bilateral_compatibility is None
@@ -402,6 +419,11 @@ def test_fit_model_on_images():
     assert np.mean(learned.apply(model).map(5) == truth) > np.mean(model.map(5) == truth) + 0.03
 
 
+def test_fit_model_says_when_it_found_nothing():
+    with pytest.warns(UserWarning, match="nothing better than the start was found in 1 passes"):
+        assert fit_model(*point_model(0), passes=1).compats == (2,)
+
+
 def test_fit_model_names_mistakes():
     (model, truth), image = point_model(0), image_model(TRAINING[0])
     for arguments, message in [
@@ -411,6 +433,8 @@ def test_fit_model_names_mistakes():
         ((model, truth + 1), "truth holds 3"),
         (([model, image], [truth, TRAINING[0]["truth"]]), "sample 1.*same way"),
         ((pydcrf.DenseCRF(600, 3), truth), "nothing to learn"),
+        (([pydcrf.DenseCRF(600, n) for n in (3, 4)], [truth] * 2), "4 labels.*of the first"),
+        ((model, 0 * truth + 255), "every point of the truth is void"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             fit_model(*arguments)

@@ -9,7 +9,7 @@ from synthetic import disc_sample
 from targets import missed
 
 import pydcrf
-from pydcrf.objects.instances import share_among_objects
+from pydcrf.objects.instances import keep_objects, share_among_objects
 
 IMAGE, TRUTH = disc_sample(0)["image"], disc_sample(0)["truth"]
 ROUGH = expand_labels(TRUTH, 2)
@@ -120,6 +120,14 @@ def test_without_a_background_the_borders_between_objects_move(first, said):
     assert_same_objects(found + 1, ids + 1)
 
 
+def test_without_a_background_a_part_that_breaks_off_goes_to_its_neighbour():
+    ids = np.repeat([[0] * 10 + [5] * 10 + [9] * 10], 6, axis=0)
+    moved = np.repeat([[0] * 12 + [5] * 8 + [9] * 10], 6, axis=0)
+    with_crumbs = moved.copy()
+    with_crumbs[2, 25], with_crumbs[2, 3] = 0, 9
+    np.testing.assert_array_equal(keep_objects(ids, with_crumbs, (1, 1), None), moved)
+
+
 def test_the_arguments_of_refine():
     expected = pydcrf.refine_instances(IMAGE, ROUGH)
     np.testing.assert_array_equal(pydcrf.refine_instances(IMAGE, ROUGH, iterations=0), ROUGH)
@@ -159,6 +167,7 @@ def test_real_nuclei(data_dir, form, least):
         (ROUGH.astype(int) - 1, {}, "both -1 and 0; pass background=-1"),
         (ROUGH.T, {}, "instance_ids has the shape.*swapped"),
         (np.stack([ROUGH == 1, ROUGH == 2]), {}, "instance_ids has the shape.*refine_masks"),
+        (ROUGH, {"extent": "square"}, "^extent must be one of"),
         ("ids.tif", {}, "instance_ids"),
         (ROUGH, {"output": "probs"}, "output"),
     ],

@@ -4,6 +4,7 @@ import io
 import sys
 from unittest import mock
 
+import cv2
 import numpy as np
 import pytest
 import tqdm
@@ -146,9 +147,12 @@ def test_many_large_masks_share_a_presets_lattices(wide):
     assert len({call.args[0] for call in built.call_args_list}) == 1
 
 
-def test_a_map_without_foreground_takes_no_work(wide):
+@pytest.mark.parametrize("params", [None, "irn"])
+def test_a_map_without_foreground_takes_no_work(wide, params):
     with kernels() as built:
-        assert not pydcrf.refine_masks(wide[0], logits=np.full((3, 50, 50), -5)).any()
+        assert not pydcrf.refine_masks(
+            wide[0], logits=np.full((3, 50, 50), -5), params=params
+        ).any()
     assert not built.called
 
 
@@ -210,6 +214,11 @@ def test_refine_sends_a_stack_of_sigmoids_here():
         ({"masks": expit(LOGITS)}, "pass probs="),
         ({"masks": np.where(LOGITS > 0, 1, np.nan)}, "nan"),
         ({"logits": LOGITS, "extent": ((0, 9), (0, 9))}, "does not cover"),
+        ({"logits": LOGITS, "boxes": [[0, 0, 9, 9]] * 4, "extent": "pad"}, "keep one"),
+        (
+            {"logits": LOGITS, "boxes": [[0.1, 0.2, 0.9, 1]] * 4},
+            "within 0..1.*in the image's pixels",
+        ),
         ({"logits": LOGITS, "output": "masks"}, "output"),
         ({"logits": LOGITS, "labels": TRUTH}, "give hard masks as masks="),
         ({"logits": LOGITS, "iteration": 1}, "iteration"),
@@ -220,11 +229,31 @@ def test_bad_input_is_explained(arguments, message):
         pydcrf.refine_masks(IMAGE, **arguments)
 
 
-def test_nan_far_from_a_mask_is_found(wide):
+def test_boxes_are_not_for_volumes():
+    with pytest.raises(ValueError, match="boxes are for 2-D images"):
+        pydcrf.refine_masks(np.zeros((6, 8, 9)), probs=np.ones((2, 6, 8, 9)), boxes=np.ones((2, 4)))
+
+
+def test_a_map_is_resized_into_its_box_as_by_opencv():
+    probs = np.random.default_rng(0).uniform(0.1, 0.9, (1, 5, 7)).astype("f4")
+    found = pydcrf.refine_masks(
+        IMAGE, probs=probs, boxes=[[9, 4, 40, 21]], strength=0, output="probs"
+    )
+    expected = np.pad(cv2.resize(probs[0], (31, 17)), ((4, 19), (9, 16)))
+    np.testing.assert_allclose(found[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("params", [None, "irn"])
+def test_nan_far_from_a_mask_is_found(wide, params):
     image, logits = wide[0], wide[1].copy()
     logits[1, 2, 3] = np.nan
     with pytest.raises(ValueError, match=r"mask 1: logits holds nan at index \(2, 3\)"):
-        pydcrf.refine_masks(image, logits=logits)
+        pydcrf.refine_masks(image, logits=logits, params=params)
+
+
+def test_a_bias_may_raise_a_foreground_far_from_any_mask(wide):
+    params = pydcrf.Params(1, bias=(0, 20))
+    assert pydcrf.refine_masks(wide[0], logits=wide[1][:1], params=params).all()
 
 
 def test_a_batch_of_one_stack_is_that_stack():

@@ -1,3 +1,6 @@
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 import tifffile
@@ -14,7 +17,7 @@ from pydcrf import Params, refine_tiled  # noqa: E402
 from pydcrf._base.atomic import clearing_leftovers  # noqa: E402
 from pydcrf.io import Options, refine_file  # noqa: E402
 from pydcrf.io.formats import read_raster  # noqa: E402
-from pydcrf.tiled import outputs, refine_files  # noqa: E402
+from pydcrf.tiled import objects, outputs, refine_files  # noqa: E402
 from pydcrf.tiled.job import BlockJob  # noqa: E402
 
 PARAMS = Params(3, 1, 1, 4, 10, 4)
@@ -214,6 +217,48 @@ def test_paths_bring_their_palette_and_no_data_into_refine_tiled():
     wanted = pydcrf.refine(COLOURS[TRUTH[:-6]], probs=probs[:, :-6])
     assert np.mean(lazy[:-6].compute() == wanted) > 0.998
     assert np.all(lazy[-6:].compute() == 255)
+
+
+def test_arrays_take_the_options_of_files():
+    percent = np.uint8(100 * softmax(LOGITS, axis=0)[0])
+    lazy = refine_tiled(IMAGE, probs=percent, scale=100, params=Params(0), output="probs")
+    assert_allclose(lazy.compute(), percent / 100, atol=1e-4)
+
+
+def test_a_zarr_result_names_its_mark_for_no_data():
+    probs = softmax(LOGITS, axis=0)
+    probs[:, -6:] = np.nan
+    refine_files(save("i.npy", IMAGE), save("p.tif", probs), "out.zarr", params=PARAMS)
+    stored = zarr.open_array("out.zarr", mode="r")
+    assert stored.attrs["nodata"] == "255" and np.all(stored[-6:] == 255)
+
+
+def test_the_earlier_zarr_result_comes_back_if_the_new_one_cannot_take_its_place(monkeypatch):
+    def rename(path, target):
+        if path.name == "blocks":
+            raise OSError("the disk is gone")
+        os.rename(path, target)  # noqa: PTH104
+
+    zarr.save_array("out.zarr", TRUTH)
+    monkeypatch.setattr("pathlib.Path.rename", rename)
+    with pytest.raises(OSError, match="the disk is gone"):
+        refine_files(save("i.npy", IMAGE), save("p.npy", ROUGH), "out.zarr", params=PARAMS)
+    assert_array_equal(zarr.open_array("out.zarr", mode="r")[:], TRUTH)
+
+
+def test_a_worker_that_cannot_see_the_output_says_so(tmp_path):
+    with pytest.raises(FileNotFoundError, match="write to shared storage"):
+        outputs._store(tmp_path / "elsewhere", (slice(0, 1),), tmp_path / "0", np.zeros(1))
+
+
+@pytest.mark.parametrize(("side", "depths"), [(3, (8, 32, 32)), (15, (15, 60, 60))])
+def test_blocks_of_instances_overlap_by_four_objects_in_space(side, depths):
+    square = np.pad(np.ones((side, side), "u1"), (1, 19 - side))
+    ids = np.stack([np.kron(np.arange(1, 17, dtype="u1").reshape(4, 4), square)] * 16)
+    sample = {"image": ids, "spacing": (2, 0.5, 0.5), "mask": None, "channel_axis": None}
+    with mock.patch.object(objects.da, "map_overlap", wraps=objects.da.map_overlap) as spy:
+        objects.tiled_instances(ids, None, 0, Params(0), **sample)
+    assert spy.call_args.kwargs["depth"] == depths
 
 
 def test_unsafe_outputs_are_refused(tmp_path):

@@ -230,6 +230,13 @@ def test_the_foreground_of_a_0_255_mask_is_never_taken_for_void():
     assert pydcrf.evaluate([mask], void=None) == pydcrf.evaluate([sample])
 
 
+def test_255_beside_another_class_is_not_taken_for_the_foreground():
+    sample = disc_sample(0)
+    sample.update(logits=sample["logits"][:2], truth=np.uint8([0, 1, 255])[sample["truth"]])
+    with pytest.raises(ValueError, match="truth holds 255"):
+        pydcrf.evaluate([sample], void=None)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

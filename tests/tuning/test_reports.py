@@ -2,12 +2,14 @@
 
 import csv
 import inspect
+import math
 import re
 
 import pytest
 from synthetic import disc_samples
 
 import pydcrf
+from pydcrf.tuning.tables import aligned, as_markdown, percent
 
 NAMES = ["=1+1", "a|b <i>*c*", 'x, "y"']
 
@@ -46,3 +48,17 @@ def test_a_truth_that_counts_from_one_is_suggested():
 )
 def test_help_opens_with_a_short_signature(name):
     assert "numpy._typing" not in str(inspect.signature(getattr(pydcrf, name)))
+
+
+def test_tables_line_up_and_say_what_is_undefined():
+    rows = [["class", "IoU", "change"], ["a", percent(1), percent(math.nan)]]
+    assert aligned(rows) == "class     IoU  change\na      100.00     n/a"
+    assert as_markdown(rows, ["Fine."]) == (
+        "| class | IoU | change |\n|---|--:|--:|\n| a | 100.00 | n/a |\n\nFine.\n"
+    )
+
+
+def test_a_search_shows_as_a_table_in_a_notebook():
+    found = pydcrf.tuning.search(disc_samples(2), trials=1)
+    row = f"<tr><td>tuned</td><td>{100 * found.figures['tuned'].miou:.2f}</td>"
+    assert row in found._repr_html_()
