@@ -178,10 +178,9 @@ def _measured(
     )
     try:
         prediction = refiner.prepare(logits=logits, class_axis=0, align_corners=layer.align_corners)
-    except InputError as error:
-        if Fix("probs") not in error.fixes:
-            raise
-        raise InputError(error.problem, "pass their logarithms") from None
+    except InputError as error:  # Unlike `refine`, the layer has no probs=.
+        error.args = tuple("pass their logarithms" if x == Fix("probs") else x for x in error.args)
+        raise
     return Sample(prediction, params, logits, weights)
 
 
@@ -209,7 +208,8 @@ class _Refined(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             refuse_second_derivative()
-        logits, *rest = (x if x is None else x.numpy(force=True) for x in ctx.saved_tensors)
+        saved: list[Any] = [x if x is None else x.numpy(force=True) for x in ctx.saved_tensors]
+        logits, *rest = saved
         weights, histories, given = Weights(*rest[:3]), rest[3:], grad.numpy(force=True)
         for_logits = pooled_floats(*logits.shape[:2], logits[0, 0].size)
 

@@ -176,8 +176,10 @@ def test_its_own_weights_learn():
 
 def test_no_strength_only_upsamples():
     images, logits, _ = scene()
-    expected = interpolate(logits, images.shape[2:], mode="bilinear")
-    torch.testing.assert_close(DenseCRF(strength=0)(images, logits), expected)
+    torch.testing.assert_close(
+        both_passes(DenseCRF(strength=0), images, logits),
+        both_passes(lambda x, z: interpolate(z, x.shape[2:], mode="bilinear"), images, logits),
+    )
     layer = trained(DenseCRF(4, strength=0))
     expected = refined(images, logits, params=layer.params())
     assert agreement(layer(images, logits).argmax(1), expected) >= 0.999
@@ -329,6 +331,7 @@ def test_it_runs_in_a_dataloader_worker():
         (lambda x, z: DenseCRF(strength=0)(x, z * torch.nan), ValueError, "logits holds nan"),
         (lambda x, z: DenseCRF()(x * torch.nan, z), ValueError, "nan"),
         (lambda x, z: DenseCRF(spacing=(1, 2, 3))(x, z), ValueError, "spacing"),
+        (lambda x, z: DenseCRF()(x, interpolate(z, (80, 64))), ValueError, "look swapped"),
         (lambda x, z: DenseCRF(0), ValueError, "num_labels"),
         (lambda x, z: DenseCRF(strength=-1), ValueError, "strength"),
         (lambda x, z: DenseCRF(strength=torch.ones(()).requires_grad_()), ValueError, "detach"),

@@ -21,9 +21,9 @@ torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from pydcrf import NormalizationType, _engine  # noqa: E402
+from pydcrf import NormalizationType, _engine, crfrnn  # noqa: E402
 from pydcrf.crfrnn import WEIGHT_NAMES, tickets  # noqa: E402
-from pydcrf.torch import CrfRnn  # noqa: E402
+from pydcrf.torch import CrfRnn, DenseCRF, DenseCRFLoss  # noqa: E402
 from pydcrf.torch import device as torch_device  # noqa: E402
 from pydcrf.torch import host as torch_host  # noqa: E402
 from pydcrf.torch.lattice import Lattice  # noqa: E402
@@ -81,6 +81,13 @@ def test_unbatched_strided_and_integer_tensors(device):
     channels_last = logits.contiguous(memory_format=torch.channels_last)
     assert_near(layer(image.byte(), channels_last).numpy(force=True), expected)
     assert_near(layer(image[1].double(), logits[1]).numpy(force=True), expected[1])
+
+
+def test_a_printed_module_shows_its_settings():
+    assert "num_labels=4, num_iterations=2, theta_alpha=160" in repr(CrfRnn(4, 2))
+    assert repr(crfrnn.CrfRnn(4, 2)) == repr(CrfRnn(4, 2))
+    assert "num_labels=4, strength=2" in repr(DenseCRF(4, strength=2))
+    assert "weight=1, sigma_rgb=2, sigma_xy=3" in repr(DenseCRFLoss(1, 2, 3))
 
 
 def test_state_dict_pickling_and_weight_exchange():
@@ -212,10 +219,10 @@ def test_a_device_builds_the_cores_lattice(accelerator, kind, dimensions):
 
 
 def test_a_photograph_gives_the_cores_results_and_the_same_bits_each_time(accelerator):
-    case = random_case((200, 300))
+    case = random_case((100, 150))
     photograph = skimage.data.astronaut().transpose(2, 0, 1).astype("f4")
     case = case._replace(
-        image=np.stack([photograph[:, :200, :300], photograph[:, -200:, -300:]]),
+        image=np.stack([photograph[:, :100, :150], photograph[:, -100:, -150:]]),
         settings={"num_iterations": 2, "theta_alpha": 160, "theta_beta": 3, "theta_gamma": 3},
     )
     first, second = (results(case, accelerator) for _ in range(2))

@@ -46,6 +46,11 @@ def looped(function, images, shared=None, **each):
         ("refine_masks", {"logits": LOGITS}, {}),
         ("refine_masks", {"logits": LOGITS[:, :, None]}, {"mask": TRUTH[0] > 0}),
         ("refine_masks", {"logits": LOGITS[:, :0]}, {}),
+        (
+            "refine_masks",
+            {"logits": LOGITS[:, :1], "boxes": [[(n, 2, 30, 20)] for n in range(4)]},
+            {},
+        ),
         ("refine_masks", {"masks": torch.stack([TRUTH == 1, TRUTH > 0], 1)}, {}),
     ],
 )
