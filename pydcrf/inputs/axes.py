@@ -7,6 +7,7 @@ shapes pick one. If they tie, or the texture speaks against their pick, the erro
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress
 from operator import truediv
 from typing import Any, Literal, NamedTuple
@@ -132,12 +133,8 @@ def class_total(values: Any, axis: int) -> int | None:
     if not sums.size or np.any(glimpses < PROBABILITY_RANGE[0] * sums[0]):
         return None
     low, high = float(sums.min()), float(sums.max())
-    for scale in SCALES:
-        if max(scale - low, high - scale) <= scale * (
-            _SUM_SLACK if scale == 1 else _WHOLE_SUM_SLACK
-        ):
-            return scale
-    return None
+    slacks = {scale: _SUM_SLACK if scale == 1 else _WHOLE_SUM_SLACK * scale for scale in SCALES}
+    return next((n for n, slack in slacks.items() if n - slack <= low and high <= n + slack), None)
 
 
 def find_layout(image: Any, values: Any, kind: Held, known: Known) -> Layout:
@@ -202,17 +199,21 @@ def _layouts(
 
 def _by_proof(layouts: list[Layout], values: Any, kind: Held, known: Known) -> list[Layout]:
     """Those with an axis that sums to one, or with the image's very grid."""
-    exact = [each for each in layouts if each.fit is Fit.EXACT]
     # The ids of a layered volume may have a constant sum.
-    exact = [each for each in exact if known.is_one_map and each.is_deep_volume] or exact
-    if len(exact) == 1 or len(layouts) == 1:
-        return exact or layouts
-    axes = {each.class_axis for each in layouts if kind == "probs"}
-    summing = {axis for axis in axes if axis is not None and class_total(values, axis)}
+    best = _best(layouts, lambda each: (each.fit, known.is_one_map and each.is_deep_volume))
+    if len(layouts) == 1 or (best[0].fit is Fit.EXACT and len(best) == 1):
+        return best
+
+    @cache
+    def sums(axis: int | None) -> bool:
+        return kind == "probs" and axis is not None and bool(class_total(values, axis))
+
+    if len(best) == 1 and sums(best[0].class_axis):
+        return [each for each in layouts if each.class_axis == best[0].class_axis]
     return _best(
         layouts,
         lambda each: (
-            each.class_axis in summing,
+            sums(each.class_axis),
             max(each.fit, Fit.USUAL),
             each.fit > Fit.USUAL
             or each.class_axis in (None, each.axes[0], each.axes[-1], known.named_class_axis),
@@ -276,14 +277,11 @@ def _with_one_class_axis(layouts: list[Layout], values: Any, kind: Held, known: 
     layouts = _best(layouts, lambda each: (each.class_axis == named, 1 not in each.grid))
     first, axes, likely = layouts[0], layouts[0].axes, _likely(layouts)
     by_default = not known.from_files and known.class_axis is None
-    if by_default:
-        is_first = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
-        if is_first and not _is_contradicted(first, layouts, values, kind, first in likely):
-            return first
-    else:
-        chosen = max(layouts, key=_usualness) if any(map(_usualness, layouts)) else likely[0]
-        if not _is_contradicted(chosen, layouts, values, kind, likely == [chosen]):
-            return chosen
+    chosen = max(layouts, key=_usualness) if any(map(_usualness, layouts)) else likely[0]
+    chosen, is_likely = (first, first in likely) if by_default else (chosen, likely == [chosen])
+    is_first = first.class_axis in (None, axes[0]) or values.shape[first.class_axis or 0] == 1
+    if (is_first or not by_default) and not _is_belied(chosen, layouts, values, kind, is_likely):
+        return chosen
     problem = "the class axis looks last" if by_default else "that leaves the class axis in doubt"
     problem = "they may be on the last axis" if kind == "masks" else problem
     fixes = [Fix("class_axis", -1, "if it is last"), Fix("class_axis", axes[0], "if it is first")]
@@ -308,13 +306,10 @@ def _likely(layouts: list[Layout]) -> list[Layout]:
     return [each for each in best if each.stretch < limit]
 
 
-def _is_contradicted(
+def _is_belied(
     chosen: Layout, layouts: list[Layout], values: Any, kind: Held, is_likely: bool
 ) -> bool:
-    """Whether the texture speaks against this class axis, or is silent where the shapes don't do.
-
-    It is not looked at if every other way is far-fetched.
-    """
+    """Whether the texture speaks against this class axis, or is silent where it is not likely."""
 
     def is_rival(other: Layout) -> bool:
         if kind == "masks":  # They may be nearly alike, which classes are not.
@@ -322,6 +317,7 @@ def _is_contradicted(
         has_fewer_classes = math.prod(other.grid) > math.prod(chosen.grid)
         return chosen.fit is Fit.NONE or has_fewer_classes or other.stretch <= _MOST_STRETCHED
 
+    # The pixels are not looked at if every other way is far-fetched.
     others = [each for each in layouts if each is not chosen]
     if not others or (is_likely and (chosen.fit is Fit.EXACT or not any(map(is_rival, others)))):
         return False

@@ -140,12 +140,10 @@ def _scores(content: Content, options: Options, has_classes: bool) -> Reading:
             )
         return Reading(options, "probs", scale=options.scale or 1)
     _refuse_near_probabilities(sample, low, high, has_classes)
-    is_scaled = low >= 0 or (
-        low >= least * high and high > limit.GREATEST_LOGIT and not has_classes
-    )
-    if has_classes and levels is None and high < limit.GREATEST_LOGIT:
-        is_scaled = False  # Adding a constant to the logits of all classes changes nothing.
-    if is_scaled or (options.value_kind and low >= 0):
+    is_large = high > limit.GREATEST_LOGIT
+    # Adding a constant to the logits of all classes changes nothing, so they may be positive.
+    may_be_shifted = has_classes and levels is None and not (is_large or options.value_kind)
+    if not may_be_shifted and low >= (least * high if is_large and not has_classes else 0):
         return Reading(options, "probs", scale=_scale(content, options, has_classes))
     return Reading(options, options.value_kind or "logits")
 
@@ -274,7 +272,8 @@ def _levels_off(content: Content) -> bool:
     low, high, _, _, sample = content.census
     scale = min(_scales(content), default=np.inf)
     sure, likely = np.sum(sample > limit.NEAR_WHITE * scale), np.sum(sample > scale / 2)
-    return (low < 0 or high <= (1 + limit.ROUNDING) * scale) and sure > limit.SURE_SHARE * likely
+    is_within = low < 0 or high <= (1 + limit.ROUNDING) * scale  # Only resizing overshoots.
+    return bool(is_within and sure > limit.SURE_SHARE * likely)
 
 
 def _open_scale(content: Content, options: Options, has_classes: bool) -> InputError:

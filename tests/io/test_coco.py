@@ -147,3 +147,23 @@ def test_any_mask_comes_back_from_a_run_length_code():
         for like in FORMS["compressed"], FORMS["plain"]:
             code = segmentations.encode(mask, like)["segmentation"]
             assert np.array_equal(segmentations.decode(code, mask.shape), mask)
+
+
+@pytest.mark.parametrize(
+    ("images", "text", "out", "message"),
+    [
+        ("images/é.png", "{}", "out.json", "is no folder"),
+        ("images", "{}", "out.txt", r"ends in \.json"),
+        ("images", "{", "out.json", r"given\.json"),
+        (
+            "images",
+            '{"images": [], "annotations": [{"bbox": []}]}',
+            "out.json",
+            "has a segmentation",
+        ),
+    ],
+)
+def test_a_wrong_argument_is_named(document, images, text, out, message):
+    Path("given.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        pydcrf.io.refine_coco(images, "given.json", out)
