@@ -2,8 +2,6 @@
 
 #include <optional>
 
-#include "shares.hpp"
-
 namespace dcrf {
 namespace {
 
@@ -94,122 +92,173 @@ void CellScores::fill(Planes logits, std::uint8_t* open, Runtime runtime) {
   const bool has_limit = is_set(latitude.spread);
   const bool has_slack = is_set(latitude.slack) && latitude.ease > 0;
   const bool needs_counts = has_limit || has_slack || !prediction.scores;
+  const int across = cells.shape[2];
   const int planes = columns() + (prediction.scores != nullptr);  // One for what faint wins leave.
   const Buffer<float> storage(needs_counts ? planes * cells.size : 0);
   const Planes counts{storage.data(), cells.size};
+  GroupFlags present(cells, planes);
+  if (needs_counts) {
+    for_each_row(team, cells.shape, [&](int z, int y, int) {
+      count_winners(z, y, counts.from_point(cells.index(z, y, 0)), present);
+    });
+  }
+  const GroupFlags reached =
+      has_limit ? present.grown(latitude.spread) : GroupFlags(cells, planes, true);
+  const GroupFlags contested = has_limit ? reached.overlaps() : GroupFlags(cells, 1, true);
+  if (has_slack) find_slopes(counts, present, contested, team);
+
   std::optional<ScoreArray> scores;
   if (prediction.scores) scores = prediction.scores->at_cells(cells.steps);
-  const WorkerPlanes scratch(team.size(), 5, scores ? scores->samples_in_row() : cells.shape[2]);
+  const WorkerPlanes scratch(team.size(), 2, scores ? scores->samples_in_row() : across);
+  if (has_limit && scores) {
+    const GroupFlags around = contested.grown(latitude.spread);
+    for_each_row(team, cells.shape, [&](int z, int y, int worker) {
+      around.each_span(around.row(0, z, y), around.row(0, z, y), [&](int begin, int end) {
+        discount_faint_wins(*scores, {z, y, begin}, end, counts.from_point(cells.index(z, y, 0)),
+                            scratch[worker]);
+        std::uint8_t* is_left = present.row(columns(), z, y);
+        std::fill(is_left + begin / kGroup, is_left + (end - 1) / kGroup + 1, true);
+      });
+    });
+  }
+  if (has_limit) {
+    shares_ = Buffer<float>(storage.size());
+    find_shares(cells, counts, planes, present, contested, latitude.spread,
+                {shares_.data(), cells.size}, team);
+  }
+
   for_each_row(team, cells.shape, [&](int z, int y, int worker) {
     const size_t start = cells.index(z, y, 0);
     const Planes row = logits.from_point(start);
-    if (needs_counts) count_winners(z, y, counts.from_point(start));
-    if (scores) read_scores(*scores, z, y, row, scratch[worker]);
-    if (!scores) read_labels(z, y, counts.from_point(start), row, scratch[worker][0]);
-    for (int c = 0; c < columns(); ++c) {
-      Values own(row[c], cells.shape[2]);
-      own = (own + prediction.bias[first_labels_[c]]).max(kLowest);
+    const std::uint8_t* is_contested = contested.row(0, z, y);
+    std::fill_n(open + start, across, false);
+    contested.each_span(is_contested, is_contested, [&](int begin, int end) {
+      cells.find_occupied(prediction.mask, {z, y, begin}, end, open + start);
+      if (!scores)
+        read_labels({z, y, begin}, end, counts.from_point(start), row, scratch[worker][0]);
+    });
+    for (int c = 0; scores && c < columns(); ++c) {
+      contested.each_span(is_contested, reached.row(c, z, y), [&](int begin, int end) {
+        read_scores(*scores, c, {z, y, begin}, end, row[c], scratch[worker]);
+      });
     }
-  });
-  if (has_slack) find_slopes(counts, team);
-  if (has_limit) {
-    const auto discount = [&](int z, int y, int worker) {
-      discount_faint_wins(*scores, z, y, counts.from_point(cells.index(z, y, 0)), scratch[worker]);
-    };
-    if (scores) for_each_row(team, cells.shape, discount);
-    shares_ = Buffer<float>(storage.size());
-    find_shares(cells, counts, planes, latitude.spread, {shares_.data(), cells.size}, team);
-  }
-  for_each_row(team, cells.shape, [&](int z, int y, int) {
-    const size_t start = cells.index(z, y, 0);
-    weigh_row(start, logits.from_point(start), open + start);
+    std::vector<int> near;
+    near.reserve(columns());
+    for (int group = 0, x = 0; x < across; ++group, x += kGroup) {
+      if (!is_contested[group]) continue;
+      const int count = std::min(kGroup, across - x);
+      near.clear();
+      for (int c = 0; c < columns(); ++c) {
+        if (reached.row(c, z, y)[group]) {
+          near.push_back(c);
+        } else {
+          count == kGroup ? Row<kGroup>::all(-kCertain).store(row[c] + x)
+                          : static_cast<void>(std::fill_n(row[c] + x, count, -kCertain));
+        }
+      }
+      for (int i = 0; i < count; i += kLanes)
+        weigh(start + x + i, std::min(kLanes, count - i), near, logits, open);
+    }
   });
 }
 
-void CellScores::count_winners(int z, int y, Planes counts) const {
+void CellScores::count_winners(int z, int y, Planes counts, GroupFlags& present) const {
   const int step = cells.steps[2];
   for (int c = 0; c < columns(); ++c) std::fill_n(counts[c], cells.shape[2], 0.0f);
   cells.each_line(z, y, [&](int, int, size_t first) {
     for_each_run(prediction.winners + first, cells.points[2], [&](int label, int begin, int end) {
-      float* __restrict sums = counts[columns_.at(label)];
-      const int low = begin / step, high = (end - 1) / step;
+      const int column = columns_.at(label), low = begin / step, high = (end - 1) / step;
+      float* __restrict sums = counts[column];
       for (int x = low; x <= high; ++x) sums[x] += static_cast<float>(step);
       sums[low] -= static_cast<float>(begin - low * step);
       sums[high] -= static_cast<float>(step - (end - high * step));
+      std::uint8_t* is_present = present.row(column, z, y);
+      std::fill(is_present + low / kGroup, is_present + high / kGroup + 1, true);
     });
   });
 }
 
-void CellScores::read_scores(const ScoreArray& scores, int z, int y, Planes logits,
-                             Planes room) const {
-  const int across = cells.shape[2];
-  for (int c = 0; c < columns(); ++c) {
-    const auto read = [&](int label, int begin, int end) {
-      scores.read_logits(label, z, y, begin, end, logits[c], room);
-    };
-    if (owners_.empty()) {
-      read(first_labels_[c], 0, across);
-    } else {
-      std::fill_n(logits[c], across, kLowest);
-      for_each_run(&owners_[c * cells.size + cells.index(z, y, 0)], across, read);
-    }
-  }
+void CellScores::read_scores(const ScoreArray& scores, int column, Shape first, int end,
+                             float* logits, Planes room) const {
+  const int z = first[0], y = first[1], begin = first[2];
+  const auto read = [&](int label, int from, int to) {
+    scores.read_logits(label, z, y, begin + from, begin + to, logits, room);
+  };
+  if (owners_.empty()) return read(first_labels_[column], 0, end - begin);
+  std::fill(logits + begin, logits + end, kLowest);
+  for_each_run(&owners_[column * cells.size + cells.index(z, y, begin)], end - begin, read);
 }
 
 // A cell has the mean logits of its points.
-void CellScores::read_labels(int z, int y, ConstPlanes counts, Planes logits, float* room) const {
-  const int across = cells.shape[2];
-  Values per_point(room, across);
+void CellScores::read_labels(Shape first, int end, ConstPlanes counts, Planes logits,
+                             float* room) const {
+  const int begin = first[2], length = end - begin;
+  Values per_point(room, length);
   per_point = 0;
-  for (int c = 0; c < columns(); ++c) per_point += ConstValues(counts[c], across);
-  const size_t first = prediction.index(z * cells.steps[0], y * cells.steps[1], 0);
-  for (int x = 0; x < across; ++x) {
-    const float margin = prediction.margin_at(first + size_t{1} * x * cells.steps[2]);
+  for (int c = 0; c < columns(); ++c) per_point += ConstValues(counts[c] + begin, length);
+  const size_t corner = prediction.index(first[0] * cells.steps[0], first[1] * cells.steps[1],
+                                         begin * cells.steps[2]);
+  for (int x = 0; x < length; ++x) {
+    const float margin = prediction.margin_at(corner + size_t{1} * x * cells.steps[2]);
     room[x] = std::min(margin, kCertain / latitude.gain) / std::max(room[x], 1.0f);
   }
   for (int c = 0; c < columns(); ++c) {
-    Values(logits[c], across) = ConstValues(counts[c], across) * per_point;
+    for (int x = 0; x < length; ++x) logits[c][begin + x] = counts[c][begin + x] * room[x];
   }
 }
 
-void CellScores::find_slopes(ConstPlanes counts, Team& team) {
+void CellScores::find_slopes(ConstPlanes counts, const GroupFlags& present,
+                             const GroupFlags& contested, Team& team) {
+  // Shares are level except near the places that two labels reach.
+  const Radii wider = {latitude.slack[0] + 2, latitude.slack[1] + 2, latitude.slack[2] + 2};
+  const GroupFlags reached = present.grown(wider), sloping = reached.overlaps();
   const Buffer<float> storage(columns() * cells.size);
   const Planes shares{storage.data(), cells.size};
-  find_shares(cells, counts, columns(), latitude.slack, shares, team);
+  find_shares(cells, counts, columns(), present, sloping.grown({2, 2, 2}), latitude.slack, shares,
+              team);
   slopes_ = Buffer<float>(storage.size());
   const int across = cells.shape[2];
   // At a straight outline, a share changes by 15/16 in a radius.
   const auto per_change = [&](int axis) { return latitude.slack[axis] * (16.0f / 15 / 2); };
   for_each_row(team, cells.shape, [&](int z, int y, int) {
     for (int c = 0; c < columns(); ++c) {
+      float* slopes = &slopes_[c * cells.size + cells.index(z, y, 0)];
+      contested.each_span(contested.row(0, z, y), contested.row(0, z, y), [&](int begin, int end) {
+        std::fill(slopes + begin, slopes + end, 0.0f);
+      });
       const auto row = [&](int k, int j) {
         k = std::clamp(k, 0, cells.shape[0] - 1), j = std::clamp(j, 0, cells.shape[1] - 1);
-        return ConstValues(shares[c] + cells.index(k, j, 0), across);
+        return shares[c] + cells.index(k, j, 0);
       };
-      const ConstValues own = row(z, y);
-      Values slope(&slopes_[c * cells.size + cells.index(z, y, 0)], across);
-      slope[0] = own[std::min(1, across - 1)] - own[0];
-      slope[across - 1] = own[across - 1] - own[std::max(across - 2, 0)];
-      if (across > 2) slope.segment(1, across - 2) = own.tail(across - 2) - own.head(across - 2);
-      slope = (per_change(2) * slope).square() +
-              (per_change(1) * (row(z, y + 1) - row(z, y - 1))).square() +
-              (per_change(0) * (row(z + 1, y) - row(z - 1, y))).square();
-      slope = (slope.sqrt() / kFullSlope).min(1.0f);
+      const float *own = row(z, y), *above = row(z, y - 1), *below = row(z, y + 1);
+      const float *before = row(z - 1, y), *behind = row(z + 1, y);
+      sloping.each_span(sloping.row(0, z, y), reached.row(c, z, y), [&](int begin, int end) {
+        for (int x = std::max(begin, 1); x < std::min(end, across - 1); ++x)
+          slopes[x] = own[x + 1] - own[x - 1];
+        if (begin == 0) slopes[0] = own[std::min(1, across - 1)] - own[0];
+        if (end == across) slopes[end - 1] = own[end - 1] - own[std::max(end - 2, 0)];
+        const float wide = per_change(2), high = per_change(1), deep = per_change(0);
+        for (int x = begin; x < end; ++x) {
+          const float dx = wide * slopes[x], dy = high * (below[x] - above[x]);
+          const float dz = deep * (behind[x] - before[x]);
+          slopes[x] = std::min(std::sqrt(dx * dx + dy * dy + dz * dz) / kFullSlope, 1.0f);
+        }
+      });
     }
   });
 }
 
-void CellScores::discount_faint_wins(const ScoreArray& scores, int z, int y, Planes counts,
+void CellScores::discount_faint_wins(const ScoreArray& scores, Shape first, int end, Planes counts,
                                      Planes room) const {
-  const int across = cells.shape[2];
   float* rest = counts[columns()];
-  scores.read_leads(prediction.bias, z, y, rest, room);
-  for (int x = 0; x < across; x += kLanes) {
-    const int count = std::min(kLanes, across - x);
+  scores.read_leads(prediction.bias, first[0], first[1], first[2], end, rest, room);
+  for (int x = first[2]; x < end; x += kLanes) {
+    const int count = std::min(kLanes, end - x);
     const Packet lead = pmul(load_first(rest + x, count), all(latitude.gain / kFaintLead));
     const Packet part = pmin(pmul(lead, lead), all(1));
     Packet total = all(0);
-    for (int c = 0; c < columns(); ++c) {
+    const bool is_faint = Eigen::internal::predux_min(part) < 1;
+    for (int c = 0; is_faint && c < columns(); ++c) {
       const Packet own = load_first(counts[c] + x, count);
       store_first(counts[c] + x, pmul(own, part), count);
       total = padd(total, own);
@@ -218,40 +267,38 @@ void CellScores::discount_faint_wins(const ScoreArray& scores, int z, int y, Pla
   }
 }
 
-// Turns a row's logits into what each label loses against the best one.
-void CellScores::weigh_row(size_t start, Planes logits, std::uint8_t* open) const {
-  for (int x = 0; x < cells.shape[2]; x += kLanes) {
-    const int count = std::min(kLanes, cells.shape[2] - x);
-    const auto standing = [&](int c) {
-      return Standing{shares(c) ? load_first(shares(c) + start + x, count) : all(1),
-                      slopes(c) ? load_first(slopes(c) + start + x, count) : all(0)};
-    };
-    Packet best = all(kLowest), reaching = all(0);
-    Standing winner = {all(1), all(0)};
-    for (int c = 0; c < columns(); ++c) {
-      const Packet own = load_first(logits[c] + x, count);
-      const auto [share, slope] = standing(c);
-      const Packet leads = pcmp_lt(best, own), ties = pcmp_eq(best, own);
-      // Taking the least in a tie keeps the result from depending on the labels' order.
-      winner.share = pselect(leads, share, pselect(ties, pmin(winner.share, share), winner.share));
-      winner.slope = pselect(leads, slope, pselect(ties, pmin(winner.slope, slope), winner.slope));
-      best = pmax(best, own);
-      reaching = padd(reaching, pand(pcmp_lt(all(0), share), all(1)));
-    }
-    float labels[kLanes];
-    store(labels, reaching);
-    bool is_any_open = false;
-    for (int i = 0; i < count; ++i) is_any_open |= open[x + i] &= labels[i] > 1 || !shares(0);
-    for (int c = 0; c < columns(); ++c) {
-      Packet cost = all(0);
-      if (is_any_open) {
-        const Packet lead = pmul(psub(best, load_first(logits[c] + x, count)), all(latitude.gain));
-        const Standing rival = standing(c);
-        const Packet is_out = pand(pcmp_eq(rival.share, all(0)), pcmp_lt(all(0), lead));
-        cost = pselect(is_out, all(kCertain), cost_of(latitude, lead, winner, rival));
-      }
-      store_first(logits[c] + x, psub(all(0), pmin(cost, all(kCertain))), count);
-    }
+// Turns the logits of the `near` columns into what each loses against the best one.
+DCRF_FLATTEN void CellScores::weigh(size_t cell, int count, const std::vector<int>& near,
+                                    Planes logits, std::uint8_t* open) const {
+  const auto logit = [&](int c) {
+    const Packet bias = all(prediction.bias[first_labels_[c]]);
+    return pmax(padd(load_first(logits[c] + cell, count), bias), all(kLowest));
+  };
+  const auto standing = [&](int c) {
+    return Standing{shares(c) ? load_first(shares(c) + cell, count) : all(1),
+                    slopes(c) ? load_first(slopes(c) + cell, count) : all(0)};
+  };
+  Packet best = all(kLowest), reaching = all(0);
+  Standing winner = {all(1), all(0)};
+  for (int c : near) {
+    const Packet own = logit(c);
+    const auto [share, slope] = standing(c);
+    const Packet leads = pcmp_lt(best, own), ties = pcmp_eq(best, own);
+    // Taking the least in a tie keeps the result from depending on the labels' order.
+    winner.share = pselect(leads, share, pselect(ties, pmin(winner.share, share), winner.share));
+    winner.slope = pselect(leads, slope, pselect(ties, pmin(winner.slope, slope), winner.slope));
+    best = pmax(best, own);
+    reaching = padd(reaching, pand(pcmp_lt(all(0), share), all(1)));
+  }
+  float labels[kLanes];
+  store(labels, reaching);
+  for (int i = 0; shares_.size() && i < count; ++i) open[cell + i] &= labels[i] > 1;
+  for (int c : near) {
+    const Packet lead = pmul(psub(best, logit(c)), all(latitude.gain));
+    const Standing rival = standing(c);
+    const Packet is_out = pand(pcmp_eq(rival.share, all(0)), pcmp_lt(all(0), lead));
+    const Packet cost = pselect(is_out, all(kCertain), cost_of(latitude, lead, winner, rival));
+    store_first(logits[c] + cell, psub(all(0), pmin(cost, all(kCertain))), count);
   }
 }
 

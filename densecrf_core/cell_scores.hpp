@@ -14,12 +14,10 @@
 // be one column of it.
 #pragma once
 
-#include "cells.hpp"
 #include "prediction.hpp"
+#include "shares.hpp"
 
 namespace dcrf {
-
-using Radii = std::array<float, 3>;  // In cells, along z, y and x.
 
 struct Latitude {
   float gain = 1;  // Multiplies the prediction's logits.
@@ -64,7 +62,8 @@ class CellScores {
   // `prediction` must outlive it.
   CellScores(const Prediction& prediction, Shape steps, const Latitude& latitude);
 
-  // Writes [column][cell] logits, and clears `open` at the cells that only one label can reach.
+  // Sets `open` at the cells that take part, if more than one label can reach them. Writes
+  // [column][cell] logits there, and at some other cells.
   void fill(Planes logits, std::uint8_t* open, Runtime runtime);
 
   int columns() const { return static_cast<int>(first_labels_.size()); }
@@ -89,13 +88,16 @@ class CellScores {
     return planes.size() ? &planes[column * cells.size] : nullptr;
   }
   void assign_columns();
-  void count_winners(int z, int y, Planes counts) const;
-  void read_scores(const ScoreArray& scores, int z, int y, Planes logits, Planes room) const;
-  void read_labels(int z, int y, ConstPlanes counts, Planes logits, float* room) const;
-  void find_slopes(ConstPlanes counts, Team& team);
-  void discount_faint_wins(const ScoreArray& scores, int z, int y, Planes counts,
+  void count_winners(int z, int y, Planes counts, GroupFlags& present) const;
+  void read_scores(const ScoreArray& scores, int column, Shape first, int end, float* logits,
+                   Planes room) const;
+  void read_labels(Shape first, int end, ConstPlanes counts, Planes logits, float* room) const;
+  void find_slopes(ConstPlanes counts, const GroupFlags& present, const GroupFlags& contested,
+                   Team& team);
+  void discount_faint_wins(const ScoreArray& scores, Shape first, int end, Planes counts,
                            Planes room) const;
-  void weigh_row(size_t start, Planes logits, std::uint8_t* open) const;
+  void weigh(size_t cell, int count, const std::vector<int>& near, Planes logits,
+             std::uint8_t* open) const;
 
   std::vector<int> columns_, first_labels_;
   std::vector<std::uint16_t> owners_;  // [column][cell], if some column has several labels.

@@ -45,6 +45,9 @@ struct Cells {
     }
   }
 
+  // For the cells of a row from `first` up to `end`: whether any of their points is in `mask`.
+  void find_occupied(const std::uint8_t* mask, Shape first, int end, std::uint8_t* row) const;
+
   Shape points, steps, shape;
   size_t size;
 };
@@ -58,7 +61,12 @@ struct CellImage {
   int feature_count = 0;
 };
 
-// Writes each cell's mean features, [feature][cell], and whether any of its points takes part.
-void pool_cells(const CellImage& image, float* features, std::uint8_t* occupied, Runtime runtime);
+// For each cell, whether any of its points takes part.
+void find_occupied(const CellImage& image, std::uint8_t* occupied);
+
+// Writes the mean features, [feature][cell], of the cells that are `wanted` and of some others.
+// If that is null, of all cells.
+void pool_cells(const CellImage& image, const std::uint8_t* wanted, float* features,
+                Runtime runtime);
 
 }  // namespace dcrf

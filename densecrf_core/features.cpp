@@ -1,5 +1,9 @@
 #include "features.hpp"
 
+#include <cstdio>
+
+#include "simd.hpp"
+
 namespace dcrf {
 namespace {
 
@@ -36,7 +40,56 @@ void read_channel(const Tile& tile, const Features& features, int index, float* 
   }
 }
 
+using Range = std::pair<float, float>;
+
+// Of the points that take part. A NaN makes it infinite.
+template <class T>
+Range channel_range(const Features& features, int index, const Tiling& tiling, Team& team) {
+  std::vector<Range> ranges(tiling.tiles().size());
+  team.run(ranges.size(), [&](size_t t, int) {
+    using Span = simd::Row<kChunk / 2>;
+    const Tile& tile = tiling.tiles()[t];
+    float plane[kTilePoints];
+    read_channel<T>(tile, features, index, plane);
+    tile.pad(plane);
+    Span low = Span::load(plane), high = low, zero = Span::zero();
+    for (int p = 0; p < tile.padded_size; p += kChunk / 2) {
+      const Span values = Span::load(plane + p);
+      low = low.min(values), high = high.max(values), zero = zero + (values - values);
+    }
+    ranges[t] = {lanes_of(low).minCoeff(), lanes_of(high).maxCoeff()};
+    if (lanes_of(zero).sum() != 0) ranges[t] = {-HUGE_VALF, HUGE_VALF};
+  });
+  Range all = ranges.empty() ? Range() : ranges[0];
+  for (const auto& [low, high] : ranges)
+    all = {std::min(all.first, low), std::max(all.second, high)};
+  return all;
+}
+
 }  // namespace
+
+void Features::find_bounds(const Tiling& tiling, Team& team) {
+  bounds.clear();
+  for (int j = 0; j < count(); ++j) {
+    const double width = widths[j], farthest = kFarthestWidths * width;
+    std::pair<double, double> range = {0, 255};
+    if (j < axes) {
+      range = {origin[2 - j], origin[2 - j] + (tiling.shape()[2 - j] - 1.0)};
+    } else if (!channels_are_bytes) {
+      range = channel_range<float>(*this, j - axes, tiling, team);
+    } else if (range.second > farthest) {
+      range = channel_range<std::uint8_t>(*this, j - axes, tiling, team);
+    }
+    const auto [low, high] = range;
+    if (!(width >= 1e-30f && width <= 1e30f && std::max(-low, high) <= farthest)) {
+      char problem[99];
+      std::snprintf(problem, sizeof(problem), "feature %d spans %g to %g at a width of %g", j, low,
+                    high, width);
+      throw BadFeature(problem);
+    }
+    bounds.emplace_back(low / width, high / width);
+  }
+}
 
 void Features::read(const Tile& tile, Planes out) const {
   for (int j = 0; j < count(); ++j) {

@@ -82,6 +82,7 @@ Lattice::Lattice(const Tiling& tiling, Features given, Normalization normalizati
       base_rows(tiling.padded_size() / kChunk) {
   require_memory(weights.size() * (sizeof(float) + sizeof(std::uint16_t)));
   Team team(runtime, tiling.padded_size());
+  features.find_bounds(tiling, team);
   if (suits_patches(tiling, features)) {
     lay_patches(*this, team);
   } else {

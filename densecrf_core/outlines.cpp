@@ -1,5 +1,7 @@
 #include "outlines.hpp"
 
+#include "ranks.hpp"
+
 namespace dcrf {
 namespace {
 
@@ -26,6 +28,10 @@ using Colour = Eigen::Array<float, kMostBands, 1>;
 struct Sums {
   std::array<double, kRungs> contrasts = {};
   double weight = 0, short_change = 0, long_change = 0, speckle = 0, sheets = 0;
+};
+
+struct Lead {
+  float slope, heights[2];
 };
 
 struct Crossing {
@@ -187,7 +193,7 @@ class Tracer {
     sums.long_change += weight * over_many;
   }
 
-  void measure_lead(const Crossing& crossing, float& slope, float* heights) const {
+  Lead measure_lead(const Crossing& crossing) const {
     const ScoreArray& scores = *prediction_.scores;
     const int first = prediction_.winners[index(crossing.at(0, 0))];
     const int second = prediction_.winners[index(crossing.at(1, 0))];
@@ -215,15 +221,16 @@ class Tracer {
       if (steps) length = std::hypot(length, change / steps);
     }
     const auto narrowed = [](double value) { return static_cast<float>(std::min(value, 3e38)); };
-    slope = std::isfinite(length) ? narrowed(length) : NAN;
+    Lead found = {std::isfinite(length) ? narrowed(length) : 0, {}};
     for (int side : {0, 1}) {
       double height = 0;
       for (int k = depth(crossing, side); k-- > 0;) {
         const double own = std::abs(lead(crossing.at(side, k)));
         if (std::isfinite(own)) height = std::max(height, own);
       }
-      heights[side] = narrowed(height);
+      found.heights[side] = narrowed(height);
     }
+    return found;
   }
 
  private:
@@ -278,8 +285,7 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
   const std::vector<Crossing> crossings = draw_crossings(tracer, most, found.crossings);
   if (crossings.empty()) return found;
   for (const Crossing& crossing : crossings) found.points.push_back(crossing.point);
-  if (prediction.scores) found.slopes.assign(crossings.size(), NAN);
-  found.heights.resize(2 * found.slopes.size());
+  std::vector<Lead> leads(crossings.size());
 
   const Colour scale = band_scales(tracer, crossings);
   const double slope_share = static_cast<double>(most) / found.crossings / kPlacesPerSlope;
@@ -292,10 +298,17 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
       const float weight = tracer.add_contrasts(crossings[i], scale, sums[task]);
       if (lot_of(found.points[i], crossings[i].axis) >= slope_share) continue;
       tracer.add_changes(crossings[i], scale, weight, sums[task]);
-      if (prediction.scores)
-        tracer.measure_lead(crossings[i], found.slopes[i], &found.heights[2 * i]);
+      if (prediction.scores) leads[i] = tracer.measure_lead(crossings[i]);
     }
   });
+  std::vector<float> slopes, heights;
+  for (const Lead& lead : leads) {
+    if (!(lead.slope > 0)) continue;
+    slopes.push_back(lead.slope);
+    heights.insert(heights.end(), {lead.heights[0], lead.heights[1]});
+  }
+  found.slope = usual_value(slopes), found.height = usual_value(heights);
+  found.sloping = static_cast<double>(slopes.size()) / crossings.size();
   double weight = 0, sheets = 0;
   for (const Sums& own : sums) weight += own.weight, sheets += own.sheets;
   found.speckle = std::max(sheets / weight - kTrueSheets, 0.0);

@@ -21,8 +21,9 @@ constexpr int rung_offset(int rung) { return rung < 4 ? rung : 3 * rung_offset(r
 struct Outlines {
   size_t crossings = 0;        // All the places, sampled or not.
   std::vector<size_t> points;  // The point before each sampled place.
-  // Of the difference between the two winners' logits. Empty for hard labels.
-  std::vector<float> slopes, heights;
+  // The usual slope and height of the difference between the two winners' logits, and the share of
+  // the places at which it has a finite slope above zero. For hard labels that is none.
+  double slope = 0, height = 0, sloping = 0;
   // Per rung, from -1 to 1: by how much colours differ more across the outline than beside it.
   std::array<double, kRungs> contrasts = {};
   // The greatest change of colour near an outline, over one point and over `kLongStep` points.

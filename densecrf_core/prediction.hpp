@@ -17,7 +17,8 @@ constexpr float kLowest = -3e38f;
 // Scores of [label][z][y][x], and where the points of some grid fall on them.
 class ScoreArray {
  public:
-  ScoreArray(const float* values, Shape shape, ScoreKind kind, const SamplePositions& positions);
+  // Without positions, the points are the samples.
+  ScoreArray(const float* values, Shape shape, ScoreKind kind, SamplePositions positions);
 
   // The same scores at the centres of cells of `steps` points.
   ScoreArray at_cells(Shape steps) const;
@@ -38,13 +39,30 @@ class ScoreArray {
   }
   ScoreKind kind() const { return kind_; }
 
-  // Writes out[begin..end) for a row of points. `room` has two planes for a row of samples.
+  // Where a packet of points falls, to read several labels there.
+  class Probe {
+   public:
+    // The points are `corner` plus the `offsets`, [axis][lane], of which none exceeds `span`.
+    Probe(const ScoreArray& scores, Shape corner, const int (*offsets)[simd::kLanes], Shape span);
+    simd::Packet logits(int label) const;
+
+   private:
+    const ScoreArray& scores_;
+    bool is_one_box_ = true;  // All the points lie between the same samples.
+    bool is_deep_;
+    simd::Packet weights_[3];
+    size_t starts_[3][2][simd::kLanes];  // [axis][lower or upper][lane]
+  };
+
+  // Writes out[begin..end) for a row of points. `room` has a plane for a row of samples.
   void read_logits(int label, int z, int y, int begin, int end, float* out, Planes room) const;
-  // About how far the best label leads the second along a whole row. This needs five planes.
-  void read_leads(const std::vector<float>& bias, int z, int y, float* out, Planes room) const;
+  // About how far the best label leads the second there. This needs three planes.
+  void read_leads(const std::vector<float>& bias, int z, int y, int begin, int end, float* out,
+                  Planes room) const;
   int samples_in_row() const { return shape_[2]; }
 
-  // Ties go to the lowest label. `bias` is added to the stored values.
+  // Ties go to the lowest label. `bias` is added to the stored values. Throws BadScores if a value
+  // is NaN or infinitely likely, or if a point has no label that is possible.
   void find_winners(const std::vector<float>& bias, const std::uint8_t* mask,
                     std::uint16_t* winners, Runtime runtime) const;
 
@@ -52,7 +70,7 @@ class ScoreArray {
   static float mix(float lower, float upper, float share) {
     return (1 - share) * lower + share * upper;
   }
-  const float* row(int label, int z, int y, float* room, float* spare) const;
+  class SampleRow;
 
   const float* values_;
   Shape shape_;

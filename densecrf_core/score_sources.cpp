@@ -38,8 +38,10 @@ class ResampledArray : public ScoreSource {
       const float* source =
           values_ + ((size_t{1} * label * shape_[0] + z) * shape_[1] + y) * shape_[2];
       const int slot = z % 2 * 2 + y % 2;
-      if (held[slot] != source) widen(held[slot] = source, tile, widened[slot]);
-      return widened[slot] + (run.x - tile.box.begin[2]);
+      const int left = tile.box.begin[2];
+      if (held[slot] != source)
+        x_.widen(held[slot] = source, left, tile.box.end[2] - left, widened[slot]);
+      return widened[slot] + (run.x - left);
     };
     const auto read_slice = [&](int z, const Run& run, float* out) {
       blend(row(z, y_.lower[run.y], run), row(z, y_.upper[run.y], run), y_.upper_weight[run.y],
@@ -59,30 +61,6 @@ class ResampledArray : public ScoreSource {
   }
 
  private:
-  void widen(const float* source, const Tile& tile, float* __restrict out) const {
-    const int* lower = &x_.lower[tile.box.begin[2]];
-    const int* upper = &x_.upper[tile.box.begin[2]];
-    const float* weight = &x_.upper_weight[tile.box.begin[2]];
-    const int count = tile.box.end[2] - tile.box.begin[2];
-    int i = 0;
-#ifdef __AVX2__
-    for (const int last_first = shape_[2] - 8; x_.is_dense && i + 8 <= count; i += 8) {
-      const int first = std::min(lower[i], last_first);
-      const auto pick = [&, samples = _mm256_loadu_ps(source + first)](const int* places) {
-        const __m256i at = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(places + i));
-        return _mm256_permutevar8x32_ps(samples, _mm256_sub_epi32(at, _mm256_set1_epi32(first)));
-      };
-      const __m256 share = _mm256_loadu_ps(weight + i);
-      const __m256 rest = _mm256_sub_ps(_mm256_set1_ps(1), share);
-      _mm256_storeu_ps(out + i, _mm256_add_ps(_mm256_mul_ps(rest, pick(lower)),
-                                              _mm256_mul_ps(share, pick(upper))));
-    }
-#endif
-    for (; i < count; ++i) {
-      out[i] = (1 - weight[i]) * source[lower[i]] + weight[i] * source[upper[i]];
-    }
-  }
-
   const float* values_;
   Shape shape_;
   ScoreKind kind_;

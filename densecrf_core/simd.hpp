@@ -60,12 +60,18 @@ EIGEN_ALWAYS_INLINE void store(float* to, const P& value) {
 }
 EIGEN_ALWAYS_INLINE Packet all(float value) { return pset1<Packet>(value); }
 
-// The same for up to a packet of values, at the end of a row.
+// A packet of value(0), value(1) and so on.
+template <class Value>
+EIGEN_ALWAYS_INLINE Packet each_lane(const Value& value) {
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; ++i) lanes[i] = static_cast<float>(value(i));
+  return load(lanes);
+}
+
+// Loads and stores up to a packet of values, at the end of a row.
 EIGEN_ALWAYS_INLINE Packet load_first(const float* from, int count) {
   if (count == kLanes) return load(from);
-  float lanes[kLanes] = {};
-  for (int i = 0; i < kLanes; ++i) lanes[i] = from[std::min(i, count - 1)];
-  return load(lanes);
+  return each_lane([&](int i) { return from[std::min(i, count - 1)]; });
 }
 EIGEN_ALWAYS_INLINE void store_first(float* to, const Packet& value, int count) {
   if (count == kLanes) return store(to, value);

@@ -112,6 +112,7 @@ class Tiling {
   Tiling(Shape shape, const std::uint8_t* mask);
 
   const std::vector<Tile>& tiles() const { return tiles_; }
+  Shape shape() const { return shape_; }
   Shape sides() const { return sides_; }  // Of a whole tile.
   size_t array_size() const { return array_size_; }
   size_t size() const { return size_; }  // The points that take part.

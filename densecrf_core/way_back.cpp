@@ -6,6 +6,7 @@ namespace dcrf {
 namespace {
 
 using namespace simd;
+using Eigen::internal::por;
 
 constexpr int kMostNeighbours = 27;
 
@@ -57,24 +58,14 @@ class Decider {
         cells_(scores.cells),
         request_(request),
         verdicts_(verdicts),
-        features_(image.feature_count) {
-    for (int axis : {0, 1, 2}) {
-      const int step = cells_.steps[axis];
-      const float width = request.widths[axis];
-      reach_[axis] = width > 0 && cells_.shape[axis] > 1;
-      for (int offset = 0; offset < step; ++offset) {
-        for (int side : {-1, 0, 1}) {
-          const float distance = (offset + 0.5f) / step - 0.5f - side;
-          // Within a narrow width the point's own cell must still count.
-          const float near = std::exp(-distance * distance / (2 * width * width + 1e-12f));
-          nearness_[axis].push_back(side ? near : std::max(near, 1e-6f));
-        }
-      }
-    }
+        features_(image.feature_count),
+        rivals_(scores.columns() + kMostNeighbours + kLanes) {
+    for (int axis : {0, 1, 2}) reach_[axis] = request.widths[axis] > 0 && cells_.shape[axis] > 1;
+    for (int f = 0; f < image.feature_count; ++f)
+      per_tolerance_.push_back(1 / request.tolerances[f]);
   }
 
   void decide_row(int z, int y) {
-    find_contested(z, y);
     const size_t start = cells_.index(z, y, 0);
     if (request_.marginals) {
       cells_.each_line(z, y, [&](int, int, size_t first) {
@@ -84,8 +75,15 @@ class Decider {
         });
       });
     }
-    for (int x = 0; x < cells_.shape[2]; ++x) {
-      if (request_.open[start + x] && (contested_[x] || request_.marginals)) decide_cell({z, y, x});
+    const int across = cells_.shape[2];
+    const std::uint8_t* open = request_.open + start;
+    if (!std::memchr(open, 1, across)) return;
+    if (!request_.marginals) find_contested(z, y);
+    const std::uint8_t* due = request_.marginals ? open : contested_.data();
+    for (const std::uint8_t* at = due; at < due + across; ++at) {
+      if (!*at && !(at = static_cast<const std::uint8_t*>(std::memchr(at, 1, due + across - at))))
+        break;
+      decide_cell({z, y, static_cast<int>(at - due)});
     }
   }
 
@@ -94,6 +92,45 @@ class Decider {
     int label;
     Lanes may_win, logit, share, slope, message;
   };
+
+  // A packet of a cell's points. Spare lanes repeat the last.
+  struct Part {
+    int count, offsets[3][kLanes];
+    size_t points[kLanes];  // From the cell's corner.
+    Lanes nearness[3][3];   // [axis][side]
+  };
+  // The parts of a cell. One at the end of an axis may be smaller than the others.
+  using Layout = std::vector<Part>;
+
+  Layout lay_out(Shape sides) const {
+    const int points = sides[0] * sides[1] * sides[2];
+    Layout layout((points - 1) / kLanes + 1);
+    for (int first = 0; first < points; first += kLanes) {
+      Part& part = layout[first / kLanes];
+      part.count = std::min(kLanes, points - first);
+      for (int i = 0; i < kLanes; ++i) {
+        const int point = std::min(first + i, points - 1);
+        const Shape at = {point / sides[2] / sides[1], point / sides[2] % sides[1],
+                          point % sides[2]};
+        part.points[i] = prediction_.index(at[0], at[1], at[2]);
+        for (int axis : {0, 1, 2}) part.offsets[axis][i] = at[axis];
+      }
+      for (int axis : {0, 1, 2}) {
+        const float width = request_.widths[axis];
+        for (int side : {-1, 0, 1}) {
+          const Packet distance = each_lane([&](int i) {
+            return (part.offsets[axis][i] + 0.5f) / cells_.steps[axis] - 0.5f - side;
+          });
+          const Packet power =
+              pmul(pmul(distance, distance), all(-1 / (2 * width * width + 1e-12f)));
+          // Within a narrow width the point's own cell must still count.
+          const Packet near = pmax(exp_below_88(power), all(side ? 0 : 1e-6f));
+          part.nearness[axis][side + 1].set(reach_[axis] ? near : all(1));
+        }
+      }
+    }
+    return layout;
+  }
 
   template <class Visit>
   void each_near(int axis, int place, const Visit& visit) const {
@@ -127,173 +164,202 @@ class Decider {
         }
       }
     });
+    for (int x = 0; x < across; ++x) differs[x] &= own[x] != kNoLabel;
   }
 
-  void decide_cell(Shape place) {
+  DCRF_FLATTEN void decide_cell(Shape place) {
     cell_ = cells_.index(place[0], place[1], place[2]);
     neighbours_ = 0;
     each_near(0, place[0], [&](int k) {
       each_near(1, place[1], [&](int j) {
         each_near(2, place[2], [&](int i) {
-          if (!request_.open[cells_.index(k, j, i)]) return;
           sides_[neighbours_] = {k - place[0] + 1, j - place[1] + 1, i - place[2] + 1};
-          around_[neighbours_++] = cells_.index(k, j, i);
+          around_[neighbours_] = cells_.index(k, j, i);
+          neighbours_ += request_.open[cells_.index(k, j, i)];
         });
       });
     });
-    for (int axis : {0, 1, 2}) corner_[axis] = place[axis] * cells_.steps[axis];
-    const int end = corner_[2] + std::min(cells_.steps[2], cells_.points[2] - corner_[2]);
-    count_ = 0;
-    cells_.each_line(place[0], place[1], [&](int z, int y, size_t first) {
-      for (int x = corner_[2]; x < end; ++x) {
-        if (prediction_.mask && !prediction_.mask[first + x]) continue;
-        places_[count_] = {z, y, x};
-        points_[count_] = first + x;
-        if (++count_ == kLanes) decide_points();
-      }
-    });
-    if (count_) decide_points();
-  }
-
-  template <class Value>
-  Packet each_point(const Value& value) const {
-    Lanes lanes = {};
-    for (int i = 0; i < count_; ++i) lanes.values[i] = static_cast<float>(value(i));
-    return lanes.get();
-  }
-
-  // Sets `weights_`, which sum to one.
-  void weigh_neighbours() {
-    if (neighbours_ == 1) return weights_[0].set(all(1));
-    const Channels& channels = image_.channels;
-    for (Lanes& feature : features_) feature.set(all(0));
-    for (int c = 0; c < channels.count; ++c) {
-      const Packet value = each_point([&](int i) { return channels.at(c, points_[i]); });
-      for (int f = 0; f < image_.feature_count; ++f) {
-        const Packet factor = all(image_.matrix[f * channels.count + c]);
-        features_[f].set(pmadd(factor, value, features_[f].get()));
-      }
+    verdict_count_ = 0;
+    for (int n = 0, last = kNoLabel; n < neighbours_; ++n) {
+      const int verdict = verdicts_[around_[n]];
+      if (std::exchange(last, verdict) != verdict) enter(verdict, verdict_count_);
     }
-    Packet near[3][3];
+    Shape sides;
+    int cut_axes = 0;
     for (int axis : {0, 1, 2}) {
-      for (int side : {0, 1, 2}) {
-        near[axis][side] = !reach_[axis] ? all(1) : each_point([&](int i) {
-          return nearness_[axis][3 * (places_[i][axis] - corner_[axis]) + side];
-        });
+      corner_[axis] = place[axis] * cells_.steps[axis];
+      sides[axis] = std::min(cells_.steps[axis], cells_.points[axis] - corner_[axis]);
+      cut_axes |= (sides[axis] < cells_.steps[axis]) << axis;
+    }
+    Layout& layout = layouts_[cut_axes];
+    if (layout.empty()) layout = lay_out(sides);
+    first_ = prediction_.index(corner_[0], corner_[1], corner_[2]);
+    for (const Part& part : layout) decide_points(part, sides);
+  }
+
+  // Sets `weights_`, and returns what makes them sum to one.
+  Packet weigh_neighbours(const Part& part) {
+    if (neighbours_ == 1) return weights_[0].set(all(1)), all(1);
+    const Channels& channels = image_.channels;
+    const int features = image_.feature_count;
+    const auto read = [&](auto* first) {
+      return each_lane([&](int i) {
+        return first[static_cast<std::ptrdiff_t>(part.points[i]) * channels.point_stride];
+      });
+    };
+    for (int c = 0; c < channels.count; ++c) {
+      const Packet value = channels.are_bytes ? read(channels.of<std::uint8_t>(c, first_))
+                                              : read(channels.of<float>(c, first_));
+      for (int f = 0; f < features; ++f) {
+        const Packet factor = all(image_.matrix[f * channels.count + c]);
+        features_[f].set(pmadd(factor, value, c ? features_[f].get() : all(0)));
       }
     }
     Packet total = all(1e-35f);
-    for (int n = 0; n < neighbours_; ++n) {
-      Packet distance = all(1);
-      for (int f = 0; f < image_.feature_count; ++f) {
-        const Packet other = all(request_.features[f * cells_.size + around_[n]]);
-        const Packet gap = pmul(psub(features_[f].get(), other), all(1 / request_.tolerances[f]));
-        distance = pmadd(gap, gap, distance);
+    const auto weigh = [&](auto count) {
+      for (int n = 0; n < neighbours_; ++n) {
+        const float* other = request_.features + around_[n];
+        Packet distance = all(1);
+        repeat(count, [&](int f) {
+          const Packet gap = psub(features_[f].get(), all(other[f * cells_.size]));
+          const Packet scaled = pmul(gap, all(per_tolerance_[f]));
+          distance = pmadd(scaled, scaled, distance);
+        });
+        const auto near = [&](int axis) { return part.nearness[axis][sides_[n][axis]].get(); };
+        const Packet weight =
+            pdiv(pmul(pmul(near(0), near(1)), near(2)), pmin(distance, all(1e9f)));
+        weights_[n].set(weight);
+        total = padd(total, weight);
       }
-      const auto [z, y, x] = sides_[n];
-      const Packet weight =
-          pdiv(pmul(pmul(near[0][z], near[1][y]), near[2][x]), pmin(distance, all(1e9f)));
-      weights_[n].set(weight);
-      total = padd(total, weight);
-    }
-    const Packet share = pdiv(all(1), total);
-    for (int n = 0; n < neighbours_; ++n) weights_[n].set(pmul(weights_[n].get(), share));
+    };
+    features == 3 ? weigh(Constant<3>()) : weigh(features);
+    return pdiv(all(1), total);
   }
 
-  Packet mean(const float* plane) const {
-    Packet sum = all(0);
-    for (int n = 0; plane && n < neighbours_; ++n) {
-      sum = pmadd(weights_[n].get(), all(plane[around_[n]]), sum);
-    }
-    return sum;
+  // Gives a label a place among the first `count` rivals, unless it has one.
+  void enter(int label, int& count) {
+    bool is_new = label != kNoLabel;
+    for (int i = 0; i < count; ++i) is_new &= rivals_[i].label != label;
+    rivals_[count].label = label;
+    count += is_new;
   }
 
-  Packet logits_of(int label, const Packet& is_winner) const {
-    const Packet bias = all(prediction_.bias[label]);
-    const ScoreArray* scores = prediction_.scores;
-    if (!scores) {
-      const Packet behind = each_point([&](int i) {
-        const bool is_known = prediction_.winners[points_[i]] != kNoLabel;
-        return is_known ? -prediction_.margin_at(points_[i]) : 0;
-      });
-      return padd(pselect(is_winner, all(0), behind), bias);
+  // Sets a rival's means over the cells around.
+  void listen(Rival& rival, const Packet& scale) const {
+    const int column = scores_.column_of(rival.label);
+    const float* messages = request_.logits[column];
+    const float *shares = scores_.shares(column), *slopes = scores_.slopes(column);
+    Packet message = all(0), share = all(0), slope = all(0);
+    for (int n = 0; n < neighbours_; ++n) {
+      const Packet weight = weights_[n].get();
+      message = pmadd(weight, all(messages[around_[n]]), message);
+      if (shares) share = pmadd(weight, all(shares[around_[n]]), share);
+      if (slopes) slope = pmadd(weight, all(slopes[around_[n]]), slope);
     }
-    const Packet stored = each_point(
-        [&](int i) { return scores->at(label, places_[i][0], places_[i][1], places_[i][2]); });
-    return padd(as_logits(scores->kind(), stored), bias);
+    rival.message.set(pmul(message, scale));
+    rival.share.set(shares ? pmul(share, scale) : all(1));
+    rival.slope.set(pmul(slope, scale));
+  }
+
+  void read_logits(const Part& part, Shape sides, const Packet& winners) {
+    const auto set = [&](auto logits_of) {
+      for (Rival& rival : rivals()) {
+        rival.logit.set(padd(logits_of(rival.label), all(prediction_.bias[rival.label])));
+      }
+    };
+    if (prediction_.scores) {
+      const Shape span = {sides[0] - 1, sides[1] - 1, sides[2] - 1};
+      const ScoreArray::Probe probe(*prediction_.scores, corner_, part.offsets, span);
+      return set([&](int label) { return probe.logits(label); });
+    }
+    const Packet behind = pselect(pcmp_eq(winners, all(kNoLabel)), all(0),
+                                  prediction_.guessed ? each_lane([&](int i) {
+                                    return -prediction_.margin_at(first_ + part.points[i]);
+                                  })
+                                                      : all(-prediction_.margin));
+    set([&](int label) {
+      return pselect(pcmp_eq(winners, all(static_cast<float>(label))), all(0), behind);
+    });
   }
 
   // A point chooses between its own winner and the verdicts around it.
-  void enter(int label, bool is_verdict, const Packet& winners) {
-    if (label == kNoLabel) return;
-    for (const Rival& rival : rivals_) {
-      if (rival.label == label) return;
+  void decide_points(const Part& part, Shape sides) {
+    const std::uint16_t* own = prediction_.winners + first_;
+    const Packet winners = each_lane([&](int i) { return own[part.points[i]]; });
+    rival_count_ = verdict_count_;
+    Packet is_entered = pcmp_eq(winners, all(kNoLabel));
+    for (const Rival& rival : rivals()) {
+      is_entered = por(is_entered, pcmp_eq(winners, all(static_cast<float>(rival.label))));
     }
-    const int column = scores_.column_of(label);
-    const Packet is_winner = pcmp_eq(winners, all(static_cast<float>(label)));
-    Rival& rival = rivals_.emplace_back();
-    rival.label = label;
-    rival.may_win.set(is_verdict ? all(1) : pand(is_winner, all(1)));
-    rival.logit.set(logits_of(label, is_winner));
-    rival.slope.set(mean(scores_.slopes(column)));
-    rival.share.set(scores_.shares(column) ? mean(scores_.shares(column)) : all(1));
-    rival.message.set(mean(request_.logits[column]));
-  }
-
-  void decide_points() {
-    weigh_neighbours();
-    const Packet winners = each_point([&](int i) { return prediction_.winners[points_[i]]; });
-    rivals_.clear();
-    for (int n = 0; n < neighbours_; ++n) enter(verdicts_[around_[n]], true, winners);
-    for (int i = 0; i < count_; ++i) enter(prediction_.winners[points_[i]], false, winners);
+    if (Eigen::internal::predux_any(pselect(is_entered, all(0), pcmp_eq(winners, winners)))) {
+      for (int i = 0; i < part.count; ++i) enter(own[part.points[i]], rival_count_);
+    }
     for (int c = 0; request_.marginals && c < scores_.columns(); ++c) {
-      if (scores_.reaches(c, cell_)) enter(scores_.label_at(c, cell_), false, winners);
+      if (scores_.reaches(c, cell_)) enter(scores_.label_at(c, cell_), rival_count_);
+    }
+    read_logits(part, sides, winners);
+    const Packet scale = weigh_neighbours(part);
+    for (int i = 0; i < rival_count_; ++i) {
+      const Packet is_winner = pcmp_eq(winners, all(static_cast<float>(rivals_[i].label)));
+      rivals_[i].may_win.set(i < verdict_count_ ? all(1) : pand(is_winner, all(1)));
+      listen(rivals_[i], scale);
     }
 
     Packet own_logit = all(0), own_share = all(1), own_slope = all(0);
-    for (const Rival& rival : rivals_) {
+    for (const Rival& rival : rivals()) {
       const Packet is_winner = pcmp_eq(winners, all(static_cast<float>(rival.label)));
       own_logit = pselect(is_winner, rival.logit.get(), own_logit);
       own_share = pselect(is_winner, rival.share.get(), own_share);
       own_slope = pselect(is_winner, rival.slope.get(), own_slope);
     }
     Packet best = all(-std::numeric_limits<float>::infinity()), leader = winners;
-    for (Rival& rival : rivals_) {
+    for (Rival& rival : rivals()) {
       const Packet lead = pmul(psub(own_logit, rival.logit.get()), all(scores_.latitude.gain));
       const Packet cost = cost_of(scores_.latitude, lead, {own_share, own_slope},
                                   {rival.share.get(), rival.slope.get()});
       const Packet logit = psub(rival.message.get(), cost);
       const Packet label = all(static_cast<float>(rival.label));
       const Packet breaks_tie = pand(pcmp_eq(best, logit), pcmp_lt(label, leader));
-      const Packet wins = pand(pcmp_lt(all(0), rival.may_win.get()),
-                               Eigen::internal::por(pcmp_lt(best, logit), breaks_tie));
+      const Packet wins =
+          pand(pcmp_lt(all(0), rival.may_win.get()), por(pcmp_lt(best, logit), breaks_tie));
       leader = pselect(wins, label, leader);
       best = pselect(wins, logit, best);
       rival.logit.set(logit);
     }
     Lanes labels;
     labels.set(leader);
-    for (int i = 0; i < count_; ++i) {
-      request_.labels[points_[i]] = static_cast<std::uint16_t>(labels.values[i]);
-    }
-    if (request_.marginals) write_marginals(best, leader);
-    count_ = 0;
+    write(part, labels, request_.labels);
+    if (request_.marginals) write_marginals(part, best, leader);
   }
 
+  template <class T>
+  void write(const Part& part, const Lanes& lanes, T* plane) const {
+    const std::uint8_t* mask = prediction_.mask;
+    for (int i = 0; i < part.count; ++i) {
+      const size_t point = first_ + part.points[i];
+      if (!mask || mask[point]) plane[point] = static_cast<T>(lanes.values[i]);
+    }
+  }
+
+  struct Rivals {
+    Rival *first, *last;
+    Rival* begin() const { return first; }
+    Rival* end() const { return last; }
+  };
+  Rivals rivals() { return {rivals_.data(), rivals_.data() + rival_count_}; }
+
   // The label that was chosen stays the likeliest.
-  void write_marginals(const Packet& best, const Packet& leader) {
+  void write_marginals(const Part& part, const Packet& best, const Packet& leader) {
     Packet total = all(0);
-    for (Rival& rival : rivals_) {
+    for (Rival& rival : rivals()) {
       const Packet is_leader = pcmp_eq(leader, all(static_cast<float>(rival.label)));
       const Packet behind = pmin(psub(rival.logit.get(), best), all(-1e-6f));
       rival.logit.set(pselect(is_leader, all(1), exp_below_88(behind)));
       total = padd(total, rival.logit.get());
     }
-    for (Rival& rival : rivals_) {
+    for (Rival& rival : rivals()) {
       rival.logit.set(pdiv(rival.logit.get(), total));
-      for (int i = 0; i < count_; ++i) {
-        request_.marginals[rival.label][points_[i]] = rival.logit.values[i];
-      }
+      write(part, rival.logit, request_.marginals[rival.label]);
     }
   }
 
@@ -304,21 +370,20 @@ class Decider {
   const WayBack& request_;
   const std::uint16_t* verdicts_;
   Shape reach_;
-  std::array<std::vector<float>, 3> nearness_;  // [axis][3 * offset + side]
+  std::vector<float> per_tolerance_;
   std::vector<std::uint8_t> contested_;
+  Layout layouts_[8];  // By the axes along which the cell is cut short.
 
   // The cell, and the open ones around it.
-  size_t cell_ = 0, around_[kMostNeighbours];
+  size_t cell_ = 0, first_ = 0, around_[kMostNeighbours];
   Shape corner_, sides_[kMostNeighbours];
   int neighbours_ = 0;
 
-  // The points.
-  int count_ = 0;
-  Shape places_[kLanes];
-  size_t points_[kLanes];
+  // The points. The verdicts around them are the first rivals.
   Lanes weights_[kMostNeighbours];
   std::vector<Lanes> features_;
   std::vector<Rival> rivals_;
+  int verdict_count_ = 0, rival_count_ = 0;
 };
 
 }  // namespace

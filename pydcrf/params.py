@@ -160,15 +160,21 @@ class Params:
         return {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
 
     @property
-    def terms(self) -> tuple[TermName, ...]:
-        """The pairwise terms that have an effect."""
+    def weights(self) -> dict[TermName, float]:
+        """The pairwise terms that have an effect, and how strongly each attracts."""
+        if not (self.iterations and self.strength):
+            return {}
         weights: dict[TermName, float] = {
             "gaussian": self.gaussian_weight,
             "bilateral": self.bilateral_weight,
-            "contrast": self.bilateral_weight * self.bilateral_contrast,
+            "contrast": -self.bilateral_weight * self.bilateral_contrast,
         }
-        is_on = self.iterations and self.strength
-        return tuple(term for term, weight in weights.items() if weight and is_on)
+        return {term: weight for term, weight in weights.items() if weight}
+
+    @property
+    def terms(self) -> tuple[TermName, ...]:
+        """The names in `weights`."""
+        return tuple(self.weights)
 
     @property
     def normalizes_after(self) -> bool:

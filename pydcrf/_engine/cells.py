@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32
-from pydcrf._base.lazy import counts_along
-from pydcrf._engine.grid import Floats, Grid, flags, lift, new_array
+from pydcrf._base.lazy import Shape, counts_along
+from pydcrf._engine.grid import Floats, Grid, flags, new_array
+from pydcrf._engine.kernel import NormalizationType
 from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
 from pydcrf._engine.winners import Winners
@@ -21,60 +22,39 @@ class Cells:
 
     A point's features are `matrix` (F, C) times its `channels` (C, N), which are uint8 or float32
     and are borrowed. Only the points of `mask` count.
-
-    Attributes
-    ----------
-    features : (F, cells)
     """
 
     def __init__(
         self,
-        shape: Sequence[int],
-        steps: Sequence[int],
+        shape: Shape,
+        steps: Shape,
         channels: NDArray[Any],
         mask: NDArray[np.bool_] | None,
         matrix: NDArray[Any],
         threads: int | None = None,
     ) -> None:
-        self.shape = counts_along(shape, steps)
-        self.steps, self._is_masked = tuple(steps), mask is not None
-        self._native = core.CellImage(
-            lift(shape, 1), lift(steps, 1), channels, flags(mask), as_float32(matrix)
-        )
-        self.features = np.empty((len(matrix), math.prod(self.shape)), np.float32)
-        self.occupied = np.empty(self.shape, bool)
-        self._native.pool(self.features, flags(self.occupied), thread_count(threads))
+        self.shape, self.steps, self.threads = counts_along(shape, steps), steps, threads
+        self._count, self._is_masked = len(matrix), mask is not None
+        self._native = core.CellImage(shape, steps, channels, flags(mask), as_float32(matrix))
+
+    @cached_property
+    def features(self) -> Floats:
+        """(F, cells)"""
+        features = np.empty((self._count, math.prod(self.shape)), np.float32)
+        self._native.pool(features, thread_count(self.threads))
+        return features
+
+    @cached_property
+    def occupied(self) -> NDArray[np.bool_]:
+        """Whether each cell holds a point that takes part."""
+        occupied = np.empty(self.shape, bool)
+        self._native.find_occupied(flags(occupied))
+        return occupied
 
     @cached_property
     def grid(self) -> Grid:
-        """The cells that hold a point which takes part."""
+        """The occupied cells."""
         return Grid(self.shape, self.occupied if self._is_masked else None)
-
-
-class Differences(NamedTuple):
-    """Samples of an image; see `densecrf_core/differences.hpp`."""
-
-    of_cells: Floats  # (channels, pairs)
-    of_points: Floats
-    tried: int
-    noisy: int
-
-
-def sample_differences(
-    channels: NDArray[Any],
-    mask: NDArray[np.bool_] | None,
-    shape: Sequence[int],
-    steps: Sequence[int],
-    axes: Sequence[int],
-    points: NDArray[np.intp],
-) -> Differences:
-    """A pair of places near each of `points`, along each of `axes`."""
-    along = lift([axis in axes for axis in range(len(shape))], False)
-    far, near, tried, noisy = core.differences(
-        lift(shape, 1), lift(steps, 1), channels, flags(mask), along, np.ascontiguousarray(points)
-    )
-    of_cells, of_points = (np.frombuffer(b, "f4").reshape(-1, len(channels)).T for b in (far, near))
-    return Differences(of_cells, of_points, tried, noisy)
 
 
 class Latitude(NamedTuple):
@@ -89,6 +69,53 @@ class Latitude(NamedTuple):
     apart: Sequence[float]
     slack: Sequence[float]
     ease: float
+
+
+class CellModel(NamedTuple):
+    """Mean field on cells, and the way back; see `densecrf_core/cell_field.hpp`."""
+
+    terms: Sequence[tuple[Sequence[float], bool, Sequence[float]]]
+    iterations: int
+    normalization: NormalizationType
+    origin: Sequence[int]
+    colour_widths: Sequence[float]
+    smoothing: Sequence[float]
+    tolerances: Sequence[float]
+
+
+class CellResult(NamedTuple):
+    """What `solve_cells` returns."""
+
+    values: NDArray[Any]  # each point's label, or its marginals (L, ...)
+    confidence: Floats | None  # each cell's largest marginal
+    work: int  # the values that each iteration computed
+
+
+def solve_cells(
+    cells: Cells,
+    winners: Winners,
+    latitude: Latitude,
+    model: CellModel,
+    probs: bool,
+    confidence: bool,
+) -> CellResult:
+    """The steps of `CellScores` with mean field between them, in one call and only where needed."""
+    labels, marginals = _results(winners, probs)
+    largest = np.ones((1, math.prod(cells.shape)), np.float32) if confidence else None
+    work = winners._native.solve(
+        *(cells._native, latitude, model, labels.ravel(), marginals, largest),
+        thread_count(cells.threads),
+    )
+    return CellResult(
+        labels if marginals is None else marginals.reshape(-1, *labels.shape),
+        None if largest is None else largest.reshape(cells.shape),
+        work,
+    )
+
+
+def _results(winners: Winners, probs: bool) -> tuple[NDArray[np.uint16], Floats | None]:
+    size = winners.num_labels, winners.labels.size
+    return winners.labels.copy(), new_array(size, zeroed=True) if probs else None
 
 
 class CellScores:
@@ -108,12 +135,10 @@ class CellScores:
         self, cells: Cells, winners: Winners, latitude: Latitude, threads: int | None
     ) -> None:
         self._cells, self._winners, self._threads = cells, winners, thread_count(threads)
-        each = (lift(value, 0) if isinstance(value, Sequence) else value for value in latitude)
-        self._native = core.CellScores(winners._native, lift(cells.steps, 1), *each)
-        self.labels, self.is_open = self._native.first_labels, cells.occupied.copy()
-        self.unary = new_array((len(self.labels), self.is_open.size))
-        if self.labels:
-            self._native.fill(self.unary, flags(self.is_open), self._threads)
+        self._native = core.CellScores(winners._native, cells.steps, latitude)
+        self.labels, self.is_open = self._native.first_labels, np.empty(cells.shape, bool)
+        self.unary = new_array((len(self.labels), self.is_open.size), zeroed=True)
+        self._native.fill(self.unary, flags(self.is_open), self._threads)
 
     def return_to_points(
         self, logits: Floats, widths: Sequence[float], tolerances: Sequence[float], probs: bool
@@ -123,11 +148,10 @@ class CellScores:
         Those are used up. A cell's weight for a point is a Gaussian of `widths`, in cells, times
         1 / (1 + d²), where d is their difference in features over `tolerances`.
         """
-        labels, count = self._winners.labels.copy(), self._winners.num_labels
-        marginals = new_array((count, labels.size), zeroed=True) if probs else None
+        labels, marginals = _results(self._winners, probs)
         self._native.return_to_points(
             *(self._cells._native, self._cells.features, np.array(tolerances, np.float32)),
-            *(lift(widths, 0), flags(self.is_open), self.unary, logits, labels.ravel()),
+            *(widths, flags(self.is_open), self.unary, logits, labels.ravel()),
             *(marginals, self._threads),
         )
-        return labels if marginals is None else marginals.reshape(count, *labels.shape)
+        return labels if marginals is None else marginals.reshape(-1, *labels.shape)

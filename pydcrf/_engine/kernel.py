@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import as_float32, finite_range
-from pydcrf._engine.grid import Floats, Grid, lift
+from pydcrf._engine.grid import Floats, Grid
 from pydcrf._engine.limits import MAX_FEATURE_VALUE, MAX_FEATURES
 from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
@@ -73,28 +73,26 @@ class Kernel:
                 f"{name} gives {self.num_features} features per point; the lattice takes 1 to "
                 f"{MAX_FEATURES}"
             )
-        ranges: list[tuple[float, float]] = []
-        if len(axis_widths):
-            ranges += [(o, o + n - 1) for o, n in zip(origin, grid.shape, strict=True)][::-1]
-        if len(channels):
-            ranges += [finite_range(channels, name)] * len(channels)
-        feature_widths = [*axis_widths[::-1], *channel_widths]
-        bounds = _feature_bounds(ranges, feature_widths, channels, name)
+        given = channels
         if channels.dtype != np.uint8 and not (channels.dtype == "f4" and channels.flags.aligned):
             channels = as_float32(channels)
         build = partial(
             core.Lattice,
             grid._native,
             len(axis_widths),
-            lift(origin, 0),
+            origin,
             channels,
-            feature_widths,
-            bounds,
+            [*axis_widths[::-1], *channel_widths],
             int(normalization),
             thread_count(threads),
         )
         key = tuple(axis_widths), tuple(origin), normalization
-        self._native = build() if len(channels) else grid._gaussian(key, build)
+        try:
+            self._native = build() if len(channels) else grid._gaussian(key, build)
+        except OverflowError as problem:
+            if len(given):
+                finite_range(given, name)
+            raise unresolved(name, problem) from None
 
     @property
     def num_vertices(self) -> int:
@@ -138,23 +136,9 @@ class Kernel:
         return result
 
 
-def _feature_bounds(
-    ranges: Sequence[tuple[float, float]],
-    widths: Sequence[float],
-    channels: NDArray[Any],
-    name: str,
-) -> list[tuple[float, float]]:
-    """Each scaled feature's least and greatest value, which float32 must be able to resolve."""
-    bounds = []
-    for index, ((low, high), width) in enumerate(zip(ranges, widths, strict=True)):
-        channel = index - (len(widths) - len(channels))
-        if channel >= 0 and max(-low, high) > MAX_FEATURE_VALUE * width:
-            low, high = finite_range(channels[channel], name)  # All channels shared one range.
-        if not 1e-30 <= width <= 1e30 or max(-low, high) > MAX_FEATURE_VALUE * width:
-            raise ValueError(
-                f"{name}: feature {index} spans {low:g} to {high:g} at a width of {width:g}, which "
-                f"float32 cannot resolve; the limit is {MAX_FEATURE_VALUE:,} widths from zero, so "
-                "subtract the origin from map coordinates, or use a larger width"
-            )
-        bounds.append((low / width, high / width))
-    return bounds
+def unresolved(name: str, problem: OverflowError) -> ValueError:
+    """The error for a feature that the core has refused."""
+    return ValueError(
+        f"{name}: {problem}, which float32 cannot resolve; the limit is {MAX_FEATURE_VALUE:,} "
+        "widths from zero, so subtract the origin from map coordinates, or use a larger width"
+    )

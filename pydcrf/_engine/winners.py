@@ -6,15 +6,15 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._engine.grid import Floats, flags, lift
+from pydcrf._engine.grid import Floats, flags
 from pydcrf._engine.limits import MAX_LABELS
 from pydcrf._engine.native import core
-from pydcrf._engine.scores import check_scores, no_softmax
+from pydcrf._engine.scores import no_softmax
 from pydcrf._engine.threads import thread_count
 
 NO_LABEL = MAX_LABELS
 # How far from an outline, in points, each of `Outlines.contrasts` is measured.
-RUNGS = np.add(core.RUNG_OFFSETS, 0.5)
+RUNGS = tuple(offset + 0.5 for offset in core.RUNG_OFFSETS)
 
 Mask = NDArray[np.bool_] | None
 
@@ -24,8 +24,9 @@ class Outlines(NamedTuple):
 
     crossings: int
     points: NDArray[np.intp]
-    slopes: Floats  # NaN where it was not measured
-    heights: Floats  # (places, the two sides)
+    slope: float
+    height: float
+    sloping: float
     contrasts: list[float]
     edge_width: float  # of the image's edges there, from 1 to 8 points
     speckle: float
@@ -42,9 +43,7 @@ class Winners:
 
     def __init__(self, labels: NDArray[np.uint16], mask: Mask, bias: Sequence[float]) -> None:
         self.labels, self.num_labels = np.ascontiguousarray(labels), len(bias)
-        self._native = core.Prediction(
-            lift(labels.shape, 1), self.labels.ravel(), flags(mask), bias
-        )
+        self._native = core.Prediction(labels.shape, self.labels.ravel(), flags(mask), bias)
 
     @classmethod
     def of_labels(
@@ -73,13 +72,10 @@ class Winners:
         known: NDArray[np.uint16] | None = None,
     ) -> Self:
         """Scores as for `Scores.from_array`. `known` are their winners, if those were found."""
-        along = positions or [np.arange(size, dtype=float) for size in values.shape[1:]]
-        labels = np.empty(tuple(map(len, along)), np.uint16) if known is None else known
-        made = cls(labels, mask, bias)
-        lifted = np.ascontiguousarray(values).reshape(len(values), *lift(values.shape[1:], 1))
-        made._native.set_scores(lifted, kind, lift(along, np.zeros(1)))
+        shape = tuple(map(len, positions)) if positions else values.shape[1:]
+        made = cls(np.empty(shape, np.uint16) if known is None else known, mask, bias)
+        made._native.set_scores(values.ravel(), values.shape[1:], kind, positions or None)
         if known is None:
-            check_scores(values, kind, name)
             try:
                 made._native.find_winners(thread_count(threads))
             except FloatingPointError:
@@ -95,16 +91,5 @@ class Winners:
         self, channels: NDArray[Any], axes: Sequence[int], most: int, threads: int | None
     ) -> Outlines:
         """Look at about `most` of the places where an outline crosses one of the `axes`."""
-        traced = lift([axis in axes for axis in range(self.labels.ndim)], False)
-        crossings, points, slopes, heights, contrasts, edge_width, speckle = self._native.trace(
-            channels, traced, most, thread_count(threads)
-        )
-        return Outlines(
-            crossings,
-            np.frombuffer(points, np.intp),
-            np.frombuffer(slopes, np.float32),
-            np.frombuffer(heights, np.float32).reshape(-1, 2),
-            contrasts,
-            edge_width,
-            speckle,
-        )
+        crossings, points, *rest = self._native.trace(channels, axes, most, thread_count(threads))
+        return Outlines(crossings, np.frombuffer(points, np.intp), *rest)  # type: ignore[arg-type]

@@ -154,7 +154,7 @@ class _Example:
         opened, params = self.problem.opened, self.problem.params(values)
         prediction = self.study.open(self.position, opened).prediction
         image, plan, threads = prediction.image, prediction.planner.plan(opened), self.study.threads
-        grid, self.units = image.layer(plan).grid, prediction.planner.units(opened)
+        grid, self.units = image.grid_of(plan), prediction.planner.units(opened)
         if plan.is_on_cells:
             logits = cell_scores(prediction, plan).unary
         else:

@@ -39,9 +39,9 @@ class Box:
 
     def halved(self, most: float, scales: Sequence[float]) -> list["Box"]:
         """Its parts of at most so many points. It is cut where it is longest, times `scales`."""
-        sides = np.subtract(self.stop, self.start).tolist()
-        if math.prod(sides) <= max(most, 1):
+        if self.size <= max(most, 1):
             return [self]
+        sides = np.subtract(self.stop, self.start).tolist()
         axis = max(range(len(sides)), key=lambda a: (sides[a] - 1) * scales[a])
         middle = self.start[axis] + sides[axis] // 2
         ends = ((*end[:axis], middle, *end[axis + 1 :]) for end in (self.stop, self.start))

@@ -1,7 +1,8 @@
 """An image, or one block of it, as the pairwise terms see it."""
 
-from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pydcrf.params import TermName
 from pydcrf.refinement.bands import balancing_matrix
 from pydcrf.refinement.plan import Plan
 
+FEATURES_NAME = "the image over gaussian_sxy, bilateral_sxy and bilateral_srgb"
 _KEPT_LATTICES = 6
 
 
@@ -40,21 +42,43 @@ class PreparedImage:
         self.channels = scaled_channels(pixels, form, mask)
         self.windowed = form.windowed(self.channels)
         self.whole = WholeImage(pixels, form, mask, self.windowed)  # Unless this is a block.
-        self.balance = cache(partial(balancing_matrix, self.whole))
-        # No lock, which a fork could leave held: at worst two threads build the same lattice.
-        self._layer = lru_cache(2)(
-            partial(_Layer, self.shape, self.channels, self.windowed, mask, threads)
-        )
-        self._kernel = lru_cache(_KEPT_LATTICES)(partial(_build_kernel, threads))
+        self._points = _Points(self.channels)
+        self._cells: tuple[object, Cells] | None = None
 
-    def layer(self, plan: Plan) -> "_Layer":
+    @cached_property
+    def balance(self) -> Callable[[Shape], NDArray[np.float32]]:
+        """The matrix for cells of some steps, which suits the whole image."""
+        return cache(partial(balancing_matrix, self.whole))
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The points that take part."""
+        return Grid(self.shape, self.mask)
+
+    # No lock, which a fork could leave held: at worst two threads build the same lattice.
+    @cached_property
+    def _kernel(self) -> Callable[..., Kernel]:
+        return lru_cache(_KEPT_LATTICES)(partial(_build_kernel, self.threads))
+
+    def cells(self, plan: Plan) -> Cells:
+        """The image in the plan's cells. The last ones are kept."""
+        matrix, latest = plan.matrix, self._cells
+        key = plan.steps, None if matrix is None else matrix.tobytes()
+        if latest is None or latest[0] != key:
+            channels = self.channels if matrix is None else self.windowed
+            mixing = np.eye(len(channels)) if matrix is None else matrix
+            cells = Cells(self.shape, plan.steps, channels, self.mask, mixing, self.threads)
+            self._cells = latest = key, cells
+        return latest[1]
+
+    def grid_of(self, plan: Plan) -> Grid:
         """The points or cells on which mean field runs."""
-        matrix = None if plan.matrix is None else tuple(map(tuple, plan.matrix.tolist()))
-        return self._layer(plan.steps, matrix, plan.is_on_cells)
+        return self.cells(plan).grid if plan.pools else self.grid
 
     def colour_widths(self, plan: Plan) -> tuple[float, ...]:
-        given, count = plan.params.bilateral_srgb, len(self.layer(plan).features)
-        if plan.matrix is not None and np.size(given) not in (1, count):
+        given = plan.params.bilateral_srgb
+        count = len(self.channels if plan.matrix is None else plan.matrix)
+        if plan.matrix is not None and isinstance(given, tuple) and len(given) != count:
             raise InputError(
                 f"has {np.size(given)} numbers, but this setting mixes the image's bands",
                 "give one number",
@@ -63,16 +87,20 @@ class PreparedImage:
             )
         return widths(given, count, "bilateral_srgb")
 
+    def corner(self, plan: Plan) -> Shape:
+        """Its origin, in cells."""
+        return tuple(map(operator.floordiv, self.origin, plan.steps))
+
     def kernel(self, term: TermName, plan: Plan, grid: Grid | None = None) -> Kernel:
         """A term's lattice, which depends on its widths alone. On another `grid` it is not kept."""
-        in_points, layer = self.form.axis_widths(term, plan.params), self.layer(plan)
-        return (self._kernel if grid is None else self._kernel.__wrapped__)(
-            grid or layer.grid,
-            layer,
-            tuple(start // step for start, step in zip(self.origin, plan.steps, strict=True)),
-            tuple(width / step for width, step in zip(in_points, plan.steps, strict=True)),
+        build = self._kernel if grid is None else partial(_build_kernel, self.threads)
+        return build(
+            grid or self.grid_of(plan),
+            self.cells(plan) if plan.pools else self._points,
+            self.corner(plan),
+            plan.widths(self.form, term),
             self.colour_widths(plan) if term == "bilateral" else None,
-            plan.params.normalizes_after,
+            plan.normalization,
         )
 
     def terms(self, plan: Plan, num_labels: int, grid: Grid | None = None) -> list[Term]:
@@ -84,46 +112,29 @@ class PreparedImage:
         ]
 
 
-class _Layer:
-    def __init__(
-        self,
-        shape: Shape,
-        channels: NDArray[Any],
-        windowed: NDArray[Any],
-        mask: NDArray[np.bool_] | None,
-        threads: int | None,
-        steps: Shape,
-        matrix: Sequence[Sequence[float]] | None,
-        is_on_cells: bool,
-    ) -> None:
-        self.cells: Cells | None = None
-        if matrix is None and not is_on_cells:
-            self._points, self.features = Grid(shape, mask), channels
-        else:
-            mixing = np.eye(len(channels)) if matrix is None else np.array(matrix)
-            self.cells = Cells(
-                shape, steps, channels if matrix is None else windowed, mask, mixing, threads
-            )
-            self.features = self.cells.features
+class _Points:
+    """The channels under a name that can be a key."""
 
-    @property
-    def grid(self) -> Grid:
-        return self._points if self.cells is None else self.cells.grid
+    def __init__(self, features: NDArray[Any]) -> None:
+        self.features = features
 
 
 def _build_kernel(
     threads: int | None,
     grid: Grid,
-    layer: _Layer,
+    colours: Cells | _Points,
     origin: Shape,
     axis_widths: tuple[float, ...],
     colour_widths: tuple[float, ...] | None,
-    normalizes_after: bool,
+    normalization: NormalizationType,
 ) -> Kernel:
-    build = partial(Kernel, grid, axis_widths=axis_widths, origin=origin, threads=threads)
-    if normalizes_after:
-        build = partial(build, normalization=NormalizationType.NORMALIZE_AFTER)
-    if colour_widths is None:
-        return build(name="gaussian_sxy or bilateral_sxy")
-    name = "image, over bilateral_sxy and bilateral_srgb"
-    return build(channels=layer.features, channel_widths=colour_widths, name=name)
+    return Kernel(
+        grid,
+        axis_widths=axis_widths,
+        origin=origin,
+        channels=None if colour_widths is None else colours.features,
+        channel_widths=colour_widths,
+        normalization=normalization,
+        threads=threads,
+        name=FEATURES_NAME,
+    )

@@ -2,11 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Window
 from pydcrf._engine.winners import RUNGS, Outlines
@@ -81,37 +79,30 @@ def measure(
     )
 
 
+def _mean(values: Iterable[float], weights: Sequence[float]) -> float:
+    return sum(map(operator.mul, values, weights)) / sum(weights)
+
+
 def _margin_and_ramp(outlines: list[Outlines]) -> tuple[float, float] | None:
     """How high leads climb, and in how many points. None if no outline has a finite slope."""
-    slopes = np.concatenate([each.slopes for each in outlines])
-    heights = np.concatenate([each.heights for each in outlines])
-    counts = [len(each.slopes) for each in outlines]
-    weights = np.repeat(np.divide([each.crossings for each in outlines], counts), counts)
-    is_used = slopes > 0
-    height = is_used.any() and _usual(heights[is_used].ravel(), weights[is_used].repeat(2))
+    weights = [each.crossings * each.sloping for each in outlines]
+    height = any(weights) and _mean((each.height for each in outlines), weights)
     if not height:
         return None
-    return height, max(height / _usual(slopes[is_used], weights[is_used]), _LEAST_RAMP)
-
-
-def _usual(values: NDArray[np.float32], weights: NDArray[np.float64]) -> float:
-    """The weighted mean without the lowest and highest fifth. Unlike a median, it never jumps."""
-    order = values.argsort()
-    ends = np.concatenate([[0], weights[order].cumsum()])
-    shares = np.diff((ends / ends[-1]).clip(0.2, 0.8))
-    return float(shares @ values[order] / shares.sum())
+    return height, max(height / _mean((each.slope for each in outlines), weights), _LEAST_RAMP)
 
 
 def _against_the_image(outlines: list[Outlines]) -> tuple[float, float, float]:
     """The length that it calls for, by how far out its contrast rises; the speckle; its blur."""
-    weights = np.array([each.crossings for each in outlines], float)
-    weights /= weights.sum()
-    contrasts = weights @ np.array([(0, *each.contrasts) for each in outlines])
-    so_far = np.maximum.accumulate(contrasts)
-    rise = np.diff(so_far) @ RUNGS / (so_far[-1] + _FAINT_CONTRAST)
-    edge_width, speckle = weights @ [(each.edge_width, each.speckle) for each in outlines]
+    rows = [(each.edge_width, each.speckle, *each.contrasts) for each in outlines]
+    weights = [each.crossings for each in outlines]
+    means = rows[0] if len(rows) == 1 else [_mean(c, weights) for c in zip(*rows, strict=True)]
+    edge_width, speckle, *contrasts = means
+    so_far = list(itertools.accumulate(contrasts, max, initial=0.0))
+    gains = map(operator.sub, so_far[1:], so_far)
+    rise = sum(map(operator.mul, gains, RUNGS)) / (so_far[-1] + _FAINT_CONTRAST)
     excess = max(rise - _EXACT_RISE - _RISE_BY_BLUR * edge_width**2, 0)
     misfit = _LENGTH_BY_RISE * excess + _PLAIN_MISFIT * so_far[-1] ** 2 * min(2 * excess, 1)
     # Lone points that the image shows are no noise.
     speckle = min(speckle * max(1 - 3 * so_far[1], 0), 1)
-    return float(misfit), float(speckle), float(edge_width)
+    return misfit, speckle, edge_width

@@ -1,18 +1,20 @@
 """Mean field on cells, for the labels and in the places that are in question."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._engine import Grid, Scores, Term, infer
-from pydcrf._engine.cells import CellScores, Latitude
+from pydcrf._engine import Grid, Term
+from pydcrf._engine.cells import CellModel, CellScores, Latitude, solve_cells
+from pydcrf._engine.kernel import unresolved
 from pydcrf._engine.winners import Winners
 from pydcrf.inputs.labels import USUAL_CONFIDENCE, LabelForm, margin
 from pydcrf.params import Params
 from pydcrf.refinement.boxes import Box
-from pydcrf.refinement.lattices import PreparedImage
+from pydcrf.refinement.lattices import FEATURES_NAME, PreparedImage
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 
@@ -20,8 +22,8 @@ from pydcrf.refinement.prediction import Prediction
 _APART = 1.5
 # On the way back to the points, a difference of this many colour widths halves a cell's weight.
 _TOLERANCE_IN_WIDTHS = 1.3
-# A smaller box saves more than it costs to cut out.
-_MOST_BOX_SHARE = 0.6
+# A smaller box saves more than it costs to cut out, unless the image has so few cells.
+_MOST_BOX_SHARE, _FEW_CELLS = 0.6, 2**17
 # A job of more cells times labels is done in blocks, which bounds its memory and passes over those
 # without outlines. So many labels seldom meet in one place.
 _MOST_VALUES, _NEIGHBOURLY_LABELS = 2**22, 16
@@ -29,27 +31,35 @@ _MOST_VALUES, _NEIGHBOURLY_LABELS = 2**22, 16
 _OVERLAP, _LEAST_BLOCK = 2.5, 8
 
 
+def _costs(params: Params) -> list[list[float]]:
+    """Each term's mu, flattened, or one number for all labels."""
+    if labels := params.num_labels:
+        return [params.cost(term, labels).ravel().tolist() for term in params.terms]
+    return [[-weight] for weight in params.weights.values()]
+
+
 def _greatest_pull(params: Params) -> float:
     """The most logits by which the messages can favour one label over another."""
-    costs = (params.cost(term, params.num_labels or 1) for term in params.terms)
-    return float(sum(max(cost.max(), 0) - min(cost.min(), 0) for cost in costs))
+    return sum(max(0, *cost) - min(0, *cost) for cost in _costs(params))
+
+
+def _latitude(prediction: Prediction, plan: Plan) -> Latitude:
+    form, params = prediction.image.form, plan.params
+    may_share = prediction.num_labels > _NEIGHBOURLY_LABELS and not params.num_labels
+    return Latitude(
+        gain=1 / params.temperature,
+        spread=plan.in_cells(form, params.spread),
+        bar=_greatest_pull(params),
+        apart=np.divide(plan.reach(form, _APART), plan.steps).tolist() if may_share else (),
+        slack=plan.in_cells(form, plan.slack(form)),
+        ease=plan.ease,
+    )
 
 
 def cell_scores(prediction: Prediction, plan: Plan) -> CellScores:
     """The unary term under a plan."""
-    image, params = prediction.image, plan.params
-    cells, is_potts = image.layer(plan).cells, not params.num_labels
-    assert cells is not None
-    apart = np.divide(plan.reach(image.form, _APART), plan.steps) * is_potts
-    latitude = Latitude(
-        gain=1 / params.temperature,
-        spread=plan.in_cells(image.form, params.spread),
-        bar=_greatest_pull(params),
-        apart=apart.tolist(),
-        slack=plan.in_cells(image.form, plan.slack(image.form)),
-        ease=plan.ease,
-    )
-    return CellScores(cells, prediction.winners(params, plan.guess), latitude, image.threads)
+    image, winners = prediction.image, prediction.winners(plan.params, plan.guess)
+    return CellScores(image.cells(plan), winners, _latitude(prediction, plan), image.threads)
 
 
 def cell_terms(prediction: Prediction, plan: Plan, scores: CellScores) -> tuple[Grid, list[Term]]:
@@ -60,7 +70,7 @@ def cell_terms(prediction: Prediction, plan: Plan, scores: CellScores) -> tuple[
         Term(kernel, cost[np.ix_(*[labels] * cost.ndim)])
         for kernel, cost in image.terms(plan, prediction.num_labels, band)
     ]
-    return band or image.layer(plan).grid, terms
+    return band or image.grid_of(plan), terms
 
 
 def solve_on_cells(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:
@@ -70,6 +80,8 @@ def solve_on_cells(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDA
         return _solve(prediction, plan, probs)
     if _is_too_weak(prediction, plan):
         return winners.labels.copy(), None
+    if winners.labels.size <= _FEW_CELLS * math.prod(plan.steps):
+        return _solve(prediction, plan, probs)
     return _solve_in_boxes(prediction, plan, winners), None
 
 
@@ -117,20 +129,26 @@ def _contested_box(boxes: NDArray[np.intp], image: PreparedImage, plan: Plan) ->
 
 def _solve(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:
     image, params = prediction.image, plan.params
-    scores = cell_scores(prediction, plan)
-    logits, confidence = scores.unary, None
-    if scores.is_open.any():
-        grid, terms = cell_terms(prediction, plan, scores)
-        unary = Scores.from_array(grid, scores.unary, "logits", threads=image.threads)
-        iterations = params.iterations if terms else 0
-        logits = infer(unary, terms, iterations, "logits", threads=image.threads).values
-        if prediction.form.unknown_share and plan.guess is None and not params.spread:
-            confidence = 1 / np.exp(logits - logits.max(axis=0)).sum(axis=0)
-    return scores.return_to_points(logits, *way_back(image, plan), probs), confidence
+    smoothing, tolerances = way_back(image, plan)
+    terms = [
+        (plan.widths(image.form, term), term == "bilateral", cost)
+        for term, cost in zip(params.terms, _costs(params), strict=True)
+    ]
+    model = CellModel(
+        *(terms, params.iterations, plan.normalization, image.corner(plan)),
+        *(image.colour_widths(plan), smoothing, tolerances),
+    )
+    may_be_even = bool(prediction.form.unknown_share) and plan.guess is None and not params.spread
+    winners, latitude = prediction.winners(params, plan.guess), _latitude(prediction, plan)
+    try:
+        return solve_cells(image.cells(plan), winners, latitude, model, probs, may_be_even)[:2]
+    except OverflowError as problem:
+        raise unresolved(FEATURES_NAME, problem) from None
 
 
-def way_back(image: PreparedImage, plan: Plan) -> tuple[list[float], list[float]]:
+def way_back(image: PreparedImage, plan: Plan) -> tuple[Sequence[float], list[float]]:
     """The widths and tolerances of `CellScores.return_to_points`."""
-    sizes = np.multiply(plan.steps, image.form.spacing)
-    widths = plan.params.smoothing * sizes[image.form.fine_axes].min() / sizes
-    return widths.tolist(), [_TOLERANCE_IN_WIDTHS * each for each in image.colour_widths(plan)]
+    form = image.form
+    least = min(plan.steps[axis] * form.spacing[axis] for axis in form.fine_axes)
+    tolerances = [_TOLERANCE_IN_WIDTHS * each for each in image.colour_widths(plan)]
+    return plan.in_cells(form, plan.params.smoothing * least), tolerances

@@ -1,6 +1,7 @@
 """What is settled for a whole image and its prediction, and shared by its blocks."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Shape
+from pydcrf._engine import NormalizationType
 from pydcrf.inputs.image import ImageForm
-from pydcrf.params import Params
+from pydcrf.params import Params, TermName
 from pydcrf.refinement.guesses import Guess
 
 
@@ -28,6 +30,21 @@ class Plan(NamedTuple):
         params = self.params
         is_shaped = params.smoothing or params.spread or self.ease or max(self.steps) > 1
         return self.guess is not None or bool(params.terms and is_shaped)
+
+    @property
+    def pools(self) -> bool:
+        """Whether the lattices' features are those of cells, if only of one point each."""
+        return self.matrix is not None or self.is_on_cells
+
+    @property
+    def normalization(self) -> NormalizationType:
+        if self.params.normalizes_after:
+            return NormalizationType.NORMALIZE_AFTER
+        return NormalizationType.NORMALIZE_SYMMETRIC
+
+    def widths(self, image: ImageForm, term: TermName) -> tuple[float, ...]:
+        """A term's spatial widths in cells, in array order."""
+        return tuple(map(operator.truediv, image.axis_widths(term, self.params), self.steps))
 
     def in_cells(self, image: ImageForm, length: float) -> Sequence[float]:
         """A length in the units of the image's spacing, along each axis."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.checks import one_of
+from pydcrf._base.lazy import counts_along
 from pydcrf._engine import Grid, Inference, infer
 from pydcrf._engine.winners import NO_LABEL
 from pydcrf.inputs.scores import ScoreForm
@@ -81,7 +82,7 @@ def solve_labels(
     is_open = rows == NO_LABEL
     if confidence is not None:
         is_even = confidence < 1 / form.num_labels + _DECIDING_LEAD
-        is_even = is_even.reshape(image.layer(plan).grid.shape)
+        is_even = is_even.reshape(counts_along(shape, plan.steps))
         is_open |= at_points(is_even, plan.steps, (0,) * len(shape), shape)
     undecided = is_open & (given == form.ignore)
     return labels, undecided if image.mask is None else undecided & image.mask
@@ -108,7 +109,7 @@ def _infer(
     output: Output,
     confidence: bool = False,
 ) -> Inference:
-    scores = prediction.scores(image.layer(plan).grid, plan.params)
+    scores = prediction.scores(image.grid_of(plan), plan.params)
     terms = image.terms(plan, prediction.num_labels)
     iterations = plan.params.iterations if terms else 0
     return infer(scores, terms, iterations, output, confidence=confidence, threads=image.threads)

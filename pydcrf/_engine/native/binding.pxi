@@ -22,9 +22,12 @@ cdef cpp.Runtime runtime(int threads) except *:
     return granted
 
 
-cdef cpp.Shape as_shape(zyx) except *:
+cdef cpp.Shape as_shape(along, int filler=1) except *:
+    """One value for each of up to three axes, extended in front to (z, y, x)."""
     cdef cpp.Shape shape
-    shape[0], shape[1], shape[2] = zyx
+    cdef int axis, lacking = 3 - len(along)
+    for axis in range(3):
+        shape[axis] = filler if axis < lacking else along[axis - lacking]
     return shape
 
 
@@ -81,15 +84,15 @@ cdef class Lattice:
     cdef object channels  # The core borrows it.
     cdef int dimensions
 
-    def __init__(self, Tiling tiling, int axes, origin, channels, widths, bounds, int normalization,
+    def __init__(self, Tiling tiling, int axes, origin, channels, widths, int normalization,
                  int threads):
         cdef cpp.Features features
         cdef const uint8_t[:, :] bytes_view
         cdef const float[:, :] floats_view
         self.tiling, self.channels, self.dimensions = tiling, channels, len(widths)
-        require(channels.shape == (len(widths) - axes, tiling.size) and len(bounds) == len(widths))
-        features.axes, features.origin = axes, as_shape(origin)
-        features.widths, features.bounds = widths, bounds
+        require(channels.shape == (len(widths) - axes, tiling.size))
+        features.axes, features.origin = axes, as_shape(origin, 0)
+        features.widths = widths
         features.channels_are_bytes = channels.itemsize == 1
         features.channel_stride = channels.strides[0] // channels.itemsize
         features.point_stride = channels.strides[1] // channels.itemsize
@@ -156,8 +159,12 @@ cdef cpp.ScoreKind as_kind(kind) except *:
 cdef cpp.SamplePositions as_positions(positions) except *:
     cdef cpp.SamplePositions samples
     cdef const double[::1] places
-    for axis, places in enumerate(positions or ()):
-        samples[axis].assign(&places[0], &places[0] + places.shape[0])
+    if positions is not None:
+        require(len(positions) <= 3)
+        for axis in range(3 - len(positions)):
+            samples[axis].push_back(0)
+        for axis, places in enumerate(positions, 3 - len(positions)):
+            samples[axis].assign(&places[0], &places[0] + places.shape[0])
     return samples
 
 

@@ -17,7 +17,9 @@ cdef extern from "outlines.hpp" namespace "dcrf" nogil:
         const uint8_t* mask
         const float* matrix
         int feature_count
-    void pool_cells(const CoreCellImage&, float*, uint8_t*, cpp.Runtime) except +raise_in_python
+    void pool_cells(
+        const CoreCellImage&, const uint8_t*, float*, cpp.Runtime) except +raise_in_python
+    void find_occupied(const CoreCellImage&, uint8_t*)
 
     cdef cppclass ScoreArray:
         ScoreArray(const float*, cpp.Shape, cpp.ScoreKind, const cpp.SamplePositions&) except +
@@ -31,6 +33,7 @@ cdef extern from "outlines.hpp" namespace "dcrf" nogil:
         const ScoreArray* scores
         float margin, guessed_margin
         const uint8_t* guessed
+        size_t points()
     vector[Box] find_territories(const CorePrediction&) except +raise_in_python
 
     const int kRungs
@@ -40,7 +43,7 @@ cdef extern from "outlines.hpp" namespace "dcrf" nogil:
     cdef cppclass Outlines:
         size_t crossings
         vector[size_t] points
-        vector[float] slopes, heights
+        double slope, height, sloping
         Contrasts contrasts
         double short_change, long_change, speckle
     Outlines trace_outlines(
@@ -48,15 +51,17 @@ cdef extern from "outlines.hpp" namespace "dcrf" nogil:
     ) except +raise_in_python
 
 
-cdef extern from "differences.hpp" namespace "dcrf" nogil:
-    cdef cppclass Differences:
-        vector[float] of_cells, of_points
-        size_t tried, noisy
-    Differences sample_differences(
-        const CoreCellImage&, cpp.Shape, const size_t*, size_t) except +raise_in_python
+cdef extern from "balance.hpp" namespace "dcrf" nogil:
+    const double kUsualDifference
+    const int kMostComponents
+    cdef cppclass CoreBalance "dcrf::Balance":
+        CoreBalance(int) except +raise_in_python
+        void sample(const CoreCellImage&, cpp.Shape, const size_t*, size_t) except +raise_in_python
+        bint find_covariance(double*) except +raise_in_python
+        int find_matrix(const double*, const double*, double, float*) except +raise_in_python
 
 
-cdef extern from "way_back.hpp" namespace "dcrf" nogil:
+cdef extern from "cell_field.hpp" namespace "dcrf" nogil:
     cdef cppclass Radii:
         float& operator[](size_t)
     cdef cppclass Latitude:
@@ -81,15 +86,52 @@ cdef extern from "way_back.hpp" namespace "dcrf" nogil:
     void return_to_points(
         const CoreCellImage&, const CoreCellScores&, const WayBack&, cpp.Runtime
     ) except +raise_in_python
+    cdef cppclass CellTerm:
+        Radii widths
+        bint has_colour
+        vector[float] mu
+    cdef cppclass CellRequest:
+        Latitude latitude
+        vector[CellTerm] terms
+        int axes, iterations
+        cpp.Shape origin
+        cpp.Normalization normalization
+        vector[float] colour_widths, tolerances
+        Radii smoothing
+        uint16_t* labels
+        cpp.Planes marginals
+        float* confidence
+    size_t solve_on_cells(
+        const CoreCellImage&, const CorePrediction&, const CellRequest&, cpp.Runtime
+    ) except +raise_in_python
 
 
 RUNG_OFFSETS = tuple([rung_offset(rung) for rung in range(kRungs)])
+USUAL_DIFFERENCE, MOST_COMPONENTS = kUsualDifference, kMostComponents
 
 
-cdef Radii as_radii(zyx) except *:
+cdef Radii as_radii(lengths) except *:
     cdef Radii radii
-    radii[0], radii[1], radii[2] = zyx
+    cdef int axis, lacking = 3 - len(lengths)
+    for axis in range(3):
+        radii[axis] = 0 if axis < lacking else lengths[axis - lacking]
     return radii
+
+
+cdef cpp.Shape as_axes(axes, int rank) except *:
+    cdef cpp.Shape is_chosen = as_shape((0, 0, 0))
+    for axis in axes:
+        require(0 <= axis < rank <= 3)
+        is_chosen[3 - rank + axis] = 1
+    return is_chosen
+
+
+cdef Latitude as_latitude(given) except *:
+    cdef Latitude latitude
+    latitude.gain, spread, latitude.bar, apart, slack, latitude.ease = given
+    latitude.spread, latitude.apart = as_radii(spread), as_radii(apart)
+    latitude.slack = as_radii(slack)
+    return latitude
 
 
 cdef const uint8_t* flags_of(const uint8_t[::1] flags, Py_ssize_t points) except? NULL:
@@ -126,48 +168,63 @@ cdef cpp.Planes as_planes(float[:, ::1] array, Py_ssize_t rows, Py_ssize_t point
     return planes
 
 
-cdef bytes as_bytes(const vector[float]& values):
-    return (<char*>values.data())[:values.size() * sizeof(float)]
-
-
-def differences(shape, steps, channels, mask, axes, const Py_ssize_t[::1] points):
-    cdef CoreCellImage image
-    cdef Py_ssize_t size = shape[0] * shape[1] * shape[2]
-    require(min(shape) > 0 and min(steps) > 0)
-    image.shape, image.steps = as_shape(shape), as_shape(steps)
-    image.channels, image.mask = as_channels(channels, size), flags_of(mask, size)
-    cdef cpp.Shape along = as_shape(axes)
-    cdef Differences found
-    with nogil:
-        found = sample_differences(image, along, <const size_t*>&points[0], points.shape[0])
-    return as_bytes(found.of_cells), as_bytes(found.of_points), found.tried, found.noisy
-
-
 cdef class CellImage:
     cdef CoreCellImage core
     cdef object borrowed
-    cdef tuple layout
+    cdef tuple shape, steps
     cdef Py_ssize_t points, cells
 
-    def __init__(self, shape, steps, channels, mask, const float[:, ::1] matrix):
-        self.borrowed, self.layout = (channels, mask, matrix), (*shape, *steps)
+    def __init__(self, tuple shape, tuple steps, channels, mask, const float[:, ::1] matrix):
+        self.borrowed, self.shape, self.steps = (channels, mask, matrix), shape, steps
         self.points, self.cells = 1, 1
+        require(len(shape) == len(steps))
         for size, step in zip(shape, steps):
             require(size > 0 and step > 0)
             self.points *= size
             self.cells *= (size - 1) // step + 1
-        require(len(channels) == matrix.shape[1] and matrix.shape[0] > 0)
         self.core.shape, self.core.steps = as_shape(shape), as_shape(steps)
         self.core.channels = as_channels(channels, self.points)
         self.core.mask = flags_of(mask, self.points)
-        self.core.matrix, self.core.feature_count = &matrix[0, 0], matrix.shape[0]
+        if matrix is not None:
+            require(len(channels) == matrix.shape[1] and matrix.shape[0] > 0)
+            self.core.matrix, self.core.feature_count = &matrix[0, 0], matrix.shape[0]
 
-    def pool(self, features, uint8_t[::1] occupied, int threads):
+    def pool(self, features, int threads):
         cdef cpp.Planes means = as_planes(features, self.core.feature_count, self.cells)
-        require(occupied.shape[0] == self.cells)
         cdef cpp.Runtime granted = runtime(threads)
         with nogil:
-            pool_cells(self.core, means.data, &occupied[0], granted)
+            pool_cells(self.core, NULL, means.data, granted)
+
+    def find_occupied(self, uint8_t[::1] occupied):
+        require(occupied.shape[0] == self.cells)
+        with nogil:
+            find_occupied(self.core, &occupied[0])
+
+
+cdef class Balance:
+    cdef unique_ptr[CoreBalance] core
+    cdef int channels
+
+    def __init__(self, int channels):
+        self.channels = channels
+        self.core.reset(new CoreBalance(channels))
+
+    def sample(self, CellImage image, axes, const Py_ssize_t[::1] points,
+               double[:, ::1] covariance):
+        cdef cpp.Shape along = as_axes(axes, len(image.shape))
+        cdef bint is_last = covariance is not None, is_noisy
+        require(image.core.channels.count == self.channels)
+        require(not is_last or covariance.shape[0] == covariance.shape[1] == self.channels)
+        with nogil:
+            self.core.get().sample(image.core, along, <const size_t*>&points[0], points.shape[0])
+            is_noisy = is_last and self.core.get().find_covariance(&covariance[0, 0])
+        return is_noisy
+
+    def find_matrix(self, const double[::1] variances, const double[:, ::1] axes, double edge_width,
+                    float[:, ::1] matrix):
+        require(variances.shape[0] == axes.shape[0] == axes.shape[1] == self.channels)
+        require(matrix.shape[0] == kMostComponents and matrix.shape[1] == self.channels)
+        return self.core.get().find_matrix(&variances[0], &axes[0, 0], edge_width, &matrix[0, 0])
 
 
 cdef class Prediction:
@@ -177,10 +234,10 @@ cdef class Prediction:
     cdef tuple shape
     cdef uint16_t[::1] winners
 
-    def __init__(self, shape, uint16_t[::1] winners, mask, bias):
-        require(min(shape) > 0 and winners.shape[0] == shape[0] * shape[1] * shape[2])
-        self.shape, self.winners, self.borrowed = tuple(shape), winners, [mask]
+    def __init__(self, tuple shape, uint16_t[::1] winners, mask, bias):
+        self.shape, self.winners, self.borrowed = shape, winners, [mask]
         self.core.shape, self.core.winners, self.core.bias = as_shape(shape), &winners[0], bias
+        require(0 < <size_t>winners.shape[0] == self.core.points())
         self.core.mask = flags_of(mask, winners.shape[0])
 
     def set_margins(self, float margin, float guessed_margin, guessed):
@@ -188,13 +245,12 @@ cdef class Prediction:
         self.core.margin, self.core.guessed_margin = margin, guessed_margin
         self.core.guessed = flags_of(guessed, self.winners.shape[0])
 
-    def set_scores(self, const float[:, :, :, ::1] values, kind, positions):
-        shape = values.shape[1], values.shape[2], values.shape[3]
-        require(min(shape) > 0 and <size_t>values.shape[0] == self.core.bias.size())
-        require(tuple(map(len, positions)) == self.shape)
+    def set_scores(self, const float[::1] values, tuple shape, kind, positions):
+        cdef cpp.Shape grid = as_shape(shape)
+        require(0 < <size_t>values.shape[0] == self.core.bias.size() * grid[0] * grid[1] * grid[2])
+        require(self.shape == (shape if positions is None else tuple(map(len, positions))))
         self.borrowed.append(values)
-        self.scores.reset(new ScoreArray(
-            &values[0, 0, 0, 0], as_shape(shape), as_kind(kind), as_positions(positions)))
+        self.scores.reset(new ScoreArray(&values[0], grid, as_kind(kind), as_positions(positions)))
         self.core.scores = self.scores.get()
 
     def find_winners(self, int threads):
@@ -214,7 +270,7 @@ cdef class Prediction:
 
     def trace(self, image, axes, size_t most, int threads):
         cdef Channels channels = as_channels(image, self.winners.shape[0])
-        cdef cpp.Shape traced = as_shape(axes)
+        cdef cpp.Shape traced = as_axes(axes, len(self.shape))
         cdef cpp.Runtime granted = runtime(threads)
         cdef Outlines found
         with nogil:
@@ -223,28 +279,48 @@ cdef class Prediction:
         return (
             found.crossings,
             (<char*>found.points.data())[:found.points.size() * sizeof(size_t)],
-            as_bytes(found.slopes),
-            as_bytes(found.heights),
+            found.slope,
+            found.height,
+            found.sloping,
             contrasts,
             found.long_change / found.short_change if found.short_change else 1,
             found.speckle,
         )
 
+    def solve(self, CellImage image, latitude, model, uint16_t[::1] labels, marginals, confidence,
+              int threads):
+        cdef CellRequest request
+        cdef size_t count = self.core.bias.size(), values
+        require(image.shape == self.shape and labels.shape[0] == image.points)
+        request.latitude, request.axes = as_latitude(latitude), len(self.shape)
+        request.iterations, request.normalization = model.iterations, model.normalization
+        request.origin = as_shape(model.origin, 0)
+        request.terms.resize(len(model.terms))
+        for i, (widths, has_colour, mu) in enumerate(model.terms):
+            require(len(mu) in (1, count, count * count))
+            request.terms[i].widths, request.terms[i].has_colour = as_radii(widths), has_colour
+            request.terms[i].mu = mu
+        request.colour_widths, request.tolerances = model.colour_widths, model.tolerances
+        require(0 < len(model.colour_widths) == len(model.tolerances) == image.core.feature_count)
+        request.smoothing, request.labels = as_radii(model.smoothing), &labels[0]
+        request.marginals = as_planes(marginals, count, image.points)
+        request.confidence = as_planes(confidence, 1, image.cells).data
+        cdef cpp.Runtime granted = runtime(threads)
+        with nogil:
+            values = solve_on_cells(image.core, self.core, request, granted)
+        return values
+
 
 cdef class CellScores:
     cdef unique_ptr[CoreCellScores] core
     cdef Prediction prediction
-    cdef tuple layout
+    cdef tuple steps
 
-    def __init__(self, Prediction prediction, steps, float gain, spread, float bar, apart, slack,
-                 float ease):
-        cdef Latitude latitude
+    def __init__(self, Prediction prediction, tuple steps, given):
+        cdef Latitude latitude = as_latitude(given)
         cdef cpp.Shape zyx = as_shape(steps)
         require(min(steps) > 0)
-        self.prediction, self.layout = prediction, (*prediction.shape, *steps)
-        latitude.gain, latitude.bar, latitude.ease = gain, bar, ease
-        latitude.spread, latitude.apart = as_radii(spread), as_radii(apart)
-        latitude.slack = as_radii(slack)
+        self.prediction, self.steps = prediction, steps
         with nogil:
             self.core.reset(new CoreCellScores(prediction.core, zyx, latitude))
 
@@ -265,7 +341,8 @@ cdef class CellScores:
     def return_to_points(self, CellImage image, features, const float[::1] tolerances, widths,
                          is_open, unary, logits, uint16_t[::1] labels, marginals, int threads):
         cdef WayBack request
-        require(image.layout == self.layout and labels.shape[0] == image.points)
+        require(image.shape == self.prediction.shape and image.steps == self.steps)
+        require(labels.shape[0] == image.points)
         require(tolerances.shape[0] == image.core.feature_count)
         request.features = as_planes(features, image.core.feature_count, image.cells).data
         request.tolerances, request.widths = &tolerances[0], as_radii(widths)

@@ -4,7 +4,6 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, uint8_t, uint16_t
 from libcpp cimport bool
 from libcpp.memory cimport unique_ptr
-from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 
@@ -39,7 +38,6 @@ cdef extern from "filter_bank.hpp" namespace "dcrf" nogil:
         bool channels_are_bytes
         ptrdiff_t channel_stride, point_stride
         vector[float] widths
-        vector[pair[double, double]] bounds
     cdef enum class Normalization:
         pass
     cdef enum class Direction:

@@ -5,6 +5,7 @@
 
 #include <new>
 
+#include "features.hpp"
 #include "scores.hpp"
 
 // A handler's exception, such as KeyboardInterrupt, stays set while the core unwinds.
@@ -25,6 +26,8 @@ inline void raise_in_python() {
                     "tile at a time");
   } catch (const dcrf::BadScores& error) {
     PyErr_SetString(PyExc_FloatingPointError, error.what());
+  } catch (const dcrf::BadFeature& error) {
+    PyErr_SetString(PyExc_OverflowError, error.what());
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
