@@ -15,10 +15,12 @@ from pydcrf.refinement.measures import Measures
 # The logits are scaled so that the prediction's margin is this.
 _MARGIN = 4.0
 _CELLS_IN_A_LENGTH = 6
+# From this length on, cells of two points lose nothing.
+_LEAST_POOLED_LENGTH = 3
 # In points: what the two widths add to the length, since a kernel must reach its neighbours.
 _GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
 # At this length the weights are half. Sharper scores know better than the image.
-_HALF_TRUST = 4.6
+_HALF_TRUST = 4.25
 # Where the image's edges are wider than this, as in an enlarged one, so may the scores' be.
 _WIDEST_CRISP_EDGE = 3.2
 # Hard outlines say nothing of which side is in doubt, so they need a wider view.
@@ -62,7 +64,8 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
     length, point = measures.length, measures.point_size
     reach, firmness = length * max(strength, 1), min(strength, math.sqrt(strength))
     blur = max((measures.edge_width / _WIDEST_CRISP_EDGE) ** 2, 1) ** (1 - measures.hardness)
-    trust = 1 / (1 + (_HALF_TRUST * blur / reach) ** 3)
+    trust = 1 / (1 + (_HALF_TRUST * blur / reach) ** 3.5)
+    least_cell = 1 + (length >= _LEAST_POOLED_LENGTH)
     return {
         "gaussian_sxy": (length + _GAUSSIAN_FLOOR) * point,
         "bilateral_sxy": (reach + _BILATERAL_FLOOR) * (1 + _HARD_REACH * measures.hardness) * point,
@@ -74,7 +77,7 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
         "temperature": measures.margin / _MARGIN,
         "bias": 1,
         "fill": min(2 * measures.unknown_share, 1),
-        "cell_size": max(math.floor(length / _CELLS_IN_A_LENGTH + 0.8), 1),
+        "cell_size": max(math.floor(length / _CELLS_IN_A_LENGTH + 0.8), least_cell),
     }
 
 
