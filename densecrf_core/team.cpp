@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -46,51 +47,57 @@ FlushDenormals::FlushDenormals() {}
 FlushDenormals::~FlushDenormals() { static_cast<void>(saved_mode_); }
 #endif
 
-// What a team's threads share. It outlives the team if one of them is late.
+// What a team's threads share. It outlives the team if one of them is late. Passing a cache line
+// between cores can take longer than a small task, so a worker touches only its own until it has
+// run out of tasks.
 class TaskBoard {
  public:
   explicit TaskBoard(std::size_t workers) : stretches_(workers) {}
 
   void post(std::size_t tasks, const Team::Job& job, bool backwards) {
-    {
-      std::lock_guard lock(mutex_);
-      job_ = &job;
-      backwards_ = backwards;
-      for (std::size_t i = 0, count = stretches_.size(); i < count; ++i) {
-        stretches_[i].next = stretches_[i].begin = tasks * i / count;
-        stretches_[i].end = tasks * (i + 1) / count;
-      }
-      unfinished_ = tasks;
-      unclaimed_ = tasks;
+    job_ = &job;
+    backwards_ = backwards;
+    unfinished_ = tasks;
+    for (std::uint64_t i = 0, count = stretches_.size(); i < count; ++i) {
+      const auto cut = [&](std::uint64_t at) { return (tasks * at + count - 1) / count; };
+      stretches_[i].ends = cut(i) << 32 | cut(i + 1);
     }
-    if (tasks > 1) wake_.notify_all();
+    if (tasks > 1) announce();
   }
 
   void close() {
-    {
-      std::lock_guard lock(mutex_);
-      closed_ = true;
-    }
-    wake_.notify_all();
+    closed_ = true;
+    announce();
   }
 
   void serve(int worker) {
-    const auto has_news = [this] { return unclaimed_ > 0 || closed_; };
-    while (!closed_) {
-      if (run_one_task(worker) || wait_awake(has_news)) continue;
+    for (unsigned seen = news_; !closed_; seen = news_) {
+      run_tasks(worker, [] {});
+      const auto has_news = [&] { return news_ != seen; };
+      if (wait_awake(has_news)) continue;
       std::unique_lock lock(mutex_);
+      ++sleepers_;
       wake_.wait(lock, has_news);
+      --sleepers_;
     }
   }
 
-  bool run_one_task(int worker) {
-    std::size_t left = unclaimed_;
-    do {
-      if (left == 0) return false;
-    } while (!unclaimed_.compare_exchange_weak(left, left - 1));
-    attempt([&] { (*job_)(pick_task(worker), worker); });
-    --unfinished_;
-    return true;
+  // Each worker starts on its own stretch of the tasks, and then helps with the others from their
+  // far ends. Threads that worked side by side would share pages and cache lines.
+  template <class Between>
+  void run_tasks(int worker, Between between) {
+    std::size_t done = 0;
+    for (std::size_t i = 0, count = stretches_.size(); i < count; ++i) {
+      std::atomic<std::uint64_t>& ends = stretches_[(worker + i) % count].ends;
+      for (std::uint64_t left = ends; left >> 32 != (left & kLow); left = ends) {
+        const bool takes_last = (i > 0) != backwards_.load(std::memory_order_relaxed);
+        if (!ends.compare_exchange_weak(left, takes_last ? left - 1 : left + kLow + 1)) continue;
+        attempt([&] { (*job_)(takes_last ? (left & kLow) - 1 : left >> 32, worker); });
+        ++done;
+        between();
+      }
+    }
+    if (done > 0) unfinished_ -= done;
   }
 
   // Keeps the first exception. After one, nothing more is attempted.
@@ -110,29 +117,23 @@ class TaskBoard {
   std::exception_ptr take_error() { return std::move(error_); }
 
  private:
-  // Each worker starts on its own stretch of the tasks, and then helps with the others. Threads
-  // that worked side by side would wait for the same fresh pages, and share cache lines.
-  struct alignas(64) Stretch {
-    std::atomic<std::size_t> next{0};
-    std::size_t begin = 0, end = 0;
+  static constexpr std::uint64_t kLow = 0xffffffff;
+  struct alignas(128) Stretch {
+    std::atomic<std::uint64_t> ends{0};  // The first task that is left, above the end.
   };
 
-  // For a worker that has claimed a task, so that one is left.
-  std::size_t pick_task(std::size_t worker) {
-    for (std::size_t i = worker;; i = (i + 1) % stretches_.size()) {
-      Stretch& stretch = stretches_[i];
-      if (const std::size_t task = stretch.next++; task < stretch.end) {
-        return backwards_ ? stretch.end - 1 - (task - stretch.begin) : task;
-      }
-    }
+  void announce() {
+    ++news_;
+    if (sleepers_ == 0) return;
+    std::lock_guard lock(mutex_);
+    wake_.notify_all();
   }
 
-  // A worker reads these three only while it holds a task, when no job can be posted.
-  const Team::Job* job_ = nullptr;
-  bool backwards_ = false;
   std::vector<Stretch> stretches_;
-  std::atomic<std::size_t> unclaimed_{0}, unfinished_{0};
-  std::atomic<bool> failed_{false}, closed_{false};
+  const Team::Job* job_ = nullptr;  // Read only with a task in hand, when no job can be posted.
+  std::atomic<bool> backwards_{false}, failed_{false}, closed_{false};
+  std::atomic<unsigned> news_{0}, sleepers_{0};
+  alignas(128) std::atomic<std::size_t> unfinished_{0};
   std::exception_ptr error_;
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -196,7 +197,7 @@ Team::~Team() { board_->close(); }
 void Team::run(std::size_t tasks, const Job& job, bool backwards) {
   const auto poll = [this] { board_->attempt([this] { checkpoint(0); }); };
   board_->post(tasks, job, backwards);
-  while (board_->run_one_task(0)) poll();
+  board_->run_tasks(0, poll);
   if (!wait_awake([this] { return board_->finished(); })) {
     for (; !board_->finished(); poll()) std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
