@@ -8,6 +8,10 @@
 #include <thread>
 #include <vector>
 
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
 #if defined(__SSE2__) || defined(_M_X64)
 #include <emmintrin.h>
 #define DCRF_X86
@@ -139,42 +143,65 @@ class TaskBoard {
   std::condition_variable wake_;
 };
 
-namespace {
-
-struct Assignment {
-  std::shared_ptr<TaskBoard> board;
-  int worker;
-};
-
-// A seat is null if empty, its own address while a thread lingers in it, and then the Assignment
-// that a team hands over. In a forked child its thread is gone, and that team does the work alone.
-std::atomic<void*> seats[256];
-
-std::unique_ptr<Assignment> linger() {
-  for (std::atomic<void*>& seat : seats) {
-    void* expected = nullptr;
-    if (!seat.compare_exchange_strong(expected, &seat)) continue;
-    wait_awake([&] { return seat != &seat; });
-    void* found = seat.exchange(nullptr);
-    return std::unique_ptr<Assignment>(found == &seat ? nullptr : static_cast<Assignment*>(found));
+// A thread that serves one team after another, and ends when none follows soon.
+class Helper {
+ public:
+  // False if the thread has ended. It need not have left its last team yet.
+  bool assign(std::shared_ptr<TaskBoard> board, int worker) {
+    std::lock_guard lock(mutex_);
+    if (has_ended_) return false;
+    board_ = std::move(board), worker_ = worker;
+    return is_called_ = true;
   }
-  return nullptr;
-}
 
-void work(std::unique_ptr<Assignment> assignment) {
-  const FlushDenormals flush;
-  for (; assignment; assignment = linger()) assignment->board->serve(assignment->worker);
-}
-
-void assign(std::unique_ptr<Assignment> assignment) {
-  for (std::atomic<void*>& seat : seats) {
-    void* expected = &seat;
-    if (seat == expected && seat.compare_exchange_strong(expected, assignment.get())) {
-      assignment.release();
-      return;
+  void work() {
+    const FlushDenormals flush;
+    for (;;) {
+      wait_awake([this] { return is_called_.load(); });
+      std::unique_lock lock(mutex_, std::defer_lock);
+      while (!lock.try_lock()) std::this_thread::yield();  // Sleeping would take longer.
+      if ((has_ended_ = !is_called_.exchange(false))) return;
+      const std::shared_ptr<TaskBoard> board = std::move(board_);
+      const int worker = worker_;
+      lock.unlock();
+      board->serve(worker);
     }
   }
-  std::thread(work, std::move(assignment)).detach();
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<TaskBoard> board_;
+  int worker_ = 0;
+  bool has_ended_ = false;
+  std::atomic<bool> is_called_{false};
+};
+
+namespace {
+
+// The helpers that no team has. A forked child has none of their threads, so it starts afresh.
+struct Bench {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Helper>> helpers;
+};
+Bench* bench = new Bench;  // Never destroyed, since threads may outlive `main`.
+#ifndef _WIN32
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { bench = new Bench; });
+#endif
+
+std::shared_ptr<Helper> call_helper(const std::shared_ptr<TaskBoard>& board, int worker) {
+  {
+    std::lock_guard lock(bench->mutex);
+    while (!bench->helpers.empty()) {
+      const std::shared_ptr<Helper> helper = std::move(bench->helpers.back());
+      bench->helpers.pop_back();
+      if (helper->assign(board, worker)) return helper;
+    }
+  }
+  const auto helper = std::make_shared<Helper>();
+  helper->assign(board, worker);
+  std::thread([helper] { helper->work(); }).detach();
+  return helper;
 }
 
 }  // namespace
@@ -183,16 +210,25 @@ Team::Team(Runtime runtime, std::size_t points) : runtime_(runtime) {
   const auto wanted =
       std::clamp<std::size_t>(points / kPointsPerThread, 1, std::max(runtime.threads, 1));
   board_ = std::make_shared<TaskBoard>(wanted);
+  helpers_.reserve(wanted - 1);
   try {
-    for (; size_ < static_cast<int>(wanted); ++size_) {
-      assign(std::make_unique<Assignment>(Assignment{board_, size_}));
-    }
+    while (helpers_.size() + 1 < wanted) helpers_.push_back(call_helper(board_, size()));
   } catch (const std::exception&) {
     // The system has no more threads to give, and fewer compute the same result.
   }
 }
 
-Team::~Team() { board_->close(); }
+Team::~Team() {
+  board_->close();
+  if (helpers_.empty()) return;
+  try {
+    // In reverse, so that each has the same share of the next job, which is in its cache.
+    std::lock_guard lock(bench->mutex);
+    bench->helpers.insert(bench->helpers.end(), helpers_.rbegin(), helpers_.rend());
+  } catch (const std::exception&) {
+    // They end by themselves.
+  }
+}
 
 void Team::run(std::size_t tasks, const Job& job, bool backwards) {
   const auto poll = [this] { board_->attempt([this] { checkpoint(0); }); };

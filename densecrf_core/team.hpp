@@ -1,5 +1,5 @@
-// The threads of one call. There is no standing pool and no global lock to upset a fork: a thread
-// lingers for a few milliseconds in case another call follows, and then ends.
+// The threads of one call. There is no standing pool to upset a fork: a thread lingers for a few
+// milliseconds in case another call follows, and then ends.
 #pragma once
 
 #include <chrono>
@@ -7,6 +7,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <vector>
 
 namespace dcrf {
 
@@ -32,6 +33,7 @@ class FlushDenormals {
   unsigned saved_mode_ = 0;
 };
 
+class Helper;
 class TaskBoard;
 
 class Team {
@@ -42,7 +44,7 @@ class Team {
   Team(Runtime runtime, std::size_t points);
   ~Team();
 
-  int size() const { return size_; }
+  int size() const { return static_cast<int>(helpers_.size()) + 1; }
 
   // Runs job(0..tasks-1, worker) in no fixed order, and rethrows the first exception. The caller is
   // worker 0, and never waits for a thread that has not begun a task.
@@ -54,7 +56,7 @@ class Team {
 
  private:
   Runtime runtime_;
-  int size_ = 1;
+  std::vector<std::shared_ptr<Helper>> helpers_;
   FlushDenormals flush_;
   std::shared_ptr<TaskBoard> board_;
   std::chrono::steady_clock::time_point last_poll_ = std::chrono::steady_clock::now();
