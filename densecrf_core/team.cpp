@@ -22,7 +22,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kPointsPerThread = 6000;
+constexpr std::size_t kPointsForTwo = 2500, kPointsPerThread = 6000;
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
 // Waking an idle core can take milliseconds, above all in a virtual machine. That is longer than
 // the gaps between jobs, and between the calls that make up one image.
@@ -208,7 +208,8 @@ std::shared_ptr<Helper> call_helper(const std::shared_ptr<TaskBoard>& board, int
 
 Team::Team(Runtime runtime, std::size_t points) : runtime_(runtime) {
   const auto wanted =
-      std::clamp<std::size_t>(points / kPointsPerThread, 1, std::max(runtime.threads, 1));
+      std::clamp<std::size_t>((points + 2 * kPointsPerThread - kPointsForTwo) / kPointsPerThread, 1,
+                              std::max(runtime.threads, 1));
   board_ = std::make_shared<TaskBoard>(wanted);
   helpers_.reserve(wanted - 1);
   try {
