@@ -59,7 +59,7 @@ void infer_on_band(const Tiling& band, const CellScores& scores, const CellReque
   }
   InferenceRequest inference;
   inference.iterations = terms.empty() ? 0 : request.iterations;
-  inference.logits = logits;
+  inference.logits = logits, inference.may_shift = true;
   infer(*own, terms, inference, runtime);
 }
 

@@ -59,7 +59,12 @@ double lot_of(size_t point, int axis) {
 class Tracer {
  public:
   Tracer(const Prediction& prediction, const Channels& channels, Shape axes)
-      : prediction_(prediction), channels_(channels), axes_(axes) {}
+      : prediction_(prediction),
+        channels_(channels),
+        axes_(axes),
+        points_(prediction.points()),
+        is_rgb_(channels.are_bytes && channels.count == 3 && channels.channel_stride == 1 &&
+                channels.point_stride == 3) {}
 
   // Calls visit(row, next row, length, z, y, axis) for each pair of rows that an outline may part.
   template <class Visit>
@@ -91,12 +96,26 @@ class Tracer {
   }
 
   // Many channels are summed into a few bands.
-  Colour colour(size_t at) const {
+  EIGEN_ALWAYS_INLINE Colour colour(size_t at) const {
     const int count = channels_.count;
-    const auto channel = [&](int c) { return c < count ? channels_.at(c, at) : 0; };
-    if (count <= kMostBands) return {channel(0), channel(1), channel(2), channel(3)};
+    const auto few = [&](auto* first) -> Colour {
+      const auto channel = [&](int c) -> float {
+        return c < count ? first[c * channels_.channel_stride] : 0;
+      };
+      return {channel(0), channel(1), channel(2), channel(3)};
+    };
+    if (is_rgb_ && at + 1 < points_) {  // One load, with the next point's red as a spare lane.
+      const std::uint8_t* bytes = channels_.of<std::uint8_t>(0, at);
+      std::int32_t whole[kMostBands];
+      for (int c = 0; c < kMostBands; ++c) whole[c] = bytes[c];
+      return Eigen::Map<Eigen::Array4i>(whole).cast<float>() * Colour(1, 1, 1, 0);
+    }
+    if (count <= kMostBands) {
+      return channels_.are_bytes ? few(channels_.of<std::uint8_t>(0, at))
+                                 : few(channels_.of<float>(0, at));
+    }
     Colour bands = Colour::Zero();
-    for (int c = 0; c < count; ++c) bands[c * kMostBands / count] += channel(c);
+    for (int c = 0; c < count; ++c) bands[c * kMostBands / count] += channels_.at(c, at);
     return bands;
   }
 
@@ -194,69 +213,85 @@ class Tracer {
   }
 
   Lead measure_lead(const Crossing& crossing) const {
+    using namespace simd;
     const ScoreArray& scores = *prediction_.scores;
     const int first = prediction_.winners[index(crossing.at(0, 0))];
     const int second = prediction_.winners[index(crossing.at(1, 0))];
-    const auto lead = [&](Shape p) {
-      const float one = scores.at(first, p[0], p[1], p[2]);
-      const float other = scores.at(second, p[0], p[1], p[2]);
-      if (scores.kind() == ScoreKind::kLogits) return double{one} - other;
-      const auto clipped = [](float value) { return std::clamp(value, kLeastProbability, 1.0f); };
-      return double{std::log(clipped(one) / clipped(other))};
-    };
-    const double here = lead(crossing.before);
-    double length = std::abs(here - lead(crossing.at(1, 0)));
+    // The points beside the first, and then the rungs of each side.
+    constexpr int kRoom = (4 + 2 * kRungs + kLanes - 1) / kLanes * kLanes;
+    Shape points[kRoom];
+    int count = 0, besides[3] = {}, ends[3];
     for (int axis : {0, 1, 2}) {
-      if (!axes_[axis] || axis == crossing.axis) continue;
-      double change = 0;
-      int steps = 0;
-      for (int way : {-1, 1}) {
-        Shape beside = crossing.before;
+      for (int way = -1; axes_[axis] && axis != crossing.axis && way <= 1; way += 2) {
+        Shape& beside = points[count] = crossing.before;
         beside[axis] += way;
         if (beside[axis] < 0 || beside[axis] >= prediction_.shape[axis]) continue;
-        if (prediction_.winners[index(beside)] == kNoLabel) continue;
-        change += way * (lead(beside) - here);
-        ++steps;
+        if (prediction_.winners[index(beside)] != kNoLabel) ++count, ++besides[axis];
       }
-      if (steps) length = std::hypot(length, change / steps);
     }
-    const auto narrowed = [](double value) { return static_cast<float>(std::min(value, 3e38)); };
-    Lead found = {std::isfinite(length) ? narrowed(length) : 0, {}};
+    ends[0] = count;
     for (int side : {0, 1}) {
-      double height = 0;
-      for (int k = depth(crossing, side); k-- > 0;) {
-        const double own = std::abs(lead(crossing.at(side, k)));
-        if (std::isfinite(own)) height = std::max(height, own);
+      for (int k = 0, rungs = depth(crossing, side); k < rungs; ++k)
+        points[count++] = crossing.at(side, k);
+      ends[side + 1] = count;
+    }
+    float halves[kRoom];  // A whole lead could overflow.
+    for (int p = 0; p < count; p += kLanes) {
+      int places[3][kLanes];
+      for (int i = 0; i < kLanes; ++i) {
+        for (int axis : {0, 1, 2}) places[axis][i] = points[std::min(p + i, count - 1)][axis];
       }
-      found.heights[side] = narrowed(height);
+      const ScoreArray::Probe probe(scores, {}, places, nullptr);
+      store(halves + p,
+            psub(pmul(probe.logits(first), all(0.5f)), pmul(probe.logits(second), all(0.5f))));
+    }
+    const double here = halves[ends[0]], across = here - halves[ends[1]];
+    double squares = across * across;
+    for (int axis = 0, p = 0; axis < 3; p += besides[axis++]) {
+      double change = 0;
+      for (int i = p; i < p + besides[axis]; ++i)
+        change += (points[i][axis] - crossing.before[axis]) * (halves[i] - here) / besides[axis];
+      squares += change * change;
+    }
+    const auto whole = [](double half) { return static_cast<float>(std::min(2 * half, 3e38)); };
+    Lead found = {std::isfinite(squares) ? whole(std::sqrt(squares)) : 0, {}};
+    for (int side : {0, 1}) {
+      float height = 0;
+      for (int p = ends[side]; p < ends[side + 1]; ++p) {
+        height = std::max(height, std::isfinite(halves[p]) ? std::abs(halves[p]) : 0);
+      }
+      found.heights[side] = whole(height);
     }
     return found;
   }
 
  private:
   const Prediction& prediction_;
-  const Channels& channels_;
+  const Channels channels_;
   Shape axes_;
+  size_t points_;
+  bool is_rgb_;
 };
 
 std::vector<Crossing> draw_crossings(const Tracer& tracer, size_t most, size_t& total) {
   using Row = const std::uint16_t*;
-  tracer.each_pair([&](Row row, Row next, int length, int, int, int) {
-    int count = 0;
-    for (int x = 0; x < length; ++x) {
-      count += (row[x] != next[x]) & (row[x] != kNoLabel) & (next[x] != kNoLabel);
-    }
-    total += count;
-  });
-  const double share = static_cast<double>(most) / std::max<size_t>(total, 1);
   std::vector<Crossing> drawn;
+  const auto thin_out = [&] {
+    const double share = static_cast<double>(most) / total;
+    const auto is_out = [&](const Crossing& one) { return lot_of(one.point, one.axis) >= share; };
+    drawn.erase(std::remove_if(drawn.begin(), drawn.end(), is_out), drawn.end());
+  };
+  drawn.reserve(4 * most);
   tracer.each_pair([&](Row row, Row next, int length, int z, int y, int axis) {
     for (int x = 0; (x = next_difference(row, next, x, length)) < length; ++x) {
       if (row[x] == kNoLabel || next[x] == kNoLabel) continue;
       const size_t point = tracer.index({z, y, x}), stride = next - row;
-      if (lot_of(point, axis) < share) drawn.push_back({{z, y, x}, axis, point, stride});
+      // The share that is drawn only falls, so a place that is passed over now stays so.
+      if (lot_of(point, axis) * ++total < most) drawn.push_back({{z, y, x}, axis, point, stride});
+      if (drawn.size() == 4 * most) thin_out();
     }
   });
+  thin_out();
   return drawn;
 }
 

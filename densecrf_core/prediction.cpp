@@ -222,14 +222,14 @@ void ScoreArray::find_winners(const std::vector<float>& bias, const std::uint8_t
 }
 
 ScoreArray::Probe::Probe(const ScoreArray& scores, Shape corner, const int (*offsets)[kLanes],
-                         Shape span)
-    : scores_(scores), is_deep_(scores.shape_[0] > 1) {
+                         const Shape* span)
+    : scores_(scores), is_one_box_(span), is_deep_(scores.shape_[0] > 1) {
   const AxisSamples* axes[] = {&scores.z_, &scores.y_, &scores.x_};
   const size_t strides[] = {size_t{1} * scores.shape_[1] * scores.shape_[2],
                             size_t{1} * scores.shape_[2], 1};
-  for (int a : {0, 1, 2}) {
+  for (int a = 0; span && a < 3; ++a) {
     const int *lower = &axes[a]->lower[corner[a]], *upper = &axes[a]->upper[corner[a]];
-    is_one_box_ &= (lower[0] == lower[span[a]]) & (upper[0] == upper[span[a]]);
+    is_one_box_ &= (lower[0] == lower[(*span)[a]]) & (upper[0] == upper[(*span)[a]]);
     starts_[a][0][0] = lower[0] * strides[a], starts_[a][1][0] = upper[0] * strides[a];
   }
   for (int a = !is_deep_; a < 3; ++a) {

@@ -23,32 +23,18 @@ class ScoreArray {
   // The same scores at the centres of cells of `steps` points.
   ScoreArray at_cells(Shape steps) const;
 
-  // As stored: `convert_to_logits` is still to be applied.
-  float at(int label, int z, int y, int x) const {
-    const float* slices = values_ + label * size_;
-    if (is_on_points_) return slices[(size_t{1} * z * shape_[1] + y) * shape_[2] + x];
-    const auto in_slice = [&](int k) {
-      const auto in_row = [&](int j) {
-        const float* row = slices + (size_t{1} * k * shape_[1] + j) * shape_[2];
-        return mix(row[x_.lower[x]], row[x_.upper[x]], x_.upper_weight[x]);
-      };
-      return mix(in_row(y_.lower[y]), in_row(y_.upper[y]), y_.upper_weight[y]);
-    };
-    const float near = in_slice(z_.lower[z]);
-    return z_.lower[z] == z_.upper[z] ? near : mix(near, in_slice(z_.upper[z]), z_.upper_weight[z]);
-  }
-  ScoreKind kind() const { return kind_; }
-
   // Where a packet of points falls, to read several labels there.
   class Probe {
    public:
-    // The points are `corner` plus the `offsets`, [axis][lane], of which none exceeds `span`.
-    Probe(const ScoreArray& scores, Shape corner, const int (*offsets)[simd::kLanes], Shape span);
+    // The points are `corner` plus the `offsets`, [axis][lane]. If they lie in
+    // a small box, `span` is its far corner.
+    Probe(const ScoreArray& scores, Shape corner, const int (*offsets)[simd::kLanes],
+          const Shape* span);
     simd::Packet logits(int label) const;
 
    private:
     const ScoreArray& scores_;
-    bool is_one_box_ = true;  // All the points lie between the same samples.
+    bool is_one_box_;  // All the points lie between the same samples.
     bool is_deep_;
     simd::Packet weights_[3];
     size_t starts_[3][2][simd::kLanes];  // [axis][lower or upper][lane]
@@ -103,10 +89,12 @@ struct Prediction {
 
 // The first place from `x` up to `end` at which two rows differ, or else `end`.
 inline int next_difference(const std::uint16_t* one, const std::uint16_t* other, int x, int end) {
-  constexpr int kAtOnce = 8;
-  while (x + kAtOnce <= end && std::memcmp(one + x, other + x, kAtOnce * sizeof(*one)) == 0) {
-    x += kAtOnce;
-  }
+  const auto pass = [&](auto count) {
+    while (x + count <= end && std::memcmp(one + x, other + x, count * sizeof(*one)) == 0)
+      x += count;
+  };
+  pass(Constant<16>());
+  pass(Constant<4>());
   while (x < end && one[x] == other[x]) ++x;
   return x;
 }

@@ -1,6 +1,7 @@
 #include "tiling.hpp"
 
 #include <cmath>
+#include <cstring>
 
 namespace dcrf {
 namespace {
@@ -74,12 +75,20 @@ void Tiling::add_tile(Box box, const std::uint8_t* mask) {
   for (int z = begin[0]; z < end[0]; ++z) {
     for (int y = begin[1]; y < end[1]; ++y) {
       const size_t row = (size_t{1} * z * shape_[1] + y) * shape_[2];
-      for (int x = begin[2]; x < end[2];) {
-        int stop = mask ? x : end[2];
-        while (stop < end[2] && mask[row + stop]) ++stop;
-        if (stop > x) tile.runs.push_back({z, y, x, stop - x, row + x});
+      const auto next = [&](int x, bool inside) {
+        if (!mask) return inside ? x : end[2];
+        constexpr std::uint64_t kEight = 0x0101010101010101;
+        for (std::uint64_t bytes; x + 8 <= end[2]; x += 8) {
+          std::memcpy(&bytes, mask + row + x, sizeof(bytes));
+          if (bytes != kEight * !inside) break;
+        }
+        while (x < end[2] && (mask[row + x] != 0) != inside) ++x;
+        return x;
+      };
+      for (int x = begin[2], stop; (x = next(x, true)) < end[2]; x = stop) {
+        stop = next(x, false);
+        tile.runs.push_back({z, y, x, stop - x, row + x});
         tile.size += stop - x;
-        x = std::max(stop, x + 1);
       }
     }
   }

@@ -269,7 +269,7 @@ class Decider {
     };
     if (prediction_.scores) {
       const Shape span = {sides[0] - 1, sides[1] - 1, sides[2] - 1};
-      const ScoreArray::Probe probe(*prediction_.scores, corner_, part.offsets, span);
+      const ScoreArray::Probe probe(*prediction_.scores, corner_, part.offsets, &span);
       return set([&](int label) { return probe.logits(label); });
     }
     const Packet behind = pselect(pcmp_eq(winners, all(kNoLabel)), all(0),

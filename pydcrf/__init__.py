@@ -99,7 +99,8 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"{__name__}.{name}")
     if name in __all__:
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'densecrf')}"), name)
+        home = import_module(f"{__name__}.{_HOMES.get(name, 'densecrf')}")
+        return globals().setdefault(name, getattr(home, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -196,7 +196,8 @@ class Params:
     @property
     def num_labels(self) -> int | None:
         """The number of labels that the bias and compatibilities are for; None without them."""
-        return next((len(value) for name in _PER_LABEL if (value := getattr(self, name))), None)
+        given = self.gaussian_compatibility or self.bilateral_compatibility or self.bias
+        return len(given) if given else None
 
     def check_labels(self, num_labels: int) -> None:
         """Raise `ValueError` if these were learned for another number of labels."""
@@ -392,6 +393,8 @@ ParamsLike = Params | str | os.PathLike[str] | None
 
 def as_params(params: ParamsLike, **changes: Any) -> Params:
     """What a `params` argument stands for once `changes`, in pixels and logits, are made."""
+    if not changes and isinstance(params, Params):
+        return params
     for name in changes:
         if name not in FIELDS:
             raise TypeError(

@@ -1,6 +1,7 @@
 """The unary term."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,11 +14,15 @@ from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
 
 
+@lru_cache(32)
 def sample_positions(size: int, source_size: int, align_corners: bool) -> NDArray[np.float64]:
     """Where each of `size` points falls on an axis of `source_size` scores, as in PyTorch."""
     if align_corners:
-        return np.arange(size, dtype=np.float64) * ((source_size - 1) / max(size - 1, 1))
-    return np.clip((np.arange(size) + 0.5) * (source_size / size) - 0.5, 0, source_size - 1)
+        places = np.arange(size, dtype=np.float64) * ((source_size - 1) / max(size - 1, 1))
+    else:
+        places = (np.arange(0.5, size) * (source_size / size) - 0.5).clip(0, source_size - 1)
+    places.flags.writeable = False  # Later calls share them.
+    return places
 
 
 class Scores:

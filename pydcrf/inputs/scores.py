@@ -52,7 +52,8 @@ class ScoreForm:
 
     def class_first(self, values: NDArray[Any]) -> NDArray[np.float32]:
         """`values` as float32 (L, ...), without a copy if they already are."""
-        moved = values[None] if self.class_axis is None else np.moveaxis(values, self.class_axis, 0)
+        moved = values[None] if self.class_axis is None else values
+        moved = np.moveaxis(moved, self.class_axis, 0) if self.class_axis else moved
         floats = (
             np.divide(moved, 255, dtype="f4", order="C") if self.over_255 else as_float32(moved)
         )
@@ -200,9 +201,8 @@ def _refuse_probabilities(logits: Any, axis: int, scan: Scan) -> None:
     check = partial(_are_probabilities, axis)
     # Real logits nearly always show at the first point, which saves reading them all.
     corner = logits[tuple(slice(None if a == axis else 1) for a in range(len(logits.shape)))]
-    if check(Piece(np.asarray(corner), "logits", None, ())) and all(
-        scan(check, logits, "logits", axis, None)
-    ):
+    is_within = all(0 <= value <= 1 for value in np.asarray(corner).ravel().tolist())
+    if is_within and all(scan(check, logits, "logits", axis, None)):
         raise InputError(
             "logits lie in 0..1 and sum to 1 over the classes, so they are probabilities",
             Fix("probs"),

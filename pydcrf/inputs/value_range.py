@@ -57,7 +57,9 @@ def _checked(value_range: ArrayLike, channels: int) -> tuple[Range, ...]:
 
 
 def channels_last(values: NDArray[Any], axis: int | None) -> NDArray[Any]:
-    return values[..., None] if axis is None else np.moveaxis(values, axis, -1)
+    if axis is None:
+        return values[..., None]
+    return values if axis == values.ndim - 1 else np.moveaxis(values, axis, -1)
 
 
 def _sample(axis: int | None, step: int, piece: Piece) -> tuple[NDArray[Any], Range]:

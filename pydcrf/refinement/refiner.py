@@ -246,7 +246,7 @@ class Refiner:
         `params` replaces this refiner's own for one call, and a field of `Params` changes one
         value. Other weights, compatibilities or iterations need no new lattice; other widths do.
         """
-        changes = {key: prediction.pop(key) for key in FIELDS if key in prediction}
+        changes = {key: prediction.pop(key) for key in list(prediction) if key in FIELDS}
         for key in prediction:
             if key not in PREDICTION_KEYS:
                 valid = ", ".join([*PREDICTION_KEYS, "output", "params"])

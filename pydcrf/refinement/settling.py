@@ -3,10 +3,8 @@
 docs/model.md has the formulas, and docs/accuracy.md how their numbers were chosen.
 """
 
-import copy
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from pydcrf._engine import MAX_COST
 from pydcrf.params import LARGEST_CELL, LOGITS, TEMPERATURE_LIMITS, Params
@@ -39,6 +37,7 @@ _LIMITS = {
     "temperature": TEMPERATURE_LIMITS,
     "cell_size": (1, LARGEST_CELL),
 }
+_NO_LIMITS = -math.inf, math.inf
 
 
 def units(params: Params, measure: Callable[[], Measures]) -> dict[str, float]:
@@ -83,15 +82,22 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
 
 def settle(params: Params, factors: Mapping[str, float]) -> Params:
     """`params` with each field multiplied by its one of `units`."""
-    values: dict[str, Any] = {"relative": (), "strength": 1.0}
+    values = vars(params) | {"relative": (), "strength": 1.0}
     for name, factor in factors.items():
-        if factor != 1 and (value := getattr(params, name)) is not None:
-            least, greatest = _LIMITS.get(name, (-math.inf, math.inf))
-            numbers = value if isinstance(value, tuple) else (value,)
-            scaled = tuple(min(max(factor * each, least), greatest) for each in numbers)
-            values[name] = scaled if isinstance(value, tuple) else scaled[0]
+        if factor != 1 and (value := values.get(name)) is not None:
+            is_tuple = isinstance(value, tuple)
+            values[name] = (
+                tuple(_limited(name, factor * each) for each in value)
+                if is_tuple
+                else _limited(name, factor * value)
+            )
     if not params.strength:
         values["iterations"] = 0
-    settled = copy.copy(params)  # These values are valid, and checking them would take a while.
+    settled = object.__new__(type(params))  # These values are valid, and checks would take a while.
     vars(settled).update(values)
     return settled
+
+
+def _limited(name: str, value: float) -> float:
+    least, greatest = _LIMITS.get(name, _NO_LIMITS)
+    return least if value < least else greatest if value > greatest else value
