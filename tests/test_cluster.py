@@ -112,8 +112,8 @@ def test_blocks_run_on_the_workers_with_one_thread_each(dask):
     def watch():
         from pydcrf.refinement import on_cells
 
-        infer, on_cells.seen = on_cells.infer, []
-        on_cells.infer = lambda *a, **k: on_cells.seen.append(k["threads"]) or infer(*a, **k)
+        solve, on_cells.seen = on_cells.solve_cells, []
+        on_cells.solve_cells = lambda *a: on_cells.seen.append(a[0].threads) or solve(*a)
 
     def seen():
         return sys.modules["pydcrf.refinement.on_cells"].seen

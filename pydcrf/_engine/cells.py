@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.cached import cached
 from pydcrf._base.checks import as_float32
 from pydcrf._base.lazy import Shape, counts_along
 from pydcrf._engine.grid import Floats, Grid, flags, new_array
@@ -37,21 +37,21 @@ class Cells:
         self._count, self._is_masked = len(matrix), mask is not None
         self._native = core.CellImage(shape, steps, channels, flags(mask), as_float32(matrix))
 
-    @cached_property
+    @cached
     def features(self) -> Floats:
         """(F, cells)"""
         features = np.empty((self._count, math.prod(self.shape)), np.float32)
         self._native.pool(features, thread_count(self.threads))
         return features
 
-    @cached_property
+    @cached
     def occupied(self) -> NDArray[np.bool_]:
         """Whether each cell holds a point that takes part."""
         occupied = np.empty(self.shape, bool)
         self._native.find_occupied(flags(occupied))
         return occupied
 
-    @cached_property
+    @cached
     def grid(self) -> Grid:
         """The occupied cells."""
         return Grid(self.shape, self.occupied if self._is_masked else None)
@@ -134,7 +134,7 @@ class CellScores:
     def __init__(
         self, cells: Cells, winners: Winners, latitude: Latitude, threads: int | None
     ) -> None:
-        self._cells, self._winners, self._threads = cells, winners, thread_count(threads)
+        self.cells, self._winners, self._threads = cells, winners, thread_count(threads)
         self._native = core.CellScores(winners._native, cells.steps, latitude)
         self.labels, self.is_open = self._native.first_labels, np.empty(cells.shape, bool)
         self.unary = new_array((len(self.labels), self.is_open.size), zeroed=True)
@@ -150,7 +150,7 @@ class CellScores:
         """
         labels, marginals = _results(self._winners, probs)
         self._native.return_to_points(
-            *(self._cells._native, self._cells.features, np.array(tolerances, np.float32)),
+            *(self.cells._native, self.cells.features, np.array(tolerances, np.float32)),
             *(widths, flags(self.is_open), self.unary, logits, labels.ravel()),
             *(marginals, self._threads),
         )

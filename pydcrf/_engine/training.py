@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.cached import cached
 from pydcrf._base.checks import as_float32
 from pydcrf._engine.grid import Floats, lift
 from pydcrf._engine.native import core
@@ -34,7 +34,7 @@ class Resampling:
         self._size = math.prod(shape if is_transposed else map(len, places))
         self._native = core.Resampling(lift(shape, 1), lift(places, np.zeros(1)), is_transposed)
 
-    @cached_property
+    @cached
     def transposed(self) -> "Resampling":
         """What carries a gradient back."""
         return Resampling(self.shape, self.places, not self._is_transposed)

@@ -1,12 +1,12 @@
 """How an image is read: its axes, its spacing, and its channels on a scale of 0..255."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pydcrf._base.cached import cached
 from pydcrf._base.checks import finite_range, widths
 from pydcrf._base.lazy import Shape, Window, inserted, read_window, without
 from pydcrf.inputs.placement import require_shape
@@ -35,7 +35,7 @@ class ImageForm:
         """Scaled channels as they are balanced. That undoes a scale, so only a range's ends act."""
         return channels.clip(0, 255) if self.is_window else channels
 
-    @cached_property
+    @cached
     def fine_axes(self) -> list[int]:
         """The axes within a slice, or all of them if the points are about as close along each."""
         long = [axis for axis, size in enumerate(self.shape) if size > 1] or [0]

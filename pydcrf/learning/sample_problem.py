@@ -154,19 +154,19 @@ class _Example:
         opened, params = self.problem.opened, self.problem.params(values)
         prediction = self.study.open(self.position, opened).prediction
         image, plan, threads = prediction.image, prediction.planner.plan(opened), self.study.threads
-        grid, self.units = image.grid_of(plan), prediction.planner.units(opened)
+        layer, self.units = image.layer(plan), prediction.planner.units(opened)
         if plan.is_on_cells:
             logits = cell_scores(prediction, plan).unary
         else:
-            logits = infer(prediction.scores(grid, plan.params), [], 0, "logits").values
+            logits = infer(prediction.scores(layer.grid, plan.params), [], 0, "logits").values
         with np.errstate(over="ignore"):
             logits *= np.float32(opened.temperature / params.temperature)
         logits += np.float32(np.reshape(params.bias or 0, (-1, 1)) * self.units["bias"])
         terms = [
-            Term(image.kernel(term, plan), params.cost(term, len(logits)) * self._unit(term))
+            Term(image.kernel(term, plan, layer), params.cost(term, len(logits)) * self._unit(term))
             for term in opened.terms
         ]
-        return Scores.from_array(grid, logits, "logits", threads=threads), terms
+        return Scores.from_array(layer.grid, logits, "logits", threads=threads), terms
 
     def _unit(self, term: TermName) -> float:
         if term == "contrast":

@@ -175,9 +175,9 @@ class _StackJob:
             plan = prediction.planner.plan(self._params)
             if box is not None and refine_within(box, prediction, plan, self.result[index]):
                 return
-            if self._is_fixed:
+            if self._is_fixed and not plan.is_on_cells:
                 with self._building:  # The first mask here builds the lattices for the others.
-                    image.terms(plan, prediction.num_labels)
+                    image.terms(plan, prediction.num_labels, image.layer(plan))
             found = solve(image, prediction, plan, self._output)
         has_classes = ready.form.kind == "labels" and self._output == "probs"
         self.result[index] = found[-1] * ready.values.any() if has_classes else found

@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache, partial
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.cached import cached
 from pydcrf._base.checks import widths
 from pydcrf._base.errors import InputError
 from pydcrf._base.lazy import Shape, without
@@ -19,7 +21,15 @@ from pydcrf.refinement.bands import balancing_matrix
 from pydcrf.refinement.plan import Plan
 
 FEATURES_NAME = "the image over gaussian_sxy, bilateral_sxy and bilateral_srgb"
-_KEPT_LATTICES = 6
+_KEPT_LATTICES, _KEPT_LAYERS = 6, 2
+
+
+@dataclass(eq=False)
+class Layer:
+    """Some points or cells, and their features (F, N)."""
+
+    grid: Grid
+    features: NDArray[Any]
 
 
 class PreparedImage:
@@ -42,38 +52,34 @@ class PreparedImage:
         self.channels = scaled_channels(pixels, form, mask)
         self.windowed = form.windowed(self.channels)
         self.whole = WholeImage(pixels, form, mask, self.windowed)  # Unless this is a block.
-        self._points = _Points(self.channels)
-        self._cells: tuple[object, Cells] | None = None
+        # No lock, which a fork could leave held: at worst two threads build the same lattice.
+        self._kernel = lru_cache(_KEPT_LATTICES)(partial(_build_kernel, threads))
+        self._layers: dict[object, Layer] = {}
 
-    @cached_property
+    @cached
     def balance(self) -> Callable[[Shape], NDArray[np.float32]]:
         """The matrix for cells of some steps, which suits the whole image."""
         return cache(partial(balancing_matrix, self.whole))
 
-    @cached_property
-    def grid(self) -> Grid:
-        """The points that take part."""
-        return Grid(self.shape, self.mask)
-
-    # No lock, which a fork could leave held: at worst two threads build the same lattice.
-    @cached_property
-    def _kernel(self) -> Callable[..., Kernel]:
-        return lru_cache(_KEPT_LATTICES)(partial(_build_kernel, self.threads))
-
     def cells(self, plan: Plan) -> Cells:
-        """The image in the plan's cells. The last ones are kept."""
-        matrix, latest = plan.matrix, self._cells
-        key = plan.steps, None if matrix is None else matrix.tobytes()
-        if latest is None or latest[0] != key:
-            channels = self.channels if matrix is None else self.windowed
-            mixing = np.eye(len(channels)) if matrix is None else matrix
-            cells = Cells(self.shape, plan.steps, channels, self.mask, mixing, self.threads)
-            self._cells = latest = key, cells
-        return latest[1]
+        """The image in the plan's cells."""
+        channels = self.channels if plan.matrix is None else self.windowed
+        mixing = np.eye(len(channels)) if plan.matrix is None else plan.matrix
+        return Cells(self.shape, plan.steps, channels, self.mask, mixing, self.threads)
 
-    def grid_of(self, plan: Plan) -> Grid:
-        """The points or cells on which mean field runs."""
-        return self.cells(plan).grid if plan.pools else self.grid
+    def layer(self, plan: Plan) -> Layer:
+        """The points or cells on which mean field runs. The last few are kept."""
+        key = plan.pools and (plan.steps, plan.matrix is not None and plan.matrix.tobytes())
+        if (layer := self._layers.get(key)) is None:
+            if len(self._layers) >= _KEPT_LAYERS:
+                self._layers.clear()
+            cells = self.cells(plan) if plan.pools else None
+            self._layers[key] = layer = (
+                Layer(cells.grid, cells.features)
+                if cells
+                else Layer(Grid(self.shape, self.mask), self.channels)
+            )
+        return layer
 
     def colour_widths(self, plan: Plan) -> tuple[float, ...]:
         given = plan.params.bilateral_srgb
@@ -91,48 +97,40 @@ class PreparedImage:
         """Its origin, in cells."""
         return tuple(map(operator.floordiv, self.origin, plan.steps))
 
-    def kernel(self, term: TermName, plan: Plan, grid: Grid | None = None) -> Kernel:
-        """A term's lattice, which depends on its widths alone. On another `grid` it is not kept."""
-        build = self._kernel if grid is None else partial(_build_kernel, self.threads)
-        return build(
-            grid or self.grid_of(plan),
-            self.cells(plan) if plan.pools else self._points,
+    def kernel(self, term: TermName, plan: Plan, layer: Layer) -> Kernel:
+        """A term's lattice, which depends on its widths alone."""
+        colour_widths = self.colour_widths(plan) if term == "bilateral" else None
+        is_kept = layer in list(self._layers.values())
+        return (self._kernel if is_kept else self._kernel.__wrapped__)(
+            layer,
             self.corner(plan),
             plan.widths(self.form, term),
-            self.colour_widths(plan) if term == "bilateral" else None,
+            colour_widths,
             plan.normalization,
         )
 
-    def terms(self, plan: Plan, num_labels: int, grid: Grid | None = None) -> list[Term]:
+    def terms(self, plan: Plan, num_labels: int, layer: Layer) -> list[Term]:
         """The pairwise terms that have an effect."""
         params = plan.params
         return [
-            Term(self.kernel(term, plan, grid), params.cost(term, num_labels))
+            Term(self.kernel(term, plan, layer), params.cost(term, num_labels))
             for term in params.terms
         ]
 
 
-class _Points:
-    """The channels under a name that can be a key."""
-
-    def __init__(self, features: NDArray[Any]) -> None:
-        self.features = features
-
-
 def _build_kernel(
     threads: int | None,
-    grid: Grid,
-    colours: Cells | _Points,
+    layer: Layer,
     origin: Shape,
     axis_widths: tuple[float, ...],
     colour_widths: tuple[float, ...] | None,
     normalization: NormalizationType,
 ) -> Kernel:
     return Kernel(
-        grid,
+        layer.grid,
         axis_widths=axis_widths,
         origin=origin,
-        channels=None if colour_widths is None else colours.features,
+        channels=None if colour_widths is None else layer.features,
         channel_widths=colour_widths,
         normalization=normalization,
         threads=threads,

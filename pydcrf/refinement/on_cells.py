@@ -14,7 +14,7 @@ from pydcrf._engine.winners import Winners
 from pydcrf.inputs.labels import USUAL_CONFIDENCE, LabelForm, margin
 from pydcrf.params import Params
 from pydcrf.refinement.boxes import Box
-from pydcrf.refinement.lattices import FEATURES_NAME, PreparedImage
+from pydcrf.refinement.lattices import FEATURES_NAME, Layer, PreparedImage
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 
@@ -65,12 +65,12 @@ def cell_scores(prediction: Prediction, plan: Plan) -> CellScores:
 def cell_terms(prediction: Prediction, plan: Plan, scores: CellScores) -> tuple[Grid, list[Term]]:
     """The open cells, and the pairwise terms between them for the columns of `scores`."""
     image, labels = prediction.image, scores.labels
-    band = Grid(scores.is_open.shape, scores.is_open) if plan.params.spread else None
+    band = Layer(Grid(scores.is_open.shape, scores.is_open), scores.cells.features)
     terms = [
         Term(kernel, cost[np.ix_(*[labels] * cost.ndim)])
         for kernel, cost in image.terms(plan, prediction.num_labels, band)
     ]
-    return band or image.grid_of(plan), terms
+    return band.grid, terms
 
 
 def solve_on_cells(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:

@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pydcrf._base.cached import cached
 from pydcrf._base.lazy import Shape, Window
 from pydcrf._engine.winners import Outlines
 from pydcrf.inputs.image import WholeImage
@@ -40,7 +40,7 @@ class Planner:
         self._image, self._values, self._form, self._in_memory = image, values, form, in_memory
         self._matrices: dict[Shape, NDArray[np.float32]] = {}
 
-    @cached_property
+    @cached
     def measures(self) -> measures.Measures:
         gap = self._nearest.gap if self._nearest else 0
         return measures.measure(self._traces(), self._image.form, self._form, gap)
@@ -64,11 +64,11 @@ class Planner:
             image, self._values, form, form.positions(image.form.shape), box, box.start, None
         )
 
-    @cached_property
+    @cached
     def _nearest(self) -> Guess | None:
         return self._guess(by_distance)
 
-    @cached_property
+    @cached
     def _flooded(self) -> Guess | None:
         return self._guess(by_watershed)
 

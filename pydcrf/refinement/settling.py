@@ -13,12 +13,12 @@ from pydcrf.refinement.measures import Measures
 # The logits are scaled so that the prediction's margin is this.
 _MARGIN = 4.0
 _CELLS_IN_A_LENGTH = 6
-# From this length on, cells of two points lose nothing.
-_LEAST_POOLED_LENGTH = 3
+# Scores that take this many points to make up their mind lose nothing in cells of two.
+_LEAST_POOLED_RAMP = 3.5
 # In points: what the two widths add to the length, since a kernel must reach its neighbours.
 _GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
 # At this length the weights are half. Sharper scores know better than the image.
-_HALF_TRUST = 4.25
+_HALF_TRUST = 4.4
 # Where the image's edges are wider than this, as in an enlarged one, so may the scores' be.
 _WIDEST_CRISP_EDGE = 3.2
 # Hard outlines say nothing of which side is in doubt, so they need a wider view.
@@ -63,8 +63,8 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
     length, point = measures.length, measures.point_size
     reach, firmness = length * max(strength, 1), min(strength, math.sqrt(strength))
     blur = max((measures.edge_width / _WIDEST_CRISP_EDGE) ** 2, 1) ** (1 - measures.hardness)
-    trust = 1 / (1 + (_HALF_TRUST * blur / reach) ** 3.5)
-    least_cell = 1 + (length >= _LEAST_POOLED_LENGTH)
+    trust = 1 / (1 + (_HALF_TRUST * blur / reach) ** 3)
+    least_cell = 1 + (length * (1 - measures.hardness) >= _LEAST_POOLED_RAMP)
     return {
         "gaussian_sxy": (length + _GAUSSIAN_FLOOR) * point,
         "bilateral_sxy": (reach + _BILATERAL_FLOOR) * (1 + _HARD_REACH * measures.hardness) * point,

@@ -109,8 +109,9 @@ def _infer(
     output: Output,
     confidence: bool = False,
 ) -> Inference:
-    scores = prediction.scores(image.grid_of(plan), plan.params)
-    terms = image.terms(plan, prediction.num_labels)
+    layer = image.layer(plan)
+    scores = prediction.scores(layer.grid, plan.params)
+    terms = image.terms(plan, prediction.num_labels, layer)
     iterations = plan.params.iterations if terms else 0
     return infer(scores, terms, iterations, output, confidence=confidence, threads=image.threads)
 

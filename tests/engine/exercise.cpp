@@ -7,6 +7,8 @@
 #include <limits>
 #include <random>
 
+#include "balance.hpp"
+#include "cell_field.hpp"
 #include "energy.hpp"
 #include "filter_bank.hpp"
 #include "label_source.hpp"
@@ -14,7 +16,6 @@
 #include "outlines.hpp"
 #include "raising.hpp"
 #include "resampling.hpp"
-#include "way_back.hpp"
 
 using namespace dcrf;
 using Floats = std::vector<float>;
@@ -36,9 +37,7 @@ Features features_of(int axes, float axis_width, const Floats& channels, size_t 
   features.channel_stride = static_cast<std::ptrdiff_t>(points);
   features.point_stride = 1;
   features.widths.assign(axes, axis_width);
-  features.bounds.assign(axes, {0, 20000 / axis_width});
   features.widths.resize(axes + channels.size() / points, channel_width);
-  features.bounds.resize(features.widths.size(), {0, 1 / channel_width});
   return features;
 }
 
@@ -71,7 +70,7 @@ Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats&
   const size_t cells = scores.cells.size, points = prediction.points();
   Floats features(2 * cells), unary(scores.columns() * cells), results(labels * points);
   std::vector<std::uint8_t> open(cells);
-  pool_cells(image, features.data(), open.data(), runtime);
+  pool_cells(image, nullptr, features.data(), runtime);
   scores.fill({unary.data(), cells}, open.data(), runtime);
   Floats logits = unary;
   for (float& logit : logits) logit += std::max(logit, -4.0f);
@@ -80,6 +79,20 @@ Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats&
                         open.data(),     {unary.data(), cells},   {logits.data(), cells},
                         decided.data(),  {results.data(), points}};
   return_to_points(image, scores, request, runtime);
+  CellRequest whole;
+  whole.latitude = latitude, whole.axes = 3, whole.iterations = 2, whole.smoothing = {1, 1, 1};
+  whole.terms = {{{1, 1, 1}, false, {-1}}, {{3, 3, 3}, true, {-1}}};
+  whole.colour_widths = whole.tolerances = tolerances;
+  results.resize(2 * labels * points);
+  whole.labels = decided.data(), whole.marginals = {&results[labels * points], points};
+  solve_on_cells(image, prediction, whole, runtime);
+
+  Balance balance(1);
+  double variance = 0, axis = 1;
+  float scales[kMostComponents] = {};
+  balance.sample(image, {1, 1, 1}, outlines.points.data(), outlines.points.size());
+  if (balance.find_covariance(&variance)) balance.find_matrix(&variance, &axis, 2, scales);
+  results.insert(results.end(), {scales[0], static_cast<float>(outlines.slope)});
   for (double contrast : outlines.contrasts) results.push_back(static_cast<float>(contrast));
   return results;
 }

@@ -74,8 +74,8 @@ def test_outlines_show_the_slope_the_height_and_where_the_edge_lies(offset):
     winners = Winners.of_scores(logits, "logits", None, None, [0, 0], 1, "logits")
     found = winners.trace(image.reshape(1, -1), [0, 1], 1000, 1)
     assert found.crossings == len(found.points) == 300
-    assert_allclose(found.slopes, 0.5)
-    assert_allclose(found.heights, 3)
+    assert_allclose(found.slope, 0.5)
+    assert_allclose(found.height, 3)
     assert RUNGS[np.argmax(np.greater(found.contrasts, 0.5))] == offset + 0.5
     assert found.speckle == 0
 

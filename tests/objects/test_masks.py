@@ -10,6 +10,7 @@ import pytest
 import tqdm
 from PIL import Image
 from scipy.special import expit
+from spies import solved_cells
 from synthetic import disc_sample, make_scene
 from targets import missed
 
@@ -121,9 +122,9 @@ def test_small_masks_take_only_their_neighbourhood(wide, form, params):
         "masked": ("logits", logits, {"mask": np.indices(truth.shape[1:])[0] < 196}),
     }[form]
     arguments["params"] = params
-    with kernels() as built:
+    with kernels() as built, solved_cells() as work:
         found = pydcrf.refine_masks(image, **{name: stack}, **arguments)
-    assert max(call.args[0].size for call in built.call_args_list) < truth[0].size / 2
+    assert max(work + [call.args[0].size for call in built.call_args_list]) < truth[0].size / 2
     expected = alone(image, "labels" if name == "masks" else name, stack, **arguments)
     assert iou(found, expected.astype(bool)).min() > 0.995
     assert iou(found, truth).min() > 0.8
@@ -149,11 +150,12 @@ def test_many_large_masks_share_a_presets_lattices(wide):
 
 @pytest.mark.parametrize("params", [None, "irn"])
 def test_a_map_without_foreground_takes_no_work(wide, params):
-    with kernels() as built:
+    with kernels() as built, solved_cells() as work:
         assert not pydcrf.refine_masks(
             wide[0], logits=np.full((3, 50, 50), -5), params=params
         ).any()
     assert not built.called
+    assert not any(work)
 
 
 @pytest.mark.parametrize("side", [4, 8, 20])

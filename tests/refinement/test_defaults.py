@@ -2,12 +2,12 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import ndimage
 from skimage.segmentation import expand_labels, find_boundaries
+from spies import solved_cells
 from synthetic import disc_samples, make_scene, one_hot
 from targets import missed
 
@@ -298,10 +298,10 @@ def test_labels_that_lie_far_apart_share_the_work():
     truth = np.kron(np.arange(144).reshape(12, 12), np.ones((30, 30), int))
     image = np.random.default_rng(0).normal(truth * 67 % 200 + 20.0, 2)
     rough = ndimage.shift(truth, (3, 3), order=0, mode="nearest")
-    with mock.patch.object(on_cells, "infer", wraps=on_cells.infer) as infer:
+    with solved_cells() as work:
         shared = pydcrf.refine(image, labels=rough)
         apart = pydcrf.refine(image, labels=rough, bias=np.zeros(144))
-    assert [call.args[0].num_labels < 100 for call in infer.call_args_list] == [True, False]
+    assert 0 < work[0] < 0.7 * sum(work[1:])
     assert np.mean(shared != apart) < 1e-3
     assert np.mean(shared != truth) < np.mean(rough != truth) / 5
 
@@ -316,6 +316,7 @@ def test_a_small_subject_is_refined_within_a_box_as_it_would_be_in_the_whole(mon
         )
         for array in (sample["image"], np.roll(sample["truth"], 3, 1))
     )
+    monkeypatch.setattr(on_cells, "_FEW_CELLS", 0)
     boxed = pydcrf.refine(image, labels=labels)
     monkeypatch.setattr(on_cells, "_MOST_BOX_SHARE", 0)
     np.testing.assert_array_equal(boxed, pydcrf.refine(image, labels=labels))
@@ -327,9 +328,10 @@ def test_a_large_job_is_done_in_blocks_that_agree_with_the_whole(monkeypatch):
     labels = np.roll(truth, 2, axis=0)
     whole = pydcrf.refine(image, labels=labels)
     monkeypatch.setattr(on_cells, "_MOST_VALUES", 1)
-    with mock.patch.object(on_cells, "infer", wraps=on_cells.infer) as infer:
+    monkeypatch.setattr(on_cells, "_FEW_CELLS", 0)
+    with solved_cells() as work:
         in_blocks = pydcrf.refine(image, labels=labels)
-    assert infer.call_count >= 4
+    assert len(work) >= 4
     assert np.mean(in_blocks != whole) < 1e-4 < np.mean(whole != labels) / 100
 
 

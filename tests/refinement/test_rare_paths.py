@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
+from spies import solved_cells
 from synthetic import disc_sample, make_scene
 
 import pydcrf
@@ -57,17 +58,14 @@ def test_an_image_that_is_measured_in_boxes_gets_the_setting_of_the_whole(monkey
 
 @pytest.mark.parametrize("shape", [(60, 800), (800, 60)])
 def test_a_job_of_too_many_values_is_cut_into_blocks(monkeypatch, shape):
-    image, truth, logits = make_scene(shape, labels=3, blob=6)
-    whole, sizes, infer = refine(image, logits=logits, cell_size=1), [], on_cells.infer
-
-    def watched(scores, *arguments, **options):
-        sizes.append(scores.grid.size)
-        return infer(scores, *arguments, **options)
-
+    image, _, logits = make_scene(shape, labels=3, blob=6)
+    with solved_cells() as at_once:
+        whole = refine(image, logits=logits, cell_size=1)
     monkeypatch.setattr(on_cells, "_MOST_VALUES", 1)
-    monkeypatch.setattr(on_cells, "infer", watched)
-    assert np.mean(refine(image, logits=logits, cell_size=1) != whole) < 1e-3
-    assert max(sizes) < 0.7 * truth.size
+    monkeypatch.setattr(on_cells, "_FEW_CELLS", 0)
+    with solved_cells() as in_blocks:
+        assert np.mean(refine(image, logits=logits, cell_size=1) != whole) < 1e-3
+    assert max(in_blocks) < 0.7 * at_once[0]
 
 
 def test_a_drawing_with_many_bands_shows_its_edge():
