@@ -251,8 +251,7 @@ void CellScores::find_slopes(ConstPlanes counts, const GroupFlags& present,
 void CellScores::discount_faint_wins(const ScoreArray& scores, Shape first, int end, Planes counts,
                                      Planes room) const {
   float* rest = counts[columns()];
-  scores.read_leads(prediction.bias, kFaintLead / latitude.gain * 1.001f, first[0], first[1],
-                    first[2], end, rest, room);
+  scores.read_leads(prediction.bias, first[0], first[1], first[2], end, rest, room);
   for (int x = first[2]; x < end; x += kLanes) {
     const int count = std::min(kLanes, end - x);
     const Packet lead = pmul(load_first(rest + x, count), all(latitude.gain / kFaintLead));

@@ -112,11 +112,11 @@ void ScoreArray::read_logits(int label, int z, int y, int begin, int end, float*
   convert_to_logits(kind_, out + begin, end - begin);
 }
 
-void ScoreArray::read_leads(const std::vector<float>& bias, float enough, int z, int y, int begin,
-                            int end, float* __restrict out, Planes room) const {
-  const SampleRow row(*this, z, y);
-  const auto rank = [&](auto read, Packet& leader) {
-    Packet best = all(kLowest), second = best, number = leader = all(0);
+void ScoreArray::read_leads(const std::vector<float>& bias, int z, int y, int begin, int end,
+                            float* __restrict out, Planes room) const {
+  float *leads = room[0], *leaders = room[1];
+  SampleRow(*this, z, y).each_packet(x_.lower[begin], x_.upper[end - 1], [&](int i, auto read) {
+    Packet best = all(kLowest), second = best, leader = all(0), number = all(0);
     for (int label = 0; label < static_cast<int>(bias.size()); ++label) {
       const Packet own = padd(read(label), all(bias[label]));
       second = pmax(second, pmin(own, best));
@@ -124,29 +124,14 @@ void ScoreArray::read_leads(const std::vector<float>& bias, float enough, int z,
       best = pmax(own, best);
       number = padd(number, all(1));
     }
-    return pmin(psub(as_logits(kind_, best), as_logits(kind_, second)), all(enough));
-  };
-  Packet leader;
-  float *leads = room[0], *leaders = room[1];
-  row.each_packet(x_.lower[begin], x_.upper[end - 1], [&](int i, auto read) {
-    store(leads + i, rank(read, leader));
+    store(leads + i, pmin(psub(as_logits(kind_, best), as_logits(kind_, second)), all(-kLowest)));
     store(leaders + i, leader);
   });
   if (is_on_points_) return static_cast<void>(std::copy(leads + begin, leads + end, out + begin));
-  for (int x = begin, count; x < end; x += count) {
+  for (int x = begin; x < end; ++x) {
     const int low = x_.lower[x], high = x_.upper[x];
-    // A lead that is enough at two samples is so between them.
-    const bool is_enough =
-        (leaders[low] == leaders[high]) & (std::min(leads[low], leads[high]) == enough);
-    out[x] = leads[low], count = 1;
-    if (is_enough || low == high) continue;
-    while (count < kLanes && x + count < end && x_.lower[x + count] == low) ++count;
-    const Packet weights =
-        each_lane([&](int i) { return x_.upper_weight[x + std::min(i, count - 1)]; });
-    const auto read = [&](int label) {
-      return mixed(all(row.at(label, low)), all(row.at(label, high)), weights);
-    };
-    store_first(out + x, rank(read, leader), count);
+    const float other = leaders[low] == leaders[high] ? leads[high] : -leads[high];
+    out[x] = std::abs(mix(leads[low], other, x_.upper_weight[x]));
   }
 }
 

@@ -42,9 +42,9 @@ class ScoreArray {
 
   // Writes out[begin..end) for a row of points. `room` has a plane for a row of samples.
   void read_logits(int label, int z, int y, int begin, int end, float* out, Planes room) const;
-  // How far the best label leads the second there, up to `enough`. This needs two planes.
-  void read_leads(const std::vector<float>& bias, float enough, int z, int y, int begin, int end,
-                  float* out, Planes room) const;
+  // About how far the best label leads the second there. This needs three planes.
+  void read_leads(const std::vector<float>& bias, int z, int y, int begin, int end, float* out,
+                  Planes room) const;
   int samples_in_row() const { return shape_[2]; }
 
   // Ties go to the lowest label. `bias` is added to the stored values. Throws BadScores if a value

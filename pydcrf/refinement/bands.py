@@ -41,7 +41,7 @@ def balancing_matrix(
     """
     form, channels = image.form, image.form.channels
     windows: Any = places or [(window, None) for window in sample_windows(form.shape)]
-    parts = (_part(image, *each, number, len(windows)) for number, each in enumerate(windows))
+    parts = (_part(image, each, number, len(windows)) for number, each in enumerate(windows))
     matrix = balance(parts, len(windows), channels, steps, form.fine_axes, edge_width)
     if matrix is not None:
         return matrix
@@ -50,7 +50,8 @@ def balancing_matrix(
     return (mixing * (USUAL_DIFFERENCE / _NOISELESS_DIFFERENCE)).astype(np.float32)
 
 
-def _part(image: WholeImage, window: Window, points: Any, number: int, count: int) -> Part:
+def _part(image: WholeImage, place: tuple[Window, Any], number: int, count: int) -> Part:
+    window, points = place
     channels, mask, shape = image.read(window)
     if points is None:
         points = np.random.default_rng(number).integers(math.prod(shape), size=_PLACES)

@@ -13,8 +13,8 @@ from pydcrf.refinement.measures import Measures
 # The logits are scaled so that the prediction's margin is this.
 _MARGIN = 4.0
 _CELLS_IN_A_LENGTH = 6
-# Scores that take this many points to make up their mind lose nothing in cells of two.
-_LEAST_POOLED_RAMP = 3.5
+# From this length on, soft scores lose nothing in cells of two points. Harder ones do.
+_LEAST_POOLED_LENGTH = 3.5
 # In points: what the two widths add to the length, since a kernel must reach its neighbours.
 _GAUSSIAN_FLOOR, _BILATERAL_FLOOR = 7.0, 2.5
 # At this length the weights are half. Sharper scores know better than the image.
@@ -64,7 +64,7 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
     reach, firmness = length * max(strength, 1), min(strength, math.sqrt(strength))
     blur = max((measures.edge_width / _WIDEST_CRISP_EDGE) ** 2, 1) ** (1 - measures.hardness)
     trust = 1 / (1 + (_HALF_TRUST * blur / reach) ** 3)
-    least_cell = 1 + (length * (1 - measures.hardness) >= _LEAST_POOLED_RAMP)
+    least_cell = 1 + (length >= _LEAST_POOLED_LENGTH and measures.hardness <= _SOFT)
     return {
         "gaussian_sxy": (length + _GAUSSIAN_FLOOR) * point,
         "bilateral_sxy": (reach + _BILATERAL_FLOOR) * (1 + _HARD_REACH * measures.hardness) * point,
@@ -82,7 +82,7 @@ def _own_units(measures: Measures, strength: float) -> dict[str, float]:
 
 def settle(params: Params, factors: Mapping[str, float]) -> Params:
     """`params` with each field multiplied by its one of `units`."""
-    values = vars(params) | {"relative": (), "strength": 1.0}
+    values: dict[str, Any] = vars(params) | {"relative": (), "strength": 1.0}
     for name, factor in factors.items():
         if factor != 1 and (value := values.get(name)) is not None:
             is_tuple = isinstance(value, tuple)
