@@ -5,6 +5,7 @@ docs/model.md has the formulas, and docs/accuracy.md how their numbers were chos
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from pydcrf._engine import MAX_COST
 from pydcrf.params import LARGEST_CELL, LOGITS, TEMPERATURE_LIMITS, Params
