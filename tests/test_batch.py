@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import sys
 import threading
 import weakref
 from concurrent.futures import (
@@ -19,6 +20,7 @@ import numpy as np
 import pytest
 
 import pydcrf
+from pydcrf import cluster
 from pydcrf._engine.ordered import map_in_order
 
 
@@ -170,3 +172,13 @@ def test_a_cancelled_task_ends_the_run_and_is_no_samples_fault():
         list(pydcrf.refine_many([sample] * 99, executor=executor, jobs=20, errors="return"))
     assert len(executor.samples) == 2 * 20 + 1
     assert executor.samples[0]["classes"] == ["sky"]  # Names are not made absolute, as paths are.
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_without_a_cluster_nothing_is_taken_for_one(monkeypatch, is_imported):
+    if is_imported:
+        pytest.importorskip("distributed", reason="needs the dask extra")
+    else:
+        monkeypatch.delitem(sys.modules, "distributed", raising=False)
+    assert cluster.capacity() is None
+    assert not cluster.in_worker() and not cluster.is_disconnection(ConnectionError())

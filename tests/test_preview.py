@@ -49,10 +49,11 @@ def test_a_deep_image_is_stretched_over_the_points_with_data(masked):
     np.testing.assert_allclose(shown[..., 0], 127.5 * AFTER, atol=1)
 
 
-def test_a_volume_shows_the_thick_slice_that_changed_most(texts):
+@pytest.mark.parametrize("spacing", [(1, 5, 1), None])
+def test_a_volume_shows_the_thickest_or_else_the_largest_slice_that_changed_most(texts, spacing):
     before = np.stack([AFTER, AFTER, BEFORE, AFTER], axis=1)
     volume, after = np.stack([IMAGE] * 4, axis=1), np.stack([AFTER] * 4, axis=1)
-    picture = pydcrf.compare(volume, before, after, spacing=(1, 5, 1))
+    picture = pydcrf.compare(volume, before, after, spacing=spacing)
     assert texts[0][0] == "Image, slice 2 of axis 1"
     assert np.array_equal(first_panel(picture), IMAGE)
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import fields, replace
+from unittest import mock
 
 import file_scenes
 import numpy as np
@@ -11,6 +12,7 @@ from file_scenes import load, run, save
 from skimage.data import astronaut
 
 import pydcrf
+from pydcrf.cli import refine_job
 from pydcrf.cli.samples import load_samples
 from pydcrf.io import Options
 
@@ -231,6 +233,14 @@ def test_tiles_read_a_folder_as_without_them(tmp_path, suffix):
     assert "2 files done, 1 failed" in tiled.stdout
     for name in ("a.png", "sub/b.png"):
         assert np.mean(load(f"tiled/{name}") == load(f"whole/{name}")) >= 0.999
+
+
+def test_a_folder_that_needs_tiles_is_surveyed_one_file_at_a_time():
+    pytest.importorskip("distributed", reason="needs the dask extra")
+    with mock.patch.object(refine_job, "survey", wraps=refine_job.survey) as survey:
+        for flags in ["--tile", 99], []:
+            run("refine", "photo.png", "mask.png", "-o", "out/", "--jobs", 3, *flags)
+    assert [call.kwargs["jobs"] for call in survey.call_args_list] == [1, 3]
 
 
 @pytest.mark.parametrize("out", ["out/mask.png", "out/"])

@@ -15,6 +15,7 @@ from synthetic import make_scene
 
 import pydcrf
 from pydcrf import preview
+from pydcrf.cli import refine_coco
 
 NEEDS_DASK = pytest.mark.skipif(not find_spec("dask"), reason="needs the `dask` extra")
 whole_and_tiled = pytest.mark.parametrize("tile", ["", pytest.param("--tile 24", marks=NEEDS_DASK)])
@@ -166,5 +167,7 @@ def test_the_summary_of_a_coco_file(tmp_path, count, words):
     (tmp_path / "in.json").write_text(
         json.dumps({"images": images, "annotations": [outline] * count})
     )
-    said = run("refine", ".", "in.json", "-o", "out.json", "--output", "labels").stdout
+    with mock.patch.object(refine_coco, "refine_coco", wraps=refine_coco.refine_coco) as spy:
+        said = run("refine", ".", "in.json", "-o", "out.json", "--output", "labels", "-j3").stdout
+    assert spy.call_args.kwargs["jobs"] == 3
     assert re.fullmatch(rf"{words}.*, 0 failed \(\d{{1,3}}\.\d s\)\.\n", said)

@@ -7,7 +7,8 @@ from PIL import Image
 from synthetic import disc_sample
 
 import pydcrf
-from pydcrf.inputs.image import ImageForm
+from pydcrf.inputs.clues import glimpses_of
+from pydcrf.inputs.image import ImageForm, WholeImage, scaled_channels
 
 IMAGE, TRUTH = disc_sample(0)["image"], disc_sample(0)["truth"]
 MASKS = np.stack([TRUTH == 1, TRUTH == 2])
@@ -17,6 +18,22 @@ NO_CRF = pydcrf.Params(0)
 def test_thick_slices_are_no_fine_axis():
     form = ImageForm((9, 40, 40), None, 1, (), (5, 0.5, 0.7))
     assert (form.fine_axes, form.point_size, form.steps(3)) == ([1, 2], 0.5, (1, 3, 2))
+
+
+def test_a_window_of_an_image_in_memory_is_only_that_window():
+    form = ImageForm((72, 96), 2, 3, ((0, 255),), (1, 1))
+    whole = WholeImage(IMAGE, form, None, scaled_channels(IMAGE, form, None))
+    assert_array_equal(whole.read(np.s_[3:5, 10:20])[0].T, IMAGE[3:5, 10:20].reshape(-1, 3))
+
+
+def test_a_tiny_range_that_starts_at_zero_is_scaled():
+    form = ImageForm((1, 3), None, 1, ((0, 2.0**-130),), (1, 1))
+    pixels = np.float32([[0, 2.0**-131, 2.0**-130]])
+    assert scaled_channels(pixels, form, None).tolist() == [[0, 127.5, 255]]
+
+
+def test_a_glimpse_keeps_all_of_one_axis():
+    assert glimpses_of(np.zeros((20, 30, 5)), 8, whole_axis=0).shape[1:] == (20, 8, 5)
 
 
 def test_logits_that_are_all_zero_are_even_odds():

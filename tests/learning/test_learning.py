@@ -126,6 +126,11 @@ def test_the_gradients_with_coarse_scores_on_cells(kind, cell_size, monkeypatch)
     assert_each_gradient(problem.objective, problem.unknowns, 0.2, 1e-2, rel=5e-3)
 
 
+def test_the_gradients_without_a_gaussian_term():
+    problem = problem_of(TRAINING, replace(CONTRAST, gaussian_weight=0), "diagonal", "both")
+    assert_each_gradient(problem.objective, problem.unknowns, 0.2, 1e-2, rel=5e-3)
+
+
 def test_the_gradient_of_the_regulariser():
     problem = problem_of(TRAINING, CONTRAST, "diagonal", "both")
     function = Regularized(problem.objective, problem.unknowns, 0.5)

@@ -79,6 +79,12 @@ def test_any_foreground_keeps_every_piece(shape):
         assert label(found).max() <= label(ids).max()
 
 
+def test_a_stray_piece_of_foreground_becomes_no_object():
+    ids = np.array([[7, 7, 0, 0, 0, 0]])
+    found = share_among_objects(ids, np.array([[1, 1, 1, 0, 0, 1]], bool), (1, 1))
+    assert found.tolist() == [[7, 7, 7, 0, 0, 0]]
+
+
 def test_a_volume_with_thick_slices():
     grid, spacing = np.indices((12, 40, 60)), (2, 1, 1)
     truth = np.zeros(grid.shape[1:], np.uint16)

@@ -49,11 +49,13 @@ def test_an_image_that_is_measured_in_boxes_gets_the_setting_of_the_whole(monkey
     sample = disc_sample(0)
     image, logits = np.tile(sample["image"], (4, 4, 1)), np.tile(sample["logits"], (4, 4))
     logits[0, :18, :24] = 99  # The first box holds no outline.
-    whole = pydcrf.default_params(image, logits=logits)
+    whole, labels = pydcrf.default_params(image, logits=logits), refine(image, logits=logits)
     monkeypatch.setattr(measures, "_BOX_POINTS", 4 * sample["truth"].size)
     in_boxes = pydcrf.default_params(image, logits=logits)
+    assert in_boxes != whole
     assert in_boxes.spread == pytest.approx(whole.spread, rel=0.1)
     assert in_boxes.temperature == pytest.approx(whole.temperature, rel=0.1)
+    assert np.mean(refine(image, logits=logits) != labels) < 0.002
 
 
 @pytest.mark.parametrize("shape", [(60, 800), (800, 60)])
@@ -93,6 +95,14 @@ def test_blocks_share_the_balance_of_a_fixed_setting():
     assert_allclose(tiled, refine(IMAGE, **given), atol=0.02)
 
 
+def test_cells_lie_within_slices_that_are_too_far_apart_to_merge():
+    params = replace(SOFT, cell_size=2, gaussian_weight=0, bilateral_srgb=30)
+    volume = {"image": IMAGE[None], "logits": LOGITS[:, None], "spacing": (9, 1, 1)}
+    in_a_volume = refine(**volume, params=params, output="probs")[:, 0]
+    alone = refine(IMAGE, logits=LOGITS, params=params, output="probs")
+    assert np.abs(in_a_volume - alone).mean() < 0.005
+
+
 def test_scribbles_on_cells_fill_what_no_message_reaches():
     image, truth, strokes = halves((30, 400))
     params = Params(5, 2, 1, 20, 5, 10, cell_size=2)
@@ -117,7 +127,7 @@ def test_strokes_spread_within_a_mask_and_an_island_without_one_has_even_odds(pa
 
 def test_a_flood_keeps_a_stroke_that_the_image_contradicts():
     image, _, strokes = halves()
-    strokes[15, 50] = 3
+    strokes[:, 45:55], strokes[15, 50] = 8, 3
     params = Params(5, 2, 9, 8, 10, 9, flood=True)
     assert refine(image, labels=strokes, ignore=255, params=params)[15, 50] == 3
 
@@ -166,3 +176,13 @@ def test_a_refiner_has_no_shape_until_a_prediction_settles_its_axes():
     assert refiner.refine(labels=np.zeros((20, 30), int)).shape == refiner.shape == (20, 30)
     with pytest.raises(ValueError, match="shape"):
         refiner.refine(labels=np.zeros((6, 20, 30), int))
+
+
+def test_a_mask_settles_a_refiners_axes_and_its_image_is_checked_at_once():
+    image = np.zeros((6, 20, 30))
+    refiner = pydcrf.Refiner(image, mask=np.ones((20, 30)))
+    assert refiner.refine(probs=np.full((6, 20, 30), 1 / 6)).shape == (20, 30)
+    with pytest.raises(ValueError, match=r"mask has the shape \(5, 5\)"):
+        refine(image, probs=np.ones((20, 30)), mask=np.ones((5, 5)))
+    with pytest.raises(ValueError, match="image holds nan"):
+        pydcrf.Refiner(np.full((20, 30), np.nan))

@@ -1,4 +1,5 @@
 import os
+import shutil
 from unittest import mock
 
 import numpy as np
@@ -171,6 +172,16 @@ def test_an_interrupted_run_keeps_its_blocks_for_the_same_job(tmp_path, monkeypa
     assert len(done) == 12 if changed else 5 <= len(done) < 12
     refine_files(*paths, "fresh.tif", tile=40, params=PARAMS)
     assert_array_equal(tifffile.imread("out.tif"), tifffile.imread("fresh.tif"))
+
+
+def test_resuming_starts_again_if_the_blocks_were_deleted(tmp_path, monkeypatch):
+    paths = save("i.npy", IMAGE), save("p.npy", ROUGH), "out.npy"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(outputs, "write_raster", mock.Mock(side_effect=KeyboardInterrupt))
+        refine_files(*paths, params=Params(0))
+    shutil.rmtree(next(tmp_path.glob(".partial-*/blocks")))
+    refine_files(*paths, params=Params(0), resume=True)
+    assert_array_equal(np.load("out.npy"), ROUGH)
 
 
 def test_a_second_run_leaves_the_first_ones_blocks_alone(monkeypatch):

@@ -147,6 +147,11 @@ def test_a_metric_needs_something_to_measure(noisy):
         search(flat, metric="boundary_accuracy", trials=2)
 
 
+def test_one_sample_is_left_to_learn_from_however_many_are_held_out(noisy):
+    found = search(noisy, trials=1, held_out=0.99)
+    assert (len(found.searched), len(found.held_out)) == (1, 3)
+
+
 def test_one_sample_is_tuned_on_with_a_caveat(noisy):
     found = search(noisy[:1], trials=5)
     assert found.held_out == ()
@@ -154,7 +159,7 @@ def test_one_sample_is_tuned_on_with_a_caveat(noisy):
 
 
 def test_the_time_budget_ends_the_search(noisy, monkeypatch):
-    clock = itertools.count()  # Each reading takes a second.
+    clock = itertools.count(10**6)  # Each reading takes a second.
     monkeypatch.setattr(study, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     assert 5 < search(noisy, trials=10**6, time_budget=12).trials < 12
 
