@@ -185,6 +185,14 @@ def test_no_strength_only_upsamples():
     assert agreement(layer(images, logits).argmax(1), expected) >= 0.999
 
 
+def test_without_a_crf_the_bias_still_gets_its_gradient():
+    (images, logits, _), layer = scene(), DenseCRF(4, strength=0)
+    layer.bias.data[1] = 0.5
+    added = (layer(images, logits) - DenseCRF(strength=0)(images, logits)).sum()
+    added.backward()
+    assert 0.5 * layer.bias.grad[1].item() == pytest.approx(added.item(), rel=1e-4)
+
+
 @pytest.mark.parametrize("num_labels", [None, 1])
 def test_one_logit_is_a_foregrounds(num_labels):
     images, logits, _ = scene(labels=2)
@@ -332,6 +340,7 @@ def test_it_runs_in_a_dataloader_worker():
         (lambda x, z: DenseCRF()(x * torch.nan, z), ValueError, "nan"),
         (lambda x, z: DenseCRF(spacing=(1, 2, 3))(x, z), ValueError, "spacing"),
         (lambda x, z: DenseCRF()(x, interpolate(z, (80, 64))), ValueError, "look swapped"),
+        (lambda x, z: DenseCRF(value_range=(5, 1))(x, z), ValueError, "value_range"),
         (lambda x, z: DenseCRF(0), ValueError, "num_labels"),
         (lambda x, z: DenseCRF(strength=-1), ValueError, "strength"),
         (lambda x, z: DenseCRF(strength=torch.ones(()).requires_grad_()), ValueError, "detach"),

@@ -273,6 +273,8 @@ def test_forward_mode_raises(entry):
     values, images = tensors()
     with pytest.raises(NotImplementedError, match="no forward-mode"):
         torch.func.jvp(lambda x: entry(x, images), (values,), (values,))
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jvp(lambda x: entry(values, x), (images,), (images,))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from pydcrf.crfrnn import WEIGHT_NAMES, tickets  # noqa: E402
 from pydcrf.torch import CrfRnn, DenseCRF, DenseCRFLoss  # noqa: E402
 from pydcrf.torch import device as torch_device  # noqa: E402
 from pydcrf.torch import host as torch_host  # noqa: E402
-from pydcrf.torch.lattice import Lattice  # noqa: E402
+from pydcrf.torch.lattice import Lattice, _number  # noqa: E402
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -216,6 +216,17 @@ def test_a_device_builds_the_cores_lattice(accelerator, kind, dimensions):
     values = rng.random((3000, 2), "f4")
     rows = torch.tensor(values, device=accelerator)
     assert_near(lattice.add_mean(0 * rows, rows).numpy(force=True), kernel.filter(values.T).T)
+
+
+def test_a_device_keeps_vertices_apart_whose_key_would_overflow():
+    last = 2**32 - 1
+    assert _number(torch.tensor([[0, 1, 0], [0, 0, last], [0, 0, last]])).tolist() == [0, 2, 1]
+
+
+def test_the_core_keeps_to_pytorchs_threads():
+    with mock.patch.object(_engine, "infer", wraps=_engine.infer) as infer:
+        results(random_case())
+    assert infer.call_args.kwargs["threads"] == torch.get_num_threads() == 1
 
 
 def test_a_photograph_gives_the_cores_results_and_the_same_bits_each_time(accelerator):
