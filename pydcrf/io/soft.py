@@ -10,36 +10,41 @@ from pydcrf.io import thresholds as limit
 
 
 def is_soft(levels: NDArray[Any], greys: NDArray[Any], stated_white: int | None) -> bool:
-    """Whether they are the bytes up to white, or could be scaled and too few of them are areas."""
+    """Whether they could be scaled, and too few of them are areas or each touches the next."""
     if len(levels) <= limit.FEW_LEVELS or levels[0] < 0:
         return False
-    high, white = int(levels[-1]), white_of(levels[-1], stated_white)
+    high, white = levels[-1], white_of(levels[-1], stated_white)
     is_white = high >= limit.NEAR_WHITE * white and levels[-2] > white / 2
     is_many = len(levels) > limit.MANY_LEVELS
-    if is_many and is_white and greys.itemsize == 1 and is_gapless(levels):
-        return True
     if not (is_white or (is_many and high >= 100)):
         return False
     areas = np.unique(filled_levels(before_enlarging(greys, len(levels)), limit.AREA_SIDE))
-    return len(areas) < len(levels) * (limit.AREA_SHARE if is_many else 1 / 2)
+    if len(areas) < len(levels) * (limit.AREA_SHARE if is_many else 1 / 2):
+        return True
+    lower, rises = _neighbours(greys)
+    return is_many and len(np.unique(lower[rises == 1])) == len(levels) - 1
 
 
 def is_faint(levels: NDArray[Any], greys: NDArray[Any]) -> bool:
     """Whether it rises level by level on narrow rims, as a nearly empty soft mask does."""
-    if len(levels) < 3 or not is_gapless(levels):
-        return False
-    if any(np.abs(np.diff(greys.astype(np.int32), axis=a)).max(initial=0) > 1 for a in (-1, -2)):
+    if not int(levels[-1]) - int(levels[0]) < len(levels) > 2 or np.any(_neighbours(greys)[1] > 1):
         return False
     return not np.isin(levels[1:-1], filled_levels(greys, limit.OUTLINE_WIDTH)).any()
+
+
+def _neighbours(greys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The lower level of each pair of unequal neighbours, and how much higher the other is."""
+    sides = []
+    for lines in (np.moveaxis(greys, axis, 0) for axis in range(greys.ndim)):
+        differ = lines[:-1] != lines[1:]
+        sides.append([lines[:-1][differ], lines[1:][differ]])
+    pairs = np.hstack(sides).astype(float)
+    return pairs.min(0), np.ptp(pairs, 0)
 
 
 def white_of(high: float, stated: int | None) -> int:
     """The level that stands for certain in a soft mask of whole numbers that reaches `high`."""
     return stated or next((scale for scale in SCALES[2:] if high <= scale), int(high))
-
-
-def is_gapless(levels: NDArray[Any]) -> bool:
-    return int(levels[-1]) - int(levels[0]) < len(levels)
 
 
 def filled_levels(greys: NDArray[Any], side: int, rank: int = 2) -> NDArray[Any]:

@@ -80,3 +80,16 @@ def test_three_planes_are_a_batch_unless_they_have_masks():
     assert has_batch_axis(image, scores, "logits", are_masks=False)
     assert not has_batch_axis(image, scores, "logits", are_masks=True)
     assert not has_batch_axis(image, scores[1:], "logits", are_masks=False)
+
+
+def test_a_files_plane_of_logits_for_each_slice_may_be_one_for_each_band():
+    image = unreadable(12, 40, 52)
+    with pytest.raises(ValueError, match=r"channel_axis=None.*channel_axis=0"):
+        find_layout(image, image, "logits", Known(is_volume=True, from_files=True))
+
+
+def test_classes_that_differ_little_still_show_by_their_lack_of_order():
+    slope = np.add.outer(np.arange(8.0), np.arange(14.0))[..., None]
+    scores = slope + np.random.default_rng(0).normal(0, 1.3, 21)  # (14, 21) is in proportion.
+    with pytest.raises(ValueError, match="looks last"):
+        find_layout(np.zeros((84, 126)), scores, "logits", Known())

@@ -1,6 +1,7 @@
 """Files whose numbers look like another kind's give the right result, or an error that helps."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
@@ -277,19 +278,19 @@ def test_the_manual_prints_every_threshold():
     assert {name: float(value) for name, value in printed.items()} == named
 
 
-def numbered_cells(levels):
-    ids = np.resize(np.random.default_rng(0).permutation(levels), (16, 16)).astype("u1")
-    ids = ids.repeat(3, 0).repeat(4, 1)
-    ids[:24] = np.roll(ids[:24], 1, axis=1)  # So it is no enlargement.
-    return ids
+def numbered_cells(levels, side=4):
+    """Each row of cells is shifted, so that it is no enlargement."""
+    cells = np.resize(np.random.default_rng(0).permutation(levels), (18, 24)).astype("u1")
+    rows = [np.roll(row.repeat(side), shift) for shift, row in enumerate(cells)]
+    return np.repeat(rows, side, 0)
 
 
 def test_texture_asks_about_the_levels_of_a_soft_mask_and_never_chooses(photo, tmp_path):
-    ids = numbered_cells(np.arange(256))
+    ids = numbered_cells(np.arange(256), side=2)  # Too small to be areas.
     path = save(tmp_path / "ids.png", ids)
     with pytest.raises(ValueError, match=r"meet sharply.*kind='probs'.*kind='labels'"):
         Pair(photo, path)
-    np.testing.assert_array_equal(Pair(photo, path, Options("labels")).sample["labels"], ids)
+    np.testing.assert_array_equal(Pair(path, path, Options("labels")).sample["labels"], ids)
 
 
 @pytest.mark.parametrize("step", [1, 2], ids=["counted", "spread up to white"])
@@ -350,3 +351,27 @@ def test_an_unusual_void_in_the_truth_is_named_with_its_flag(photo, tmp_path, vo
     files = photo, given, save(tmp_path / "truth.npy", truth)
     assert f"--ignore {void}" in run("evaluate", *files, status=1).output
     run("evaluate", *files, "--ignore", void)
+
+
+@pytest.mark.parametrize(("peak", "is_asked"), [(255, False), (150, False), (40, True)])
+def test_a_gradient_so_slow_that_each_level_is_an_area(tmp_path, peak, is_asked):
+    gradient = np.arange(peak + 1, dtype="u1").repeat(4)[None].repeat(8, 0)
+    path = save(tmp_path / "a.png", gradient)
+    with pytest.raises(ValueError, match="several scales") if is_asked else nullcontext():
+        assert Pair(path, path).reading.soft_mask
+
+
+def test_every_byte_may_be_an_id(photo, tmp_path):
+    path = save(tmp_path / "ids.png", numbered_cells(np.arange(256)))
+    assert Pair(photo, path).reading.kind == "labels"
+
+
+def test_a_folder_of_soft_masks_does_not_erase_thin_classes(photo, tmp_path):
+    ids = 2 * (rough_classes() == 1).astype("u1")
+    ids[40] = 1
+    usual = Pair(photo, save(tmp_path / "soft.png", soft_mask())).reading
+    assert Pair(photo, save(tmp_path / "ids.png", ids), usual).reading.kind == "labels"
+
+
+def test_the_logits_of_several_classes_may_all_be_positive(photo, tmp_path):
+    assert Pair(photo, save(tmp_path / "z.npy", file_scenes.logits() + 4)).reading.kind == "logits"
