@@ -92,10 +92,9 @@ class Backward {
     const int size = std::min(kBackSpan, tiles_[t].padded_size - first);
     for (int l = 0; l < labels_; ++l) std::fill_n(pulled[l], size, 0.0f);
     for (size_t i = 0; i < terms_.size(); ++i) {
-      for (int l = 0; l < labels_; ++l) std::fill_n(filtered[l], size, 0.0f);
       for (int p = 0; p < size; p += kChunk) {
         const Planes chunk = filtered.from_point(p);
-        slice(tiles_[t], Batch::chunk(first + p), taps[i], chunk, Direction::kTransposed);
+        slice(tiles_[t], Batch::chunk(first + p), taps[i], chunk, Direction::kTransposed, false);
         subtract_product(terms_[i], true, labels_, chunk, pulled.from_point(p));
       }
       double* sums = &group_sums_[(t % groups_ * terms_.size() + i) * matrix_size_];

@@ -78,8 +78,7 @@ class Energy {
         {&lattice_, tile_rows(lattice_, t, rows_.data(), vertices.columns)}};
     read_vertices(lattice_, t, vertices, taps[0].rows);
     for (int p = 0; p < tile.padded_size; p += kChunk) {
-      for (int c = 0; c < vertices.columns; ++c) std::fill_n(planes[c] + p, kChunk, 0.0f);
-      slice(tile, Batch::chunk(p), taps, planes.from_point(p));
+      slice(tile, Batch::chunk(p), taps, planes.from_point(p), Direction::kForward, false);
     }
     for (int c = 0; c < vertices.columns; ++c) {
       const float* from = planes[c];

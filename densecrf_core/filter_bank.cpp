@@ -78,8 +78,7 @@ Tap FilterBank::read(size_t t, size_t i, int worker) {
 void FilterBank::slice(const Tile& tile, const Tap& tap, Planes out) const {
   const std::vector<Tap> taps = {tap};
   for (int p = 0; p < tile.padded_size; p += kChunk) {
-    for (int c = 0; c < columns_; ++c) std::fill_n(out[c] + p, kChunk, 0.0f);
-    dcrf::slice(tile, Batch::chunk(p), taps, out.from_point(p), direction_);
+    dcrf::slice(tile, Batch::chunk(p), taps, out.from_point(p), direction_, false);
   }
 }
 

@@ -73,8 +73,7 @@ class FullField {
       slice(tile, Batch::chunk(p), diagonal, logits.from_row(floors_));
       for (size_t i = 0; i < terms_.size(); ++i) {
         if (matrix[i].empty()) continue;
-        for (int label = 0; label < labels_; ++label) std::fill_n(message[label], kChunk, 0.0f);
-        slice(tile, Batch::chunk(p), matrix[i], message);
+        slice(tile, Batch::chunk(p), matrix[i], message, Direction::kForward, false);
         subtract_product(terms_[i], false, labels_, message, logits);
       }
       float shift[kChunk], total[kChunk];

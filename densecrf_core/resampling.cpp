@@ -45,11 +45,24 @@ void put_row(const simd::Row<W>& values, bool adds, float* out) {
   (adds ? values + simd::Row<W>::load(out) : values).store(out);
 }
 
-template <int W>
+// Writes the mean of each pair of values, or else the first.
+template <bool Mean, int W>
 void put_halved(const simd::Row<W>& values, float* __restrict out) {
   float lanes[W];
-  (values * 0.5f).store(lanes);
-  for (int i = 0; i < W / 2; ++i) out[i] = lanes[2 * i] + lanes[2 * i + 1];
+  values.store(lanes);
+  int i = 0;
+#ifdef __AVX2__  // Compilers take so short a loop apart into single numbers.
+  for (; i + 8 <= W / 2; i += 8) {
+    const __m256 a = _mm256_loadu_ps(lanes + 2 * i), b = _mm256_loadu_ps(lanes + 2 * i + 8);
+    __m256 mixed = _mm256_shuffle_ps(a, b, 0x88);
+    if (Mean)
+      mixed =
+          _mm256_mul_ps(_mm256_set1_ps(0.5f), _mm256_add_ps(mixed, _mm256_shuffle_ps(a, b, 0xDD)));
+    _mm256_storeu_ps(out + i,
+                     _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(mixed), 0xD8)));
+  }
+#endif
+  for (; i < W / 2; ++i) out[i] = Mean ? 0.5f * (lanes[2 * i] + lanes[2 * i + 1]) : lanes[2 * i];
 }
 
 template <int W>
@@ -98,7 +111,6 @@ AxisMap joined(const AxisMap& outer, const AxisMap& inner) {
 }  // namespace
 
 AxisMap::AxisMap(int size, const std::vector<double>& places) : inputs(size), starts{0} {
-  bool is_same = places.size() == size_t{1} * size, halves = places.size() == size_t{1} * size / 2;
   for (size_t i = 0; i < places.size(); ++i) {
     const double place = std::min(std::max(0.0, places[i]), size - 1.0);
     const int below = static_cast<int>(place);
@@ -106,16 +118,21 @@ AxisMap::AxisMap(int size, const std::vector<double>& places) : inputs(size), st
     sources.push_back({below, 1 - part});
     if (part > 0) sources.push_back({below + 1, part});
     starts.push_back(sources.size());
-    is_same &= place == i;
-    halves &= place == 2 * i + 0.5;
   }
-  form = is_same ? Form::kSame : halves ? Form::kHalving : Form::kAny;
+  const auto goes = [&](int step, double start) {
+    bool is_so = outputs() == size / step;
+    for (int i = 0; i < outputs(); ++i) is_so &= places[i] == start + step * i;
+    return is_so;
+  };
+  if (goes(2, 0.5)) form = Form::kHalving;
+  if (goes(2, 0)) form = Form::kEveryOther;
+  if (goes(1, 0)) form = Form::kSame;
 }
 
 AxisMap AxisMap::transposed() const {
   AxisMap back;
   back.inputs = outputs();
-  back.form = form == Form::kHalving ? Form::kDoubling : form;
+  back.form = form == Form::kHalving ? Form::kDoubling : form == Form::kSame ? form : Form::kAny;
   back.starts.resize(inputs + size_t{1});
   for (const Source& source : sources) ++back.starts[source.index];
   std::partial_sum(back.starts.begin(), back.starts.end(), back.starts.begin());
@@ -154,20 +171,21 @@ void Resampling::apply_to_one(const float* values, float factor, bool adds, floa
   const auto make = [&](size_t row, size_t count, bool is_added, float* to) {
     sum_for(row).along(count, [=](size_t i, auto sums) { put_row(sums, is_added, to + i); });
   };
+  const auto put_all = [&](auto put) {
+    for (size_t row = 0; row < rows; ++row)
+      sum_for(row).along(length, [put, to = out[row]](size_t i, auto sums) { put(to, i, sums); });
+  };
 
   if (along_.form == Form::kSame) {
     for (size_t row = 0; row < rows; ++row) make(row, width, adds, out[row]);
   } else if (along_.form == Form::kHalving && !adds) {
-    for (size_t row = 0; row < rows; ++row) {
-      sum_for(row).along(length,
-                         [to = out[row]](size_t i, auto sums) { put_halved(sums, to + i / 2); });
-    }
+    put_all([](float* to, size_t i, auto sums) { put_halved<true>(sums, to + i / 2); });
+  } else if (along_.form == Form::kEveryOther && !adds) {
+    put_all([](float* to, size_t i, auto sums) { put_halved<false>(sums, to + i / 2); });
   } else if (along_.form == Form::kDoubling && !adds) {
-    for (size_t row = 0; row < rows; ++row) {
-      out[row][width - 1] = 0;  // An odd last one has no pair.
-      sum_for(row).along(length,
-                         [to = out[row]](size_t i, auto sums) { put_doubled(sums, to + 2 * i); });
-    }
+    put_all([](float* to, size_t i, auto sums) { put_doubled(sums, to + 2 * i); });
+    for (size_t row = 0; width % 2 && row < rows; ++row)
+      out[row][width - 1] = 0;                  // It has no pair.
   } else if (down_.inputs < down_.outputs()) {  // The slow step goes where the rows are fewer.
     const Planes mapped = planes_in(scratch, down_.inputs, width);
     map_rows(along_, given, down_.inputs, mapped);

@@ -14,7 +14,7 @@ struct AxisMap {
     float weight;
   };
   // The forms whose step along a row vectorises. Halving is the mean of each pair.
-  enum class Form { kAny, kSame, kHalving, kDoubling };
+  enum class Form { kAny, kSame, kHalving, kDoubling, kEveryOther };
 
   AxisMap() = default;
   AxisMap(int size, const std::vector<double>& places);

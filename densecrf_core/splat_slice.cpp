@@ -123,9 +123,10 @@ DCRF_FLATTEN void planes_to_block(ConstPlanes planes, int columns, float* block)
       [&](int p, int column, const auto& packet) { simd::store(block + p * W + column, packet); });
 }
 
-template <int W>
-DCRF_FLATTEN void add_block_to_planes(const float* block, int columns, Planes planes) {
+template <int W, bool Adds>
+DCRF_FLATTEN void block_to_planes(const float* block, int columns, Planes planes) {
   if constexpr (W == 1) {
+    if (!Adds) return static_cast<void>(std::copy_n(block, kChunk, planes[0]));
     return static_cast<void>(simd::Values(planes[0], kChunk) += simd::ConstValues(block, kChunk));
   }
   simd::transpose<W, true>(
@@ -136,7 +137,8 @@ DCRF_FLATTEN void add_block_to_planes(const float* block, int columns, Planes pl
       [&](int p, int column, const auto& packet) {
         if (column >= columns) return;
         float* to = planes[column] + p;
-        simd::store(to, simd::padd(simd::load<std::decay_t<decltype(packet)>>(to), packet));
+        using P = std::decay_t<decltype(packet)>;
+        simd::store(to, Adds ? simd::padd(simd::load<P>(to), packet) : packet);
       });
 }
 
@@ -171,7 +173,7 @@ void splat(const Tile& tile, const Batch& batch, ConstPlanes values, const std::
 }
 
 void slice(const Tile& tile, const Batch& batch, const std::vector<Tap>& taps, Planes values,
-           Direction direction) {
+           Direction direction, bool adds) {
   if (taps.empty()) return;
   const auto side = slice_side(direction);
   taps[0].rows.for_each_pack<2 * kPackWidth>([&](int first, auto width) {
@@ -195,7 +197,8 @@ void slice(const Tile& tile, const Batch& batch, const std::vector<Tap>& taps, P
       });
       before = block;
     }
-    add_block_to_planes<W>(block, columns, values.from_row(first));
+    (adds ? block_to_planes<W, true> : block_to_planes<W, false>)(block, columns,
+                                                                  values.from_row(first));
   });
 }
 

@@ -35,8 +35,8 @@ void prefetch(const Tile& tile, const Batch& batch, const std::vector<Tap>& taps
 void splat(const Tile& tile, const Batch& batch, ConstPlanes values, const std::vector<Tap>& taps,
            Direction direction = Direction::kForward);
 
-// Adds the taps' rows to `values`.
+// Adds the taps' rows to `values`, or if not `adds` replaces those. Then there must be a tap.
 void slice(const Tile& tile, const Batch& batch, const std::vector<Tap>& taps, Planes values,
-           Direction direction = Direction::kForward);
+           Direction direction = Direction::kForward, bool adds = true);
 
 }  // namespace dcrf

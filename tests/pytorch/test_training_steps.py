@@ -13,11 +13,11 @@ from pydcrf.torch.threads import for_each_image  # noqa: E402
 
 
 @pytest.mark.parametrize("adds", [False, True])
-@pytest.mark.parametrize("step", [1, 2, 0.3, 3.1])
+@pytest.mark.parametrize(("step", "start"), [(1, 0), (2, 0.5), (2, 0), (0.3, -0.35), (3.1, 1.05)])
 @pytest.mark.parametrize("shape", [(4, 4), (19, 43), (18, 74), (5, 7, 45)], ids=str)
-def test_resampling_interpolates_and_has_its_transpose(shape, step, adds):
+def test_resampling_interpolates_and_has_its_transpose(shape, step, start, adds):
     rng = np.random.default_rng(0)
-    places = [(np.arange(int(size / step)) + 0.5) * step - 0.5 for size in shape]
+    places = [start + step * np.arange(size // step, dtype=float) for size in shape]
     resampling, values = Resampling(shape, places), rng.random((3, *shape), "f4")
 
     def apply(operator, given, shape):
