@@ -14,15 +14,15 @@ constexpr size_t kPartItems = 4096;  // Items in one part of the lines, roughly.
 // Compares keys, which have more than one word if `Wide`.
 template <bool Wide>
 struct KeyOrder {
-  size_t stored_words;
-
-  size_t words() const { return Wide ? stored_words : 1; }
-  // The sign of a + step - b.
-  int compare(const Key* a, const Key* b, const Key* step = nullptr) const {
-    for (size_t word = Wide;; ++word) {
+  static constexpr size_t words() { return Wide ? kWideKeyWords : 1; }
+  // The sign of a + step - b. Word 0 wraps around, so it only tells apart what else would be equal.
+  static int compare(const Key* a, const Key* b, const Key* step = nullptr) {
+    const auto sign = [&](int word) {
       const Key moved = a[word] + (step ? step[word] : 0);
-      if (word + 1 == words() || moved != b[word]) return (moved > b[word]) - (moved < b[word]);
-    }
+      return (moved > b[word]) - (moved < b[word]);
+    };
+    if constexpr (Wide) return 4 * sign(1) + 2 * sign(2) + sign(0);
+    return sign(0);
   }
 };
 
@@ -289,7 +289,7 @@ class LineBuilder {
 template <bool Wide>
 void join(Lattice& lattice, const KeyCode& code, const Buckets& buckets, FoundVertices found,
           Team& team) {
-  const KeyOrder<Wide> order{static_cast<size_t>(code.words())};
+  const KeyOrder<Wide> order{};
   const Buffer<Key> keys = number_vertices(lattice, order, buckets, std::move(found), team);
   lattice.lines.resize(lattice.corners);
   std::vector<std::optional<LineBuilder<Wide>>> builders(team.size());

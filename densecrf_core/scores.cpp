@@ -37,6 +37,7 @@ Scores::Scores(const Tiling& tiling, int labels, std::unique_ptr<ScoreSource> so
       labels_(labels),
       source_(std::move(source)),
       surveys_(tiling.tiles().size()),
+      shifts_(surveys_.size()),
       copy_(copy ? (tiling.padded_size() + plane_stride(0) * tiling.tiles().size()) * labels : 0),
       per_point_(3 * tiling.padded_size()) {
   Team team(runtime, tiling.padded_size());
@@ -72,7 +73,12 @@ void Scores::make_survey(size_t t, Buffer<float>& scratch, Team& team, int worke
   }
   if (std::count_if(total, total + size, [](float sum) { return sum >= 1; }) < size)
     throw BadScores();
-  if (Values(base, size).abs().maxCoeff() > kHugeLogit) huge_ = true;
+  if (Values(base, size).abs().maxCoeff() > kHugeLogit) {
+    huge_ = true;
+    std::copy_n(base, size, (shifts_[t] = Buffer<float>(size)).data());
+    Values(least, size) -= Values(base, size);
+    Values(base, size) = 0;
+  }
 
   for (int p = 0; p < size; p += kLanes) {
     const Packet shift = load(base + p), sum = load(total + p);
@@ -102,8 +108,10 @@ void Scores::starting_q(const Tile& tile, const float* logits, float* q) const {
 }
 
 const float* Scores::view(const Tile& tile, int label, float* room) const {
-  if (!source_) return copy_of(tile)[label];
-  source_->read(tile, label, room);
+  if (keeps_copy()) return copy_of(tile)[label];
+  read(tile, label, room);
+  const Buffer<float>& shifts = shifts_[&tile - tiling_.tiles().data()];
+  Values(room, shifts.size()) -= ConstValues(shifts.data(), shifts.size());
   return room;
 }
 

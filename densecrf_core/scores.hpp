@@ -42,9 +42,10 @@ class Scores {
 
   // Writes the logits in tile order, padded.
   void read(const Tile& tile, int label, float* plane) const;
-  // The same without a copy if it keeps its own, or else in `room`.
+  // For skipping: the same, but less each point's greatest if that is huge, since `base` would lose
+  // digits that matter. It needs no copy if it keeps its own, or else writes to `room`.
   const float* view(const Tile& tile, int label, float* room) const;
-  bool keeps_copy() const { return !source_; }
+  bool keeps_copy() const { return !source_ && !huge_; }
 
   // Per point: the floor's logit, and what turns a logit into the starting Q, exp(logit - base).
   const float* floor(const Tile& tile) const { return &per_point_[3 * tile.offset]; }
@@ -54,8 +55,6 @@ class Scores {
   // The sum of those Q. It is one, but for the rounding of the base.
   const float* whole(const Tile& tile) const { return base(tile) + tile.padded_size; }
   const TileSurvey& survey(size_t tile) const { return surveys_[tile]; }
-  // Whether some point's best logit is so far from zero that `base` loses digits that matter.
-  bool huge() const { return huge_; }
 
  private:
   Planes copy_of(const Tile& tile) const {
@@ -68,6 +67,7 @@ class Scores {
   int labels_;
   std::unique_ptr<ScoreSource> source_;
   std::vector<TileSurvey> surveys_;
+  std::vector<Buffer<float>> shifts_;  // Per tile, if it has huge logits.
   std::atomic<bool> huge_{false};
   Buffer<float> copy_;
   Buffer<float> per_point_;

@@ -105,28 +105,34 @@ DCRF_FLATTEN void locate_packet(Count k, const float* scales, ConstPlanes featur
 }  // namespace
 
 KeyCode::KeyCode(const Features& features) : corners_(features.count() + 1) {
+  constexpr double kRoom = 0x1p62;
   const int d = features.count();
-  // From the last coordinate to the first, each on top of those before it.
-  std::uint64_t stride = 0;
-  for (int i = d - 1; i >= 0; --i) {
-    const auto [low, span] = coordinate_range(features, i);
-    if (stride == 0 || static_cast<double>(stride) * span > 0x1p62) {
-      origin_.insert(origin_.begin(), 0);
-      steps_.insert(steps_.begin(), corners_, 0);
-      stride = 1;
-    }
-    steps_[i] += stride;
-    steps_[i + 1] -= stride;
-    origin_[0] -= stride * static_cast<std::int64_t>(low);
-    stride *= static_cast<std::uint64_t>(span);
+  std::vector<std::pair<double, double>> ranges;
+  for (int i = 0; i < d; ++i) ranges.push_back(coordinate_range(features, i));
+  int exact = 0;  // The coordinates that one word holds.
+  for (double keys = 1; exact < d && (keys *= ranges[exact].second) <= kRoom;) ++exact;
+
+  origin_.resize(exact < d ? kWideKeyWords : 1);
+  steps_.resize(origin_.size() * corners_);
+  // The steps along all k axes add up to nothing.
+  const auto add = [&](int word, int i, std::uint64_t factor) {
+    steps_[word * corners_ + i] += factor;
+    steps_[word * corners_ + i + 1] -= factor;
+    origin_[word] -= factor * static_cast<std::int64_t>(ranges[i].first);
+  };
+  std::uint64_t stride = 1;
+  for (int i = exact; i-- > 0; stride *= static_cast<std::uint64_t>(ranges[i].second)) {
+    add(first_ordered_word(), i, stride);
   }
   last_key_ = stride - 1;
-  if (words() == 1) return;
+
   std::mt19937_64 random;
-  origin_.insert(origin_.begin(), 0);
-  steps_.insert(steps_.begin(), corners_, 0);
-  // The steps along all k axes add up to nothing.
-  for (int i = 0; i < d; ++i) steps_[d] -= steps_[i] = random();
+  for (int i = 0; exact < d && i < d; ++i) {
+    add(0, i, random());
+    // Small enough that the sum never wraps around, or a step would not keep the keys' order.
+    const auto most = static_cast<std::uint64_t>(kRoom / (d - exact) / ranges[i].second);
+    if (i >= exact) add(2, i, 1 + random() % most);
+  }
 }
 
 Simplices::Simplices(int dimensions)

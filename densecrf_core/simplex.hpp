@@ -32,10 +32,13 @@ inline int bits_to_hold(double count) {
   return std::max(1, static_cast<int>(std::ceil(std::log2(std::max(count, 1.0)))));
 }
 
-// Numbers the lattice's vertices linearly: one step along axis j adds step(j) to the key,
-// wherever it starts. Keys are exact, and ordered first by the first feature, so that nearby points
-// have nearby keys. One word holds a key when the features' bounds allow. Otherwise word 0 is a
-// hash, and further words hold the coordinates.
+constexpr int kWideKeyWords = 3;
+
+// Numbers the lattice's vertices linearly: one step along axis j adds step(j) to the key, wherever
+// it starts. Keys are ordered first by the first feature, so that nearby points have nearby keys.
+// One word holds all coordinates when the features' bounds allow. Otherwise word 1 holds the first
+// few, and words 0 and 2 are random sums of the others, which two vertices share by a chance of
+// about 2^-100.
 class KeyCode {
  public:
   explicit KeyCode(const Features& features);

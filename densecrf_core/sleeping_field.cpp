@@ -198,7 +198,7 @@ class SleepingField {
 
 bool may_skip(const Scores& scores, const std::vector<Term>& terms) {
   const auto is_diagonal = [&](const Term& term) { return term.is_diagonal(scores.labels()); };
-  if (terms.empty() || scores.tiling().size() == 0 || scores.huge()) return false;
+  if (terms.empty() || scores.tiling().size() == 0) return false;
   if (!std::all_of(terms.begin(), terms.end(), is_diagonal)) return false;
   return scores.labels() > 2 || (scores.labels() == 2 && Strength(terms).potts);
 }

@@ -15,15 +15,14 @@ constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 template <bool Wide>
 class KeyTable {
  public:
-  KeyTable(int words, size_t most_keys)
-      : words_(words),
-        bits_(bits_to_hold(2.0 * most_keys)),
+  explicit KeyTable(size_t most_keys)
+      : bits_(bits_to_hold(2.0 * most_keys)),
         slots_(size_t{1} << bits_),
-        keys_((most_keys + 1) * words) {
+        keys_((most_keys + 1) * words()) {
     clear();
   }
 
-  size_t words() const { return Wide ? words_ : 1; }
+  static constexpr size_t words() { return Wide ? kWideKeyWords : 1; }
   size_t size() const { return size_; }
   const std::uint64_t* key(size_t number) const { return &keys_[number * words()]; }
 
@@ -71,7 +70,7 @@ class KeyTable {
  private:
   static constexpr std::uint16_t kEmpty = 0xFFFF;
 
-  int words_, bits_;
+  int bits_;
   size_t size_ = 0, last_added_ = 0;
   Buffer<std::uint16_t> slots_;
   Buffer<std::uint64_t> keys_;
@@ -89,7 +88,7 @@ class TileBuilder {
         per_tile_(size_t{1} * lattice.corners * lattice.tiling.largest_tile()),
         features_(1, lattice.features.count(), lattice.tiling.largest_tile()),
         simplices_(lattice.features.count()),
-        table_(code.words(), std::min<size_t>(kRowsPerBase, per_tile_)),
+        table_(std::min<size_t>(kRowsPerBase, per_tile_)),
         chunk_keys_(code.words() * per_chunk_),
         numbers_(per_tile_),
         rows_(std::min<size_t>(kRowsPerBase, per_tile_)) {}

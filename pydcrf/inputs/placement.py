@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, Literal, cast, get_args
 
 import numpy as np
@@ -46,6 +47,7 @@ def keeps_proportions(grid: Shape, shape: Shape) -> bool:
     )
 
 
+@lru_cache(64)
 def grid_fit(grid: Shape, shape: Shape) -> Fit:
     if sorted(grid) == sorted(shape):
         return Fit.EXACT if grid == shape else Fit.EXACT_TRANSPOSED

@@ -271,6 +271,14 @@ def test_a_pixel_whose_logits_are_all_masked_out(fill):
     compare(logits, (1, 0), 2, values=None)
 
 
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize("where", [np.s_[1, 50, 70], np.s_[:, :60]], ids=["one", "many"])
+def test_huge_logits_skip_as_others_do(where, copy):
+    logits = blobs()
+    logits[where] += 1000
+    compare(Scores.from_array(GRID, logits, "logits", copy=copy), values=0.3)
+
+
 def test_a_larger_tolerance_skips_more():
     scores = Scores.from_array(GRID, blobs(faintness=6), "logits")
     terms = model(LABELS, (2, 4, -4), normalization=AFTER)

@@ -1,3 +1,4 @@
 include "binding.pxi"
 include "cells.pxi"
+include "clues.pxi"
 include "training.pxi"
