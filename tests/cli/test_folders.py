@@ -84,16 +84,24 @@ ODD_FILES = {
 }
 
 
+@pytest.fixture(scope="module")
+def alone():
+    """The bytes that each kind of file gives by itself, by the output's suffix."""
+    return {}
+
+
 @pytest.mark.parametrize(("usual", "odd"), [*itertools.permutations(ODD_FILES, 2)])
-def test_each_file_is_read_as_it_would_be_alone(usual, odd):
+def test_each_file_is_read_as_it_would_be_alone(usual, odd, alone):
     for name, kind in zip("abc", (odd, usual, usual), strict=True):
         add(name + (".png" if ODD_FILES[kind].dtype == np.uint8 else ".npy"), ODD_FILES[kind])
     run(*COMMAND)
-    for name in "ab":
+    for name, kind in ("a", odd), ("b", usual):
         (given,), (out,) = Path("masks").glob(f"{name}.*"), Path("out").glob(f"{name}.*")
-        alone = f"alone{out.suffix}"
-        run("refine", f"images/{name}.png", given, "-o", alone, "--output", "labels", *COMMAND[-2:])
-        assert Path(alone).read_bytes() == out.read_bytes()
+        if (kind, out.suffix) not in alone:
+            own = Path(f"alone{out.suffix}")
+            run("refine", f"images/{name}.png", given, "-o", own, "--output=labels", *COMMAND[-2:])
+            alone[kind, out.suffix] = own.read_bytes()
+        assert out.read_bytes() == alone[kind, out.suffix]
 
 
 def test_an_odd_reading_is_named():

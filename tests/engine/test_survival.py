@@ -64,6 +64,7 @@ def test_ctrl_c_ends_an_endless_inference(threads):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_memory_cap_raises_wherever_it_strikes():
     outcomes = output_of("""
         import resource

@@ -258,7 +258,7 @@ def test_a_mask_is_mended_along_a_clean_but_blurred_edge(shift):
 def test_sharp_scores_are_still_trusted_on_an_enlarged_image():
     image, truth = lines(20, 80)
     logits = ndimage.gaussian_filter(8.0 * truth - 4, 1)
-    enlarged = ndimage.zoom(image, (4, 4, 1), order=3)
+    enlarged = np.dstack([ndimage.zoom(image[..., band], 4, order=3) for band in range(3)])
     weights = [pydcrf.default_params(x, logits=logits).bilateral_weight for x in (image, enlarged)]
     assert max(weights) < pydcrf.DEFAULT.bilateral_weight / 2
 
