@@ -1,5 +1,7 @@
 #include "energy.hpp"
 
+#include <cmath>
+
 #include "blur.hpp"
 #include "simd.hpp"
 #include "splat_slice.hpp"
@@ -94,10 +96,9 @@ class Energy {
   Buffer<float> rows_, splatted_, blurred_;
 };
 
-}  // namespace
-
-double energy(const Lattice& lattice, ConstPlanes values, int rows, const float* mask,
-              Planes gradient, Runtime runtime) {
+// `gradient` may be null, or `values` themselves.
+double energy_on(const Lattice& lattice, ConstPlanes values, int rows, const float* mask,
+                 Planes gradient, Runtime runtime) {
   Team team(runtime, lattice.tiling.padded_size());
   Energy energy(lattice, std::min(rows, kEnergyColumns), mask, team);
   double sum = 0;
@@ -106,6 +107,45 @@ double energy(const Lattice& lattice, ConstPlanes values, int rows, const float*
                       gradient ? gradient.from_row(first) : gradient);
   }
   return sum;
+}
+
+double energy_of_image(const Tiling& tiling, const EnergyRequest& request, size_t image,
+                       Runtime runtime) {
+  const size_t given = request.pick->inputs(), points = request.pick->outputs();
+  const auto read = [&](const Resampling* way, const float* batch, int rows, float* to) {
+    way->apply({batch + image * rows * given, given}, rows, 1, false, {to, points}, runtime);
+  };
+  const Buffer<float> channels(request.channels * points), mask(request.masks ? points : 0);
+  read(request.pick, request.images, request.channels, channels.data());
+  Features features;
+  features.axes = static_cast<int>(request.widths.size()) - request.channels;
+  features.widths = request.widths;
+  features.channels = channels.data();
+  features.channel_stride = static_cast<std::ptrdiff_t>(points), features.point_stride = 1;
+  const Lattice lattice(tiling, std::move(features), Normalization::kNone, runtime);
+
+  const size_t size = request.labels * points;
+  const Buffer<float> spare(request.gradients ? 0 : size);
+  const Planes values{request.gradients ? request.gradients + image * size : spare.data(), points};
+  if (request.masks) read(request.pick, request.masks, 1, mask.data());
+  read(request.shrink, request.values, request.labels, values.data);
+  return energy_on(lattice, values, request.labels, request.masks ? mask.data() : nullptr,
+                   request.gradients ? values : Planes(), runtime);
+}
+
+}  // namespace
+
+void find_energies(const Tiling& tiling, const EnergyRequest& request, Runtime runtime) {
+  const int workers = std::min(runtime.threads, request.count);
+  Team team({workers, runtime.interrupted}, request.count * tiling.padded_size());
+  team.run(request.count, [&](size_t image, int worker) {
+    const Runtime own{runtime.threads / team.size(), worker == 0 ? runtime.interrupted : nullptr};
+    try {
+      request.sums[image] = energy_of_image(tiling, request, image, own);
+    } catch (const BadFeature&) {
+      request.sums[image] = NAN;
+    }
+  });
 }
 
 }  // namespace dcrf

@@ -106,21 +106,6 @@ class Kernel:
         self._native.filter(as_float32(values), transpose, result, thread_count(threads))
         return result
 
-    def energy(
-        self,
-        values: NDArray[Any],
-        mask: Floats | None = None,
-        gradient: Floats | None = None,
-        *,
-        threads: int | None = None,
-    ) -> float:
-        """The sum of S * filter(S), where S is `values` (R, N) times `mask` (1, N).
-
-        It fills any `gradient`, which may be `values` themselves. The kernel must have channels,
-        and no normalization.
-        """
-        return core.energy(self._native, as_float32(values), mask, gradient, thread_count(threads))
-
     def feature_gradient(
         self, left: NDArray[Any], right: NDArray[Any], *, threads: int | None = None
     ) -> Floats:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pydcrf._base.cached import cached
 from pydcrf._base.checks import as_float32
-from pydcrf._engine.grid import Floats, lift
+from pydcrf._engine.grid import Floats, Grid, lift
+from pydcrf._engine.limits import MAX_FEATURES
 from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
 
@@ -53,3 +54,23 @@ class Resampling:
         rows = as_float32(values).reshape(len(values), -1)
         self._native.apply(rows, factor, adds, out, thread_count(threads))
         return out
+
+
+def energies(
+    pick: Resampling,
+    shrink: Resampling,
+    widths: Sequence[float],
+    arrays: tuple[Floats, Floats | None, Floats],
+    gradients: Floats | None,
+    threads: int | None,
+) -> NDArray[np.float64]:
+    """Each image's sum of S * K(S), or NaN where `Kernel` would refuse its features.
+
+    `arrays` are the images, any masks and the values, each (B, rows, N). `widths` have x first.
+    `densecrf_core/energy.hpp` explains the rest.
+    """
+    sums = np.full(len(arrays[0]), np.nan)
+    if len(widths) <= MAX_FEATURES:
+        ways = Grid([len(along) for along in pick.places])._native, pick._native, shrink._native
+        core.energies(*ways, widths, *arrays, gradients, sums, thread_count(threads))
+    return sums

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pydcrf._base.checks import finite_range, real_array
+from pydcrf._base.checks import finite_range
 from pydcrf._base.errors import naming
-from pydcrf._engine import Grid
-from pydcrf._engine.training import Resampling, pooled_floats
+from pydcrf._engine import Floats, Grid
+from pydcrf._engine.training import Resampling, energies, pooled_floats
 from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
 from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative
 from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode
-from pydcrf.torch.threads import for_each_image
+from pydcrf.torch.threads import torch_threads
 
 
 def energy(
@@ -57,27 +57,29 @@ def _forward(
 ) -> tuple[Tensor, Tensor]:
     """The sum, and with `record` its gradient for the shrunken probabilities."""
     pick, shrink = (_shrinking(probs.shape[2:], scale, linear) for linear in (False, True))
-    settings, grid = Filter(*fields), Grid([len(along) for along in shrink.places])
-    slopes = pooled_floats(*probs.shape[:2], grid.size * record)
+    settings, shape = Filter(*fields), [len(along) for along in shrink.places]
+    widths = [*settings.axis_widths[::-1], *settings.channel_widths]
+    pixels, masks, planes = _rows(images), None if mask is None else _rows(mask), _rows(probs)
+    slopes = pooled_floats(*probs.shape[:2], math.prod(shape) * record)
+    threads = torch_threads(settings.threads)
+    sums = energies(
+        pick, shrink, widths, (pixels, masks, planes), slopes if record else None, threads
+    )
+    for index in np.flatnonzero(~(abs(sums) < MAX_VALUE)):  # Any bad value shows in its sum.
+        with naming(f"image {index}"), np.errstate(invalid="ignore", over="ignore"):
+            colours = pick(pixels[index])
+            finite_range(colours.reshape(-1, *shape), "image")
+            settings.kernel(Grid(shape), colours)
+            scores = shrink(planes[index]) * (1 if masks is None else pick(masks[index]))
+            check_values(scores.reshape(-1, *shape), SHRUNKEN_SCORES)
+    return probs.new_tensor(sums.sum(), dtype=torch.float64).float(), torch.from_numpy(slopes)
 
-    def task(index: int, threads: int) -> float:
-        with naming(f"image {index}"):
-            pixels, planes = real_array(images[index], "images"), real_array(probs[index], "probs")
-            colours = pick(pixels, threads=threads)
-            finite_range(colours.reshape(-1, *grid.shape), "image")
-            kernel = settings._replace(threads=threads).kernel(grid, colours)
-            region = None if mask is None else pick(real_array(mask[index], "mask"), threads=1)
-            gradient = slopes[index] if record else None
-            scores = shrink(planes, gradient, threads=threads)
-            total = kernel.energy(scores, region, gradient, threads=threads)
-            if not abs(total) < MAX_VALUE:  # Any bad value shows here, which saves a pass.
-                with np.errstate(invalid="ignore", over="ignore"):
-                    scores = shrink(planes) * (1 if region is None else region)
-                check_values(scores.reshape(-1, *grid.shape), SHRUNKEN_SCORES)
-        return total
 
-    total = math.fsum(for_each_image(task, len(probs), settings.threads))
-    return probs.new_tensor(total, dtype=torch.float64).float(), torch.from_numpy(slopes)
+def _rows(batch: Tensor) -> Floats:
+    """`batch` as contiguous float32, (B, rows, N)."""
+    if batch.dtype != torch.float32 or not batch.is_contiguous():
+        batch = torch.from_numpy(pooled_floats(*batch.shape)).copy_(batch)
+    return batch.numpy(force=True).reshape(*batch.shape[:2], -1)
 
 
 @torch.library.custom_op(
@@ -89,13 +91,8 @@ def _backward(
     slopes: Tensor, grad: Tensor, shape: Sequence[int], scale: float, threads: int | None
 ) -> Tensor:
     spread = _shrinking(tuple(shape[2:]), scale, True).transposed
-    rows, factor = real_array(slopes, "slopes"), float(grad)
-    gradient = pooled_floats(*shape[:2], math.prod(shape[2:]))
-
-    def task(index: int, threads: int) -> None:
-        spread(rows[index], gradient[index], factor=factor, threads=threads)
-
-    for_each_image(task, len(rows), threads)
+    rows = slopes.numpy(force=True).reshape(shape[0] * shape[1], -1)
+    gradient = spread(rows, factor=float(grad), threads=torch_threads(threads))
     return torch.from_numpy(gradient.reshape(shape))
 
 

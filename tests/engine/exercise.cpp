@@ -97,23 +97,36 @@ Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats&
   return results;
 }
 
-// The loss's gradient, its way to another size and back, and raised labels.
-Floats through_training(const Lattice& lattice, const Shape& shape, Floats values, int labels,
-                        int seed, Runtime runtime) {
+// The loss's gradient for two images at another size, its way back, and raised labels.
+Floats through_training(const Shape& shape, Floats values, int labels, int seed, Runtime runtime) {
   const size_t points = values.size() / labels;
+  values.resize(2 * values.size(), 0.5f);
   const Planes planes{values.data(), points};
-  const Floats mask(points, 0.5f);
-  energy(lattice, planes, labels, seed % 2 ? mask.data() : nullptr, planes, runtime);
+  Shape other;
   const double step = std::array{2.0, 1.0, 3.3, 0.8}[seed % 4];
   SamplePositions places;
   for (int axis : {0, 1, 2}) {
-    for (int i = 0; i < std::max(1, static_cast<int>(shape[axis] / step)); ++i)
-      places[axis].push_back((i + 0.5) * step - 0.5);
+    other[axis] = std::max(1, static_cast<int>(shape[axis] / step));
+    for (int i = 0; i < other[axis]; ++i) places[axis].push_back((i + 0.5) * step - 0.5);
   }
   const Resampling there(shape, places, false), back(shape, places, true);
-  Floats other(labels * there.outputs());
-  there.apply(planes, labels, 1, false, {other.data(), there.outputs()}, runtime);
-  back.apply({other.data(), there.outputs()}, labels, 2, seed % 3 == 1, planes, runtime);
+  Floats gradients(2 * labels * there.outputs());
+  const Floats flat(2 * points, 0.5f);
+  double sums[2];
+  find_energies(Tiling(other, nullptr),
+                {&there,
+                 &there,
+                 2,
+                 1,
+                 labels,
+                 {3, 3, 0.3f},
+                 flat.data(),
+                 seed % 2 ? flat.data() : nullptr,
+                 values.data(),
+                 gradients.data(),
+                 sums},
+                runtime);
+  back.apply({gradients.data(), there.outputs()}, 2 * labels, 2, seed % 3 == 1, planes, runtime);
   raise_labels(planes, labels, std::vector<std::uint16_t>(points).data(), points, runtime);
   return values;
 }
@@ -195,7 +208,7 @@ std::vector<Floats> run_scene(int seed, Runtime runtime) {
           {mu.begin(), mu.end()},
           transposed,
           features,
-          through_training(bilateral, shape, marginals, labels, seed, runtime),
+          through_training(shape, marginals, labels, seed, runtime),
           through_cells(shape, seed % 4 == 3 ? mask.data() : nullptr, image,
                         {coarse.data(), {2, 3, 11}, ScoreKind::kLogits, positions}, labels, seed,
                         runtime)};

@@ -1,6 +1,7 @@
 """`bilateral_filter` and `DenseCRFLoss`."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch.nn.functional import interpolate  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from pydcrf.crfrnn import CrfRnn, high_dim_filter, tickets  # noqa: E402
-from pydcrf.torch import DenseCRFLoss, bilateral_filter  # noqa: E402
+from pydcrf.torch import DenseCRFLoss, bilateral_filter, host_energy  # noqa: E402
 from pydcrf.torch import device as torch_device  # noqa: E402
 
 LOSS = DenseCRFLoss(0.5, 60, 8, 0.5)
@@ -195,11 +196,16 @@ def test_an_overflowed_gradient_reaches_the_loss_scaler(device, entry):
     assert not values.grad.isfinite().all()
 
 
-@each_entry
-def test_each_lattice_is_built_once_and_freed_with_the_graph(entry):
+def test_the_losses_backward_pass_builds_no_lattice():
+    with mock.patch.object(host_energy, "energies", wraps=host_energy.energies) as found:
+        both_passes(ENTRIES["loss"], *tensors(batch=3))
+    assert found.call_count == 1
+
+
+def test_each_lattice_is_built_once_and_freed_with_the_graph():
     before = len(tickets._recordings)
     with counting_lattices() as built:
-        both_passes(entry, *tensors(batch=3))
+        both_passes(ENTRIES["filter"], *tensors(batch=3))
     assert (built.call_count, len(tickets._recordings)) == (3, before)
 
 
@@ -300,6 +306,8 @@ def test_forward_mode_raises(entry):
         (lambda v, i: DenseCRFLoss(weight=np.nan)(i, v), "weight must be a finite number"),
         (lambda v, i: DenseCRFLoss(weight=torch.ones(2))(i, v), "weight must be a finite number"),
         (lambda v, i: LOSS(i, v * 1e30), "may overflow"),
+        (lambda v, i: LOSS(i * 1e9, v), "over sigma_rgb.*larger width"),
+        (lambda v, i: LOSS(i.repeat(1, 85, 1, 1), v), "1 to 255"),
         (lambda v, i: DenseCRFLoss(sigma_xy=-1)(i, v), "sigma_xy must be a finite width"),
         (lambda v, i: DenseCRFLoss(scale_factor=0)(i, v), "scale_factor must be"),
         (lambda v, i: DenseCRFLoss(scale_factor=0.05)(i, v), "leaves nothing of probs"),

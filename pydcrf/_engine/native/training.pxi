@@ -12,10 +12,18 @@ cdef extern from "resampling.hpp" namespace "dcrf" nogil:
             cpp.ConstPlanes, int, float, bint, cpp.Planes, cpp.Runtime) except +raise_in_python
 
 
-cdef extern from "energy.hpp" nogil:
-    double core_energy "dcrf::energy"(
-        const cpp.Lattice&, cpp.ConstPlanes, int, const float*, cpp.Planes, cpp.Runtime
-    ) except +raise_in_python
+cdef extern from "energy.hpp" namespace "dcrf" nogil:
+    cdef cppclass EnergyRequest:
+        const CoreResampling* pick
+        const CoreResampling* shrink
+        int count, channels, labels
+        vector[float] widths
+        const float* images
+        const float* masks
+        const float* values
+        float* gradients
+        double* sums
+    void find_energies(const cpp.Tiling&, const EnergyRequest&, cpp.Runtime) except +raise_in_python
 
 
 cdef extern from "raising.hpp" nogil:
@@ -60,18 +68,28 @@ cdef class Resampling:
             core.apply(source, values.shape[0], factor, adds, target, granted)
 
 
-def energy(Lattice lattice, const float[:, ::1] values, const float[:, ::1] mask,
-           float[:, ::1] gradient, int threads):
-    require(len(lattice.channels) > 0)
-    cdef int rows = values.shape[0]
-    cdef cpp.ConstPlanes source = lattice.tiling.reading(values, rows)
-    cdef const float* factors = lattice.tiling.reading(mask, 1).data
-    cdef cpp.Planes target = lattice.tiling.writing(gradient, rows)
+def energies(Tiling tiling, Resampling pick, Resampling shrink, widths,
+             const float[:, :, ::1] images, const float[:, :, ::1] masks,
+             const float[:, :, ::1] values, float[:, :, ::1] gradients, double[::1] sums,
+             int threads):
+    cdef EnergyRequest request
+    request.pick, request.shrink, request.widths = pick.core.get(), shrink.core.get(), widths
+    request.count, request.channels, request.labels = len(sums), images.shape[1], values.shape[1]
+    require(request.pick.outputs() == request.shrink.outputs() == tiling.size)
+    require(request.pick.inputs() == request.shrink.inputs() == images.shape[2] == values.shape[2])
+    require(len(images) == len(values) == request.count and 0 < request.channels < len(widths))
+    request.images, request.values, request.sums = &images[0, 0, 0], &values[0, 0, 0], &sums[0]
+    request.masks = NULL
+    request.gradients = NULL
+    if masks is not None:
+        require(masks.size == request.count * values.shape[2])
+        request.masks = &masks[0, 0, 0]
+    if gradients is not None:
+        require(gradients.size == tiling.size * request.count * request.labels)
+        request.gradients = &gradients[0, 0, 0]
     cdef cpp.Runtime granted = runtime(threads)
-    cdef double total
     with nogil:
-        total = core_energy(dereference(lattice.core), source, rows, factors, target, granted)
-    return total
+        find_energies(dereference(tiling.core), request, granted)
 
 
 def raise_labels(float[:, ::1] logits, const uint16_t[::1] labels, int threads):
