@@ -19,11 +19,10 @@ from pydcrf._engine.threads import thread_count
 from pydcrf.inputs.axes import has_batch_axis, is_class_last
 from pydcrf.refinement.solve import check_output
 from pydcrf.torch.tensors import refuse_tracing, require_tensors
+from pydcrf.torch.threads import useful_threads
 
 # PyTorch keeps pinned memory for reuse, and the system cannot page it out.
 _MOST_PINNED_BYTES = 2**30
-# On a tiny image the default spends half its time in Python, so more threads fight for the GIL.
-_TINY_POINTS, _THREADS_FOR_TINY = 10_000, 3
 
 
 @torch.compiler.disable
@@ -117,9 +116,8 @@ def _over_batch(
         with naming(f"image {index}"):
             return refine_one(pixels[index], **own, **known, threads=threads)
 
-    is_tiny = pixels[:1, :1].size <= _TINY_POINTS and arguments.get("params") is None
-    if threads is None and is_tiny:
-        threads = min(thread_count(), _THREADS_FOR_TINY)
+    if threads is None and arguments.get("params") is None:
+        threads = useful_threads(thread_count(), math.prod(pixels.shape[2:]))
     with closing(map_in_order(task, range(len(pixels)), jobs=threads)) as futures:
         results = [future.result() for future in with_progress(futures, len(pixels), "image", True)]
     dtype = torch.float32 if wants_probs else dtype

@@ -20,7 +20,7 @@ from pydcrf.torch.filtering import Widths
 from pydcrf.torch.host import refuse_second_derivative
 from pydcrf.torch.sample import SHARED, Sample, Weights
 from pydcrf.torch.tensors import refuse_tracing, require_tensors
-from pydcrf.torch.threads import for_each_image
+from pydcrf.torch.threads import for_each_image, torch_threads, useful_threads
 
 
 class DenseCRF(torch.nn.Module):
@@ -199,8 +199,10 @@ class _Refined(torch.autograd.Function):
                 history = sample.forward(logits[index], weights, output[index], record)
             return sample if record else None, None if history is None else from_numpy(history)
 
-        ctx.samples, histories = zip(*for_each_image(task, len(logits), layer.threads), strict=True)
-        ctx.threads = layer.threads
+        ctx.threads = torch_threads(layer.threads)
+        if layer.threads is None:
+            ctx.threads = useful_threads(ctx.threads, output.shape[2])
+        ctx.samples, histories = zip(*for_each_image(task, len(logits), ctx.threads), strict=True)
         ctx.save_for_backward(*inputs, *histories)
         return from_numpy(output.reshape(*logits.shape[:2], *images.shape[2:]))
 

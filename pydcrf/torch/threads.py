@@ -1,14 +1,18 @@
-"""How a batch shares the threads that PyTorch allows."""
+"""How a batch shares the threads."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 import torch
 
+from pydcrf._engine.ordered import map_in_order
 from pydcrf._engine.threads import thread_count
 
 Result = TypeVar("Result")
+
+# On a tiny image the default spends half its time in Python, so more threads fight for the GIL.
+_TINY_POINTS, _THREADS_FOR_TINY = 10_000, 3
 
 
 def torch_threads(threads: int | None) -> int:
@@ -16,29 +20,14 @@ def torch_threads(threads: int | None) -> int:
     return min(thread_count(), torch.get_num_threads()) if threads is None else threads
 
 
-def for_each_image(
-    task: Callable[[int, int], Result], count: int, threads: int | None
-) -> list[Result]:
-    """The results of `task(index, threads)`, or the error of the first image that has one.
+def useful_threads(most: int, points: int) -> int:
+    """Of `most` threads, how many the default can use on a batch of images of so many points."""
+    return min(most, _THREADS_FOR_TINY) if points <= _TINY_POINTS else most
 
-    The caller works too. Handing a task of a millisecond to a sleeping thread costs a tenth of it.
-    """
-    cores = thread_count(torch_threads(threads))
-    workers, indices = min(count, cores), iter(range(count))
-    results: dict[int, Result] = {}
-    errors: dict[int, BaseException] = {}
 
-    def work() -> None:
-        while not errors and (index := next(indices, None)) is not None:
-            try:
-                results[index] = task(index, cores // workers)
-            except BaseException as error:
-                errors[index] = error
-
-    with ThreadPoolExecutor(workers) as pool:
-        for _ in range(workers - 1):
-            pool.submit(work)
-        work()
-    if errors:
-        raise errors[min(errors)]
-    return [results[index] for index in range(count)]
+def for_each_image(task: Callable[[int, int], Result], count: int, threads: int) -> list[Result]:
+    """The results of `task(index, threads)`. The caller does them itself if one thread would."""
+    if 1 in (count, threads):
+        return [task(index, threads) for index in range(count)]
+    with closing(map_in_order(task, range(count), jobs=threads)) as futures:
+        return [future.result() for future in futures]

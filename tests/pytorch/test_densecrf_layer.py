@@ -341,6 +341,7 @@ def test_it_runs_in_a_dataloader_worker():
         (lambda x, z: DenseCRF(spacing=(1, 2, 3))(x, z), ValueError, "spacing"),
         (lambda x, z: DenseCRF()(x, interpolate(z, (80, 64))), ValueError, "look swapped"),
         (lambda x, z: DenseCRF(value_range=(5, 1))(x, z), ValueError, "value_range"),
+        (lambda x, z: DenseCRF(threads=0)(x, z), ValueError, "threads must be from 1"),
         (lambda x, z: DenseCRF(0), ValueError, "num_labels"),
         (lambda x, z: DenseCRF(strength=-1), ValueError, "strength"),
         (lambda x, z: DenseCRF(strength=torch.ones(()).requires_grad_()), ValueError, "detach"),

@@ -147,6 +147,18 @@ def test_class_last_scores_are_refused(step):
             function(IMAGES, logits=LOGITS[..., ::step, ::step].movedim(1, -1))
 
 
+def test_maps_with_a_place_of_their_own_may_have_any_shape():
+    maps = LOGITS.movedim(1, -1)  # Taken as 12 maps of 18 x 5.
+    for place in {"boxes": [(0, 0, 10, 24)] * 12}, {"extent": ((0, 130), (0, 36))}:
+        assert pydcrf.torch.refine_masks(IMAGES, logits=maps, **place).shape == (4, 12, 24, 36)
+
+
+def test_a_mask_may_have_a_channel_axis_and_a_volume_needs_no_spacing():
+    images, truth, logits = batch((8, 12, 16), 2)
+    found = pydcrf.torch.refine(images, logits=logits, mask=truth[:, None] > 0)
+    assert torch.equal(found, pydcrf.torch.refine(images, logits=logits, mask=truth > 0, spacing=1))
+
+
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_sams_masks_for_one_image_are_no_batch(count):
     masks = LOGITS[0, :count] - 1

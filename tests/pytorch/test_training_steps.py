@@ -9,7 +9,7 @@ from scipy.ndimage import map_coordinates
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 
 from pydcrf._engine.training import Resampling, raise_labels  # noqa: E402
-from pydcrf.torch.threads import for_each_image  # noqa: E402
+from pydcrf.torch.threads import for_each_image, useful_threads  # noqa: E402
 
 
 @pytest.mark.parametrize("adds", [False, True])
@@ -42,7 +42,7 @@ def test_raising_changes_only_the_labels_own_logit(scale):
     np.testing.assert_allclose(raised.max(0), given.max(0), 2e-5, 2e-5)
 
 
-def test_images_share_the_threads_that_pytorch_allows():
+def test_images_share_the_threads():
     meeting = threading.Barrier(2, timeout=60)
 
     def task(index, threads):
@@ -50,18 +50,10 @@ def test_images_share_the_threads_that_pytorch_allows():
         return index, threads
 
     assert for_each_image(task, 2, 6) == [(0, 3), (1, 3)]
-    own = threading.get_ident(), 1
-    assert for_each_image(lambda _, n: (threading.get_ident(), n), 3, None) == [own] * 3
+    assert for_each_image(lambda _, n: (threading.get_ident(), n), 1, 6) == [
+        (threading.get_ident(), 6)
+    ]
 
 
-def test_the_first_bad_image_is_reported_and_the_rest_are_left():
-    started, second_failed = [], threading.Event()
-
-    def task(index, _):
-        started.append(index)
-        second_failed.set() if index else second_failed.wait(60)
-        raise ValueError(f"image {index}")
-
-    with pytest.raises(ValueError, match="image 0"):
-        for_each_image(task, 9, 2)
-    assert sorted(started) == [0, 1]
+def test_tiny_images_get_few_threads():
+    assert [useful_threads(16, side**2) for side in (64, 256)] == [3, 16]
