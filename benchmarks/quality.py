@@ -7,6 +7,7 @@ modules.
 import argparse
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 import cv2
@@ -106,6 +107,31 @@ def times() -> None:
         sets.print_row(name, *(f"{value:.1f}" for value in row), f"{first / other:.2f}")
 
 
+def overheads() -> None:
+    """Means over CamVid's frames, and their copies of 41 x 41 with scores of 6 x 6."""
+
+    def seconds(jobs: list[sets.Sample], callers: int = 1) -> float:
+        with ThreadPoolExecutor(callers) as pool:
+            list(pool.map(refined, jobs[:4]))
+            start = time.perf_counter()
+            list(pool.map(lambda part: list(map(refined, part)), np.array_split(jobs, callers)))
+            return (time.perf_counter() - start) / len(jobs)
+
+    frames = load("camvid")
+    shrunk = partial(cv2.resize, interpolation=cv2.INTER_AREA)
+    tiny = 20 * [
+        {"image": shrunk(s["image"], (41, 41)), "logits": [shrunk(z, (6, 6)) for z in s["logits"]]}
+        for s in frames
+    ]
+    tiny = [{**each, "logits": np.array(each["logits"])} for each in tiny]
+    jobs = (frames, 1), (list(map(sets.hard, frames)), 1), (tiny, 1), (tiny, 2)
+    frame, hard, small, paired = np.median([[seconds(*j) for j in jobs] for _ in range(7)], axis=0)
+    titles = "frame", "as hard labels", "41 x 41", "two Python threads on those"
+    sets.print_row(*titles, heading=True)
+    shares = (f"{1000 * each:.2f} ms, {each / frame:.2f}" for each in (hard, small))
+    sets.print_row(f"{1000 * frame:.2f} ms", *shares, f"{small / paired:.2f}x")
+
+
 def inputs() -> None:
     data = [load(name, "report")[:15] for name in PHOTOGRAPHS]
     sets.print_row("input", *PHOTOGRAPHS, heading=True)
@@ -122,7 +148,9 @@ def scribbles() -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (fields, methods, times, inputs, scribbles)}
+    tables = {
+        table.__name__: table for table in (fields, methods, times, overheads, inputs, scribbles)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     cv2.setNumThreads(THREADS)

@@ -67,7 +67,7 @@ def draw_chart(rows: list[Row], builds: list[Build], path: Path) -> None:
     figure = Figure(figsize=(8, 0.36 * len(rows) + 0.9), layout="constrained")
     axes = figure.subplots()
     for build, shift, colour in zip(builds, (-0.2, 0.2), ("#1f5fa8", "#9cc3e6"), strict=False):
-        speedups = [row.speedup(build) for row in rows]
+        speedups = [row.speedup(row.first[build]) for row in rows]
         label = f"{build.threads} thread{'s' * (build.threads > 1)}"
         bars = axes.barh(np.arange(len(rows)) + shift, speedups, 0.4, color=colour, label=label)
         axes.bar_label(bars, fmt="%.0fx", padding=2, fontsize=8)

@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -75,6 +76,7 @@ class Pool {
     }
     require_memory(bytes);
     char* start = map_pages(mapped);
+    has_grown = true;
     give_back(start + bytes, mapped - bytes);
     return start;
   }
@@ -97,6 +99,8 @@ class Pool {
     std::lock_guard lock(mutex_);
     unmap(SIZE_MAX);
   }
+
+  std::atomic<bool> has_grown{false};
 
  private:
   Pool() : most_idle_(std::min(kMostIdleBytes, memory_limit() / kMostIdleShare)) {
@@ -183,6 +187,14 @@ Block allocate(size_t bytes) {
 #endif
   require_memory(bytes);
   return Block(::operator new(bytes, kCacheLine), ReleaseBlock{0});
+}
+
+bool memory_has_grown() {
+#ifdef DCRF_HAS_POOL
+  return Pool::get().has_grown.exchange(false);
+#else
+  return false;
+#endif
 }
 
 void discard_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {

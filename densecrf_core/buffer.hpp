@@ -26,6 +26,8 @@ void require_memory(size_t bytes);
 // On Linux all but small blocks come from a bounded pool, which returns what lies idle for seconds.
 Block allocate(size_t bytes);
 void release_idle_memory();
+// Whether the pool has taken more from the system since this was last asked.
+bool memory_has_grown();
 // Says that part of a block holds nothing of value, so that the system may take its pages.
 void discard_pages(void* data, size_t bytes);
 

@@ -133,9 +133,10 @@ class SleepingField {
     }
   }
 
-  // The first iterations, with their many labels, leave much memory idle.
+  // The first iterations, with their many labels, leave much memory idle. Giving it up lowers the
+  // peak only if the results' pages are fresh ones.
   void make_room_for_results() {
-    if (!field_.request.marginals) return;
+    if (!field_.request.marginals || !memory_has_grown()) return;
     for (size_t i = 0; i < field_.messages.size(); ++i) {
       if (field_.messages[i].is_local()) continue;
       for (Splat& splat : field_.splats) splat.rows[i].reset();

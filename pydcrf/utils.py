@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pydcrf._base.checks import finite_range, first_place, real_array, whole_number, widths
 from pydcrf._engine import MAX_FEATURE_VALUE, Floats, check_size
+from pydcrf._engine.grid import new_array
 
 __all__ = [
     "compute_unary",
@@ -53,7 +54,7 @@ def unary_from_softmax(
         raise ValueError(f"sm has shape {probs.shape}, but must be (labels, ...) and not empty")
     scale = 1.0 if scale is None else fraction(scale, "scale", one=True)
     floor, ceiling = (0.0, np.inf) if clip is None else (fraction(clip, "clip", zero=True), 1.0)
-    unary = np.empty(probs.shape, np.float32)
+    unary = new_array(probs.shape)
     blocks = np.nditer(
         [probs, unary],
         ["external_loop", "buffered"],
@@ -114,7 +115,7 @@ def unary_from_labels(
     ids = label_array(labels, count - 1 + first_id).ravel()
     check_size(ids.size, count)
     given, other = -np.log([confidence, (1 - confidence) / max(count - 1, 1)]).astype(np.float32)
-    unary = np.empty((count, ids.size), np.float32)
+    unary = new_array((count, ids.size))
     for start in range(0, ids.size, _BLOCK):
         block, own = unary[:, start : start + _BLOCK], ids[start : start + _BLOCK]
         block[:] = other
@@ -274,7 +275,7 @@ def _features(
     channel_widths: Sequence[float],
 ) -> Floats:
     check_size(math.prod(shape))
-    features = np.empty((len(shape) + len(channels), *shape), np.float32)
+    features = new_array((len(shape) + len(channels), *shape))
     sources = [*np.indices(shape, np.float32, sparse=True), *channels]
     for index, width in enumerate([*axis_widths, *channel_widths]):
         with np.errstate(all="ignore"):

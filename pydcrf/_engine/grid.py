@@ -20,6 +20,7 @@ Floats = NDArray[np.float32]
 _MOST_SHARED_POINTS = 2**19
 _MOST_SHARED_LATTICES = 2
 _FEW_VERTICES = 2**16
+_LEAST_POOLED, _MOST_POOLED = 2**15, 2**27
 
 
 @lru_cache(1)
@@ -71,10 +72,23 @@ class Grid:
 
 
 def new_array(shape: Sequence[int], dtype: type = np.float32, zeroed: bool = False) -> NDArray[Any]:
+    """Large arrays of floats come from the core's pool, since the next call wants the same."""
+    size = math.prod(shape)
+    if dtype is np.float32 and not zeroed and _LEAST_POOLED <= size <= _MOST_POOLED:
+        return np.asarray(core.PooledFloats(tuple(shape), size, np.dtype(dtype).str))
     try:
         return (np.zeros if zeroed else np.empty)(shape, dtype)
     except MemoryError as error:
         raise MemoryError(f"{error}; {TILING_ADVICE}") from None
+
+
+def look_up(table: NDArray[Any], keys: NDArray[np.uint16]) -> NDArray[Any]:
+    """`table.take(keys, mode="clip")`, without its copy of the keys at four times their size."""
+    if table.itemsize > 8:
+        return table.take(keys, mode="clip")
+    found = new_array(keys.shape, table.dtype.type)
+    core.look_up(table.ravel().view("u1"), table.itemsize, keys.ravel(), found.ravel().view("u1"))
+    return found
 
 
 def flags(mask: NDArray[np.bool_] | None) -> Any:

@@ -9,17 +9,12 @@ from numpy.typing import NDArray
 
 from pydcrf._base.cached import cached
 from pydcrf._base.checks import as_float32
-from pydcrf._engine.grid import Floats, Grid, lift
+from pydcrf._engine.grid import Floats, Grid, lift, new_array
 from pydcrf._engine.limits import MAX_FEATURES
 from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
 
 Places = Sequence[NDArray[np.float64]]
-
-
-def pooled_floats(*shape: int) -> Floats:
-    """An empty array from the core's pool. Training asks for the same large ones at every step."""
-    return np.asarray(core.PooledFloats(shape, math.prod(shape), np.dtype("f4").str))
 
 
 def raise_labels(logits: Floats, labels: NDArray[np.uint16], threads: int | None = None) -> None:
@@ -50,7 +45,7 @@ class Resampling:
         threads: int | None = None,
     ) -> Floats:
         """`factor` times the result (R, N) for `values` (R, ...). It fills or `adds` to `out`."""
-        out = pooled_floats(len(values), self._size) if out is None else out
+        out = new_array((len(values), self._size)) if out is None else out
         rows = as_float32(values).reshape(len(values), -1)
         self._native.apply(rows, factor, adds, out, thread_count(threads))
         return out

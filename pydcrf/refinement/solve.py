@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydcrf._base.checks import one_of
 from pydcrf._base.lazy import counts_along
 from pydcrf._engine import Grid, Inference, infer
+from pydcrf._engine.grid import look_up
 from pydcrf._engine.winners import NO_LABEL
 from pydcrf.inputs.scores import ScoreForm
 from pydcrf.refinement.boxes import at_points
@@ -66,6 +67,8 @@ def solve_labels(
     form, shape = prediction.form, image.shape
     if plan.is_on_cells:
         rows, confidence = solve_on_cells(prediction, plan, probs=False)
+    elif isinstance(form, ScoreForm) and not plan.params.terms:
+        rows, confidence = prediction.winners(plan.params).labels.copy(), None
     else:
         rows, confidence, *_ = _infer(image, prediction, plan, "labels", form.unknown_share > 0)
         rows = rows.reshape(shape)
@@ -74,7 +77,7 @@ def solve_labels(
             outside = _unrefined(image, prediction, ~image.mask, "labels")
             rows = np.where(image.mask, rows, outside.reshape(shape))
         return rows.astype(prediction.class_ids.dtype, copy=False), None
-    labels, given = prediction.class_ids.take(rows, mode="clip"), prediction.values
+    labels, given = look_up(prediction.class_ids, rows), prediction.values
     if image.mask is not None:
         np.copyto(labels, given, "unsafe", where=~image.mask)
     if not form.unknown_share:

@@ -10,7 +10,7 @@ from torch import Tensor, from_numpy
 from pydcrf._base.checks import real_array, whole_number
 from pydcrf._base.errors import Fix, InputError, naming
 from pydcrf._engine import MAX_LABELS, Floats
-from pydcrf._engine.training import pooled_floats
+from pydcrf._engine.grid import new_array
 from pydcrf.crfrnn.constants import require_constants
 from pydcrf.crfrnn.shapes import batch_shape
 from pydcrf.inputs.axes import is_class_last
@@ -191,7 +191,7 @@ class _Refined(torch.autograd.Function):
     def forward(ctx: Any, layer: DenseCRF, record: bool, images: Tensor, *inputs: Tensor) -> Tensor:
         logits, *own = (each.numpy(force=True) for each in inputs)
         params, weights = layer.params(), Weights(*own)
-        output = pooled_floats(*logits.shape[:2], images.shape[2:].numel())
+        output = new_array((*logits.shape[:2], images.shape[2:].numel()))
 
         def task(index: int, threads: int) -> tuple[Sample | None, Tensor | None]:
             with naming(f"image {index}"):
@@ -213,7 +213,7 @@ class _Refined(torch.autograd.Function):
         saved: list[Any] = [x if x is None else x.numpy(force=True) for x in ctx.saved_tensors]
         logits, *rest = saved
         weights, histories, given = Weights(*rest[:3]), rest[3:], grad.numpy(force=True)
-        for_logits = pooled_floats(*logits.shape[:2], logits[0, 0].size)
+        for_logits = new_array((*logits.shape[:2], logits[0, 0].size))
 
         def task(index: int, _: int) -> Weights:
             own = given[index], logits[index], weights, histories[index], for_logits[index]

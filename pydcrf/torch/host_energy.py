@@ -17,7 +17,8 @@ from torch.nn.functional import interpolate
 from pydcrf._base.checks import finite_range
 from pydcrf._base.errors import naming
 from pydcrf._engine import Floats, Grid
-from pydcrf._engine.training import Resampling, energies, pooled_floats
+from pydcrf._engine.grid import new_array
+from pydcrf._engine.training import Resampling, energies
 from pydcrf.crfrnn.filtering import MAX_VALUE, Filter, check_values
 from pydcrf.torch.host import FILTER_SCHEMA, refuse_second_derivative
 from pydcrf.torch.tensors import SHRUNKEN_SCORES, linear_mode
@@ -60,7 +61,7 @@ def _forward(
     settings, shape = Filter(*fields), [len(along) for along in shrink.places]
     widths = [*settings.axis_widths[::-1], *settings.channel_widths]
     pixels, masks, planes = _rows(images), None if mask is None else _rows(mask), _rows(probs)
-    slopes = pooled_floats(*probs.shape[:2], math.prod(shape) * record)
+    slopes = new_array((*probs.shape[:2], math.prod(shape) * record))
     threads = torch_threads(settings.threads)
     sums = energies(
         pick, shrink, widths, (pixels, masks, planes), slopes if record else None, threads
@@ -78,7 +79,7 @@ def _forward(
 def _rows(batch: Tensor) -> Floats:
     """`batch` as contiguous float32, (B, rows, N)."""
     if batch.dtype != torch.float32 or not batch.is_contiguous():
-        batch = torch.from_numpy(pooled_floats(*batch.shape)).copy_(batch)
+        batch = torch.from_numpy(new_array(batch.shape)).copy_(batch)
     return batch.numpy(force=True).reshape(*batch.shape[:2], -1)
 
 

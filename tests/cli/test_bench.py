@@ -57,7 +57,7 @@ def test_bench_beside_the_peer(files, peer):
 
 def test_bench_alone_says_how_to_get_the_peer(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydensecrf.densecrf", None)
-    monkeypatch.setattr(measure, "_OUR_RUNS_PER_ROUND", 1)
+    monkeypatch.setattr(measure, "_REPEATS_PER_ROUND", 1)
     monkeypatch.setenv("PYDCRF_NUM_THREADS", "7")
     result = CliRunner().invoke(main, ["bench"])
     assert "| demo, deeplab |" in result.output

@@ -1,4 +1,4 @@
 include "binding.pxi"
 include "cells.pxi"
-include "clues.pxi"
+include "arrays.pxi"
 include "training.pxi"

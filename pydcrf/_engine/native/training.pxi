@@ -31,22 +31,6 @@ cdef extern from "raising.hpp" nogil:
         cpp.Planes, int, const uint16_t*, size_t, cpp.Runtime) except +raise_in_python
 
 
-cdef extern from "buffer.hpp" namespace "dcrf" nogil:
-    cdef cppclass Buffer[T]:
-        Buffer(size_t) except +raise_in_python
-        T* data()
-
-
-cdef class PooledFloats:
-    cdef unique_ptr[Buffer[float]] core
-    cdef readonly dict __array_interface__
-
-    def __init__(self, tuple shape, size_t size, str typestr):
-        self.core.reset(new Buffer[float](size))
-        data = <size_t>self.core.get().data(), False
-        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": typestr, "data": data}
-
-
 cdef class Resampling:
     cdef unique_ptr[CoreResampling] core
 

@@ -34,7 +34,7 @@ SETTINGS = {
 
 @dataclass(frozen=True)
 class Case:
-    """A row of the table. `jobs` makes its inputs one at a time, when it is run."""
+    """A row of the table. `jobs` makes its inputs when it is run."""
 
     name: str
     jobs: Callable[[], Iterable[Job]]

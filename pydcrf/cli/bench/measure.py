@@ -5,7 +5,7 @@ import gc
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,8 +23,7 @@ from pydcrf.cli.bench.cases import Case, Job, Library
 
 OURS = Library(densecrf, utils)
 _THREAD_LIMIT = "PYDCRF_NUM_THREADS"
-# Our runs are short, and the first after pydensecrf's finds the other cores and the memory cold.
-_OUR_RUNS_PER_ROUND = 3
+_REPEATS_PER_ROUND = 2
 
 
 class Cost(NamedTuple):
@@ -81,49 +80,58 @@ def measure(work: Callable[[], Any]) -> tuple[Any, Cost]:
 
 @dataclass
 class Row:
-    """A case's measurements, one per input: the median of its runs."""
+    """A case's measurements, one for each input."""
 
     case: Case
-    ours: Mapping[Build, list[Cost]]
+    first: dict[Build, list[float]]  # in seconds
+    repeated: dict[Build, list[float]]
+    megabytes: list[float] = field(default_factory=list)
     peer: list[Cost] = field(default_factory=list)
     agreements: list[Agreement] = field(default_factory=list)
 
-    def speedup(self, build: Build) -> float:
-        pairs = zip(self.peer, self.ours[build], strict=True)
-        return median(theirs.seconds / ours.seconds for theirs, ours in pairs)
+    def speedup(self, seconds: list[float]) -> float:
+        pairs = zip(self.peer, seconds, strict=True)
+        return median(theirs.seconds / ours for theirs, ours in pairs)
 
     def worst_agreement(self) -> Agreement:
         labels, means, tails = zip(*self.agreements, strict=True)
         return Agreement(min(labels), max(means), max(tails))
 
 
-def _median_cost(costs: list[Cost]) -> Cost:
-    return Cost(*map(median, zip(*costs, strict=True)))
+def _seconds(job: Job, build: Build) -> float:
+    with build.active():
+        start = time.perf_counter()
+        job(OURS)
+        return time.perf_counter() - start
 
 
-def _run_input(job: Job, row: Row, peer: Library | None, rounds: int) -> None:
+def _repeat(job: Job, row: Row, peer: Library | None, rounds: int) -> None:
     theirs: list[Cost] = []
-    ours: dict[Build, list[Cost]] = {build: [] for build in row.ours}
+    ours: dict[Build, list[float]] = {build: [] for build in row.repeated}
     for _ in range(rounds):
         if peer:
             reference = None
             reference, cost = measure(partial(job, peer))
             theirs.append(cost)
-        for build in list(ours) * _OUR_RUNS_PER_ROUND:
-            result = None
-            with build.active():
-                result, cost = measure(partial(job, OURS))
-            ours[build].append(cost)
-    for build, costs in ours.items():
-        row.ours[build].append(_median_cost(costs))
+        result = None
+        with next(iter(ours)).active():
+            result, cost = measure(partial(job, OURS))
+        for build in list(ours) * _REPEATS_PER_ROUND:
+            ours[build].append(_seconds(job, build))
+    for build, seconds in ours.items():
+        row.repeated[build].append(median(seconds))
+    row.megabytes.append(cost.megabytes)
     if peer:
-        row.peer.append(_median_cost(theirs))
+        row.peer.append(Cost(*map(median, zip(*theirs, strict=True))))
         row.agreements.append(agreement(np.asarray(result), np.asarray(reference)))
 
 
 def run_case(case: Case, builds: list[Build], peer: Library | None, rounds: int = 1) -> Row:
-    """Run each of the case's inputs in `rounds`, in which the peer and the builds take turns."""
-    row = Row(case, {build: [] for build in builds})
-    for job in case.jobs():
-        _run_input(job, row, peer, rounds)
+    """Run the inputs once each, as a user's loop does, and then each in turns with the peer."""
+    jobs, row = list(case.jobs()), Row(case, {}, {build: [] for build in builds})
+    for build in builds:
+        release_memory()
+        row.first[build] = [_seconds(job, build) for job in jobs]
+    for job in jobs:
+        _repeat(job, row, peer, rounds)
     return row

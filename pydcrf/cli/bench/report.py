@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from pydcrf import build_info
 from pydcrf.cli.bench.cases import Case
-from pydcrf.cli.bench.measure import Build, Cost, Row, find_peer, run_case
+from pydcrf.cli.bench.measure import Build, Row, find_peer, run_case
 
 
 def default_builds() -> list[Build]:
@@ -17,25 +17,27 @@ def _title(build: Build) -> str:
     return f"{build.threads} thread{'s' * (build.threads > 1)}"
 
 
-def _time(costs: list[Cost]) -> str:
-    milliseconds = 1000 * median(cost.seconds for cost in costs)
+def _time(seconds: Iterable[float]) -> str:
+    milliseconds = 1000 * median(seconds)
     return f"{milliseconds:,.{1 if milliseconds < 10 else 0}f} ms"
 
 
-def _memory(costs: list[Cost]) -> float:
-    return median(cost.megabytes for cost in costs)
+def _repeats(figures: Iterable[str]) -> str:
+    return " / ".join(figures)
 
 
 def _cells(row: Row) -> list[str]:
-    first = next(iter(row.ours.values()))
+    memory = f"{median(row.megabytes):.0f}"
     if not row.peer:
-        return [row.case.name, *map(_time, row.ours.values()), f"{_memory(first):.0f} MB"]
+        repeats = _repeats(map(_time, row.repeated.values()))
+        return [row.case.name, *map(_time, row.first.values()), repeats, f"{memory} MB"]
     worst = row.worst_agreement()
     return [
         row.case.name,
-        _time(row.peer),
-        *(f"{_time(costs)}, {row.speedup(build):.1f}x" for build, costs in row.ours.items()),
-        f"{_memory(first):.0f} of {_memory(row.peer):.0f} MB",
+        _time(cost.seconds for cost in row.peer),
+        *(f"{_time(seconds)}, {row.speedup(seconds):.1f}x" for seconds in row.first.values()),
+        _repeats(f"{row.speedup(seconds):.1f}x" for seconds in row.repeated.values()),
+        f"{memory} of {median(cost.megabytes for cost in row.peer):.0f} MB",
         f"{worst.labels:.4%}",
         f"{worst.mean_delta:.0e}",
         f"{worst.tail_delta:.0e}" + ("" if worst.close else " NOT CLOSE"),
@@ -46,15 +48,17 @@ def _means(rows: list[Row], builds: list[Build]) -> Iterator[list[str]]:
     """The cells of each group's mean speed-ups."""
     for group in dict.fromkeys(row.case.group for row in rows if row.case.group):
         members = [row for row in rows if row.case.group == group]
-        means = (geometric_mean(row.speedup(build) for row in members) for build in builds)
-        yield [f"geometric mean, {group}", "", *(f"{mean:.1f}x" for mean in means)]
+        first = [geometric_mean(row.speedup(row.first[b]) for row in members) for b in builds]
+        again = [geometric_mean(row.speedup(row.repeated[b]) for row in members) for b in builds]
+        shown = "{:.1f}x".format
+        yield [f"geometric mean, {group}", "", *map(shown, first), _repeats(map(shown, again))]
 
 
 def report(
     cases: Iterable[Case], builds: list[Build], echo: Callable[[str], None], rounds: int = 1
 ) -> list[Row]:
     """Measure `cases`, beside pydensecrf if it is installed."""
-    peer, titles = find_peer(), [_title(build) for build in builds]
+    peer, titles = find_peer(), [*map(_title, builds), "repeated"]
     header = ["case", *titles, "memory"]
     if peer:
         header = ["case", "pydensecrf", *titles, "memory", "same labels", "mean dQ", "99.9% dQ"]
@@ -62,7 +66,7 @@ def report(
     def line(cells: list[str]) -> None:
         echo(f"| {' | '.join(cells + [''] * (len(header) - len(cells)))} |")
 
-    echo("pydcrf {version}, {isa}\n".format(**build_info()))
+    echo("pydcrf {version}, {isa}; first calls, and then repeats\n".format(**build_info()))
     line(header)
     line(["---"] * len(header))
     rows = []
