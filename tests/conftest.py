@@ -22,6 +22,12 @@ def peer():
     return pytest.importorskip("pydensecrf.densecrf", reason="needs `pip install pydensecrf2`")
 
 
+@pytest.fixture
+def traced_arrays(monkeypatch):
+    """Has NumPy make every array, since tracemalloc does not see the core's pool."""
+    monkeypatch.setattr("pydcrf._engine.grid._MOST_POOLED", 0)
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--complete",

@@ -35,6 +35,7 @@ def test_unary_from_softmax(dtype, order):
     assert_array_equal(probs, PROBS.astype(dtype))
 
 
+@pytest.mark.usefixtures("traced_arrays")
 def test_unary_from_softmax_needs_little_more_than_its_result():
     probs = np.full((20, 400, 400), 0.05)
     tracemalloc.start()

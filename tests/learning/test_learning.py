@@ -350,6 +350,7 @@ def test_a_true_label_that_is_impossible(loss):
     assert evaluate([sample], params).after.miou > evaluate([sample], START).after.miou
 
 
+@pytest.mark.usefixtures("traced_arrays")
 def test_memory_holds_one_image_at_a_time(monkeypatch):
     monkeypatch.setattr("pydcrf.tuning.study._KEPT_POINTS", 0)
     sample = biased(0, 120)

@@ -124,6 +124,7 @@ def test_align_corners_in_three_dimensions():
     assert_close(marginals(np.zeros((6, 9, 12)), NO_CRF, logits=coarse, align_corners=True), wanted)
 
 
+@pytest.mark.usefixtures("traced_arrays")
 def test_labels_from_coarse_scores_need_no_array_per_label():
     image, logits = np.zeros((200, 300), "u1"), make_scene((4, 6), labels=300).logits
     tracemalloc.start()

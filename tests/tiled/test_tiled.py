@@ -157,6 +157,7 @@ def test_a_zarr_folder_out_of_sight_is_not_read_as_zeros(tmp_path, monkeypatch):
         labels.compute()
 
 
+@pytest.mark.usefixtures("traced_arrays")
 def test_a_block_of_a_huge_image_reads_only_its_surroundings():
     image = np.broadcast_to(np.uint8(9), (60_000, 60_000, 3))
     tracemalloc.start()
