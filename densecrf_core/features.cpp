@@ -40,12 +40,12 @@ void read_channel(const Tile& tile, const Features& features, int index, float* 
   }
 }
 
-using Range = std::pair<float, float>;
+using Extremes = std::pair<float, float>;
 
 // Of the points that take part. A NaN makes it infinite.
 template <class T>
-Range channel_range(const Features& features, int index, const Tiling& tiling, Team& team) {
-  std::vector<Range> ranges(tiling.tiles().size());
+Extremes channel_range(const Features& features, int index, const Tiling& tiling, Team& team) {
+  std::vector<Extremes> ranges(tiling.tiles().size());
   team.run(ranges.size(), [&](size_t t, int) {
     using Span = simd::Row<kChunk / 2>;
     const Tile& tile = tiling.tiles()[t];
@@ -60,7 +60,7 @@ Range channel_range(const Features& features, int index, const Tiling& tiling, T
     ranges[t] = {lanes_of(low).minCoeff(), lanes_of(high).maxCoeff()};
     if (lanes_of(zero).sum() != 0) ranges[t] = {-HUGE_VALF, HUGE_VALF};
   });
-  Range all = ranges.empty() ? Range() : ranges[0];
+  Extremes all = ranges.empty() ? Extremes() : ranges[0];
   for (const auto& [low, high] : ranges)
     all = {std::min(all.first, low), std::max(all.second, high)};
   return all;

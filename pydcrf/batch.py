@@ -10,7 +10,7 @@ from pydcrf import cluster
 from pydcrf._base.checks import one_of, whole_number
 from pydcrf._engine.ordered import map_in_order
 from pydcrf.params import Params, ParamsLike, as_params
-from pydcrf.refinement import Refiner
+from pydcrf.refinement.refiner import BorrowingRefiner
 from pydcrf.refinement.solve import Output, check_output
 
 _FILE_KEYS = ("image", "prediction", "out", "options", "preview", "classes")
@@ -91,7 +91,7 @@ def _with_absolute_paths(sample: Any) -> Any:
 
 def _refine_one(params: Params, output: Output | None, sample: Any, threads: int) -> Any:
     if not _is_of_files(sample):
-        refiner, prediction = Refiner.from_sample(sample, params, threads)
+        refiner, prediction = BorrowingRefiner.from_sample(sample, params, threads)
         return refiner.run(prediction, output=output or "labels")
     from pydcrf.io import refine_file
 

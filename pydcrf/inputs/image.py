@@ -98,8 +98,14 @@ def scaled_channels(
             channels = np.ldexp(channels.astype(float), -exponents)
             ends = np.ldexp(ends, -exponents)
         precision = np.result_type(channels.dtype, np.float32)
-        scaled = np.subtract(channels, ends[:, :1], dtype=precision, order="C")
-        scaled *= (255 / np.diff(ends)).astype(precision)
+        lows, gains = ends[:, :1], (255 / np.diff(ends)).astype(precision)
+        # One range needs no plane for each channel, and keeping their order is much faster.
+        order: Any = "K" if len(ends) == 1 else "C"
+        if lows.any():
+            scaled = np.subtract(channels, lows.astype(precision), dtype=precision, order=order)
+            scaled *= gains
+        else:
+            scaled = np.multiply(channels, gains, dtype=precision, order=order)
     if mask is not None:
         scaled[:, ~mask.ravel()] = 0
     return scaled.clip(-_FARTHEST_COLOUR, _FARTHEST_COLOUR, out=scaled).astype("f4", copy=False)

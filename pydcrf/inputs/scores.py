@@ -14,7 +14,7 @@ from pydcrf._base.checks import as_float32, first_place
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Scores, check_size
-from pydcrf._engine.grid import look_up
+from pydcrf._engine.grid import look_up, new_array
 from pydcrf.inputs.placement import Extent, Positions, covered_shape, positions
 from pydcrf.inputs.runs import are_bits_with_strays
 from pydcrf.inputs.survey import Piece, Scan
@@ -68,10 +68,14 @@ class ScoreForm:
         )
         if not self.foreground:
             return floats
+        both = new_array((2, *floats.shape[1:]))
         if self.kind == "probs":
-            return np.concatenate([1 - floats, floats])
-        # These differ by the logit, as (0, z) would, but leave room for z = +inf.
-        return np.minimum(np.concatenate([-floats, floats]), 0)
+            both[1:] = floats
+            np.subtract(1, floats, out=both[:1])
+        else:  # These differ by the logit, as (0, z) would, but leave room for z = +inf.
+            floats.clip(-np.inf, 0, out=both[1:])
+            np.negative(floats.clip(0, np.inf, out=both[:1]), out=both[:1])
+        return both
 
     def scores(
         self,
