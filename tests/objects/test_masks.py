@@ -15,7 +15,9 @@ from synthetic import disc_sample, make_scene
 from targets import missed
 
 import pydcrf
+from pydcrf.objects.nearby import worthwhile
 from pydcrf.refinement import lattices
+from pydcrf.refinement.boxes import Box
 
 IMAGE, TRUTH, LOGITS = make_scene((40, 56), labels=4)
 LOGITS = LOGITS - 1
@@ -81,10 +83,12 @@ def test_hard_masks_may_overlap_or_be_empty_or_full():
     np.testing.assert_array_equal(probs > 0.5, found)
 
 
-def test_a_faint_byte_map_is_on_the_scale_of_its_stack():
-    found = pydcrf.refine_masks(IMAGE, probs=np.uint8([255 * (TRUTH == 1), TRUTH == 2]))
-    assert found[0].any()
-    assert not found[1].any()
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_faint_byte_map_is_on_the_scale_of_its_stack(order):
+    maps = np.uint8([255 * (TRUTH == 1), TRUTH == 2])
+    bright, faint = pydcrf.refine_masks(IMAGE, probs=maps[::order])[::order]
+    assert bright.any()
+    assert not faint.any()
 
 
 @pytest.mark.parametrize("shape", [(0, 8, 8), (0, 1, 8, 8)])
@@ -251,6 +255,19 @@ def test_nan_far_from_a_mask_is_found(wide, params):
     logits[1, 2, 3] = np.nan
     with pytest.raises(ValueError, match=r"mask 1: logits holds nan at index \(2, 3\)"):
         pydcrf.refine_masks(image, logits=logits, params=params)
+
+
+@pytest.mark.parametrize("arguments", [{"iterations": 1, "output": "probs"}, {"iterations": 0}])
+def test_small_masks_take_no_box_for_probabilities_or_without_a_crf(wide, arguments):
+    image, logits, arguments = wide[0], wide[1][:1], {"params": pydcrf.Params(), **arguments}
+    found = pydcrf.refine_masks(image, logits=logits, **arguments)
+    np.testing.assert_array_equal(found, alone(image, "logits", logits, **arguments))
+
+
+def test_a_small_mask_keeps_its_box_while_large_ones_share_lattices():
+    small, large = Box((0, 0), (10, 10)), Box((0, 0), (90, 90))
+    assert worthwhile([small, large], 100**2) == [small, large]
+    assert worthwhile([small, large, large], 100**2) == [small, None, None]
 
 
 def test_a_bias_may_raise_a_foreground_far_from_any_mask(wide):

@@ -12,9 +12,11 @@ from synthetic import disc_sample, make_scene
 
 import pydcrf
 from pydcrf import Params, refine
+from pydcrf.inputs.image import ImageForm, WholeImage
 from pydcrf.refinement import measures, on_cells
-from pydcrf.refinement.bands import sample_windows
+from pydcrf.refinement.bands import balancing_matrix, sample_windows
 from pydcrf.refinement.boxes import Box
+from pydcrf.refinement.plan import Plan
 
 IMAGE, TRUTH, LOGITS = make_scene((60, 80), blob=6)
 SOFT = Params(3, 2, 1, 8, 10, 2)
@@ -77,6 +79,43 @@ def test_a_drawing_with_many_bands_shows_its_edge():
     params = replace(SOFT, bilateral_weight=8, channels="balanced")
     found = refine(bands, labels=np.roll(truth, 2, axis=1), params=params, channel_axis=-1)
     assert_array_equal(found, truth)
+
+
+def test_the_bands_of_a_drawing_are_averaged_in_runs_so_that_four_levels_are_usual():
+    form = ImageForm((30, 60), 2, 8, ((0, 255),), (1, 1))
+    drawing = WholeImage(np.zeros((30, 60, 8), np.uint8), form, None)
+    assert_allclose(balancing_matrix(drawing, (1, 1)), 6 / 4 * np.eye(4).repeat(2, axis=1) / 2)
+
+
+@pytest.mark.parametrize(("spread", "slack", "reach"), [(0, 0, 16), (30, 5, 30), (5, 40, 40)])
+def test_a_plan_reaches_as_far_as_its_widths_its_spread_and_its_slack(spread, slack, reach):
+    plan = Plan(replace(SOFT, spread=spread, label_slack=slack), (1, 1), ease=1)
+    assert plan.reach(ImageForm((99, 99), None, 1, (), (1, 1)), 2) == (reach, reach)
+
+
+def test_smoothing_acts_without_cells():
+    plain, smooth = (refine(IMAGE, logits=LOGITS, params=SOFT, smoothing=s) for s in (0, 2))
+    assert np.any(plain != smooth)
+
+
+def test_only_specks_that_the_image_does_not_show_call_for_denoising():
+    rng = np.random.default_rng(0)
+    stars = rng.random((120, 160)) < 0.05
+    shown, hidden = (
+        pydcrf.default_params(rng.normal(40 + light * stars, 4), labels=stars) for light in (99, 0)
+    )
+    assert shown.gaussian_weight < hidden.gaussian_weight / 4
+
+
+def test_a_width_too_small_for_the_cells_is_named():
+    with pytest.raises(ValueError, match=r"bilateral_srgb.*limit"):
+        refine(IMAGE, logits=LOGITS, bilateral_srgb=1e-9)
+
+
+def test_an_image_gives_each_size_of_cells_however_many_it_has_kept():
+    image = pydcrf.Refiner(IMAGE).prepare(logits=LOGITS).image
+    for size in 1, 2, 4, 5, 10, 2:
+        assert image.layer(Plan(SOFT, (size, size))).grid.shape == (60 // size, 80 // size)
 
 
 def test_the_scale_of_a_band_does_not_change_the_balance():
