@@ -9,17 +9,20 @@ namespace dcrf {
 namespace {
 
 constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+constexpr size_t kMostSlotsPerPoint = 16;
 
 // Numbers distinct keys from zero, in order of first appearance. `Wide` says whether keys have more
 // than one word.
 template <bool Wide>
 class KeyTable {
  public:
-  explicit KeyTable(size_t most_keys)
+  // If keys are `dense`, each one below that has a slot of its own. Zero says that they are not.
+  KeyTable(size_t most_keys, size_t dense)
       : bits_(bits_to_hold(2.0 * most_keys)),
-        slots_(size_t{1} << bits_),
+        is_dense_(dense > 0),
+        slots_(is_dense_ ? dense : size_t{1} << bits_),
         keys_((most_keys + 1) * words()) {
-    clear();
+    std::fill(slots_.begin(), slots_.end(), kEmpty);
   }
 
   static constexpr size_t words() { return Wide ? kWideKeyWords : 1; }
@@ -27,12 +30,14 @@ class KeyTable {
   const std::uint64_t* key(size_t number) const { return &keys_[number * words()]; }
 
   void clear() {
-    std::fill(slots_.begin(), slots_.end(), kEmpty);
+    if (!is_dense_) std::fill(slots_.begin(), slots_.end(), kEmpty);
+    for (size_t i = 0; is_dense_ && i < size_; ++i) slots_[keys_[i]] = kEmpty;
     size_ = 0;
   }
 
   // `keys` is [word][count].
   void number(const std::uint64_t* keys, size_t count, std::uint16_t* __restrict numbers) {
+    if (is_dense_) return number_directly(keys, count, numbers);
     const size_t words = this->words(), last_slot = slots_.size() - 1;
     const int shift = 64 - bits_;
     std::uint16_t* __restrict slots = slots_.data();
@@ -70,7 +75,20 @@ class KeyTable {
  private:
   static constexpr std::uint16_t kEmpty = 0xFFFF;
 
+  void number_directly(const std::uint64_t* keys, size_t count, std::uint16_t* __restrict numbers) {
+    std::uint16_t* __restrict slots = slots_.data();
+    std::uint64_t* __restrict known = keys_.data();
+    size_t size = size_;
+    for (size_t i = 0, last = slots_.size() - 1; i < count; ++i) {
+      const size_t key = known[size] = std::min<std::uint64_t>(keys[i], last), found = slots[key];
+      numbers[i] = slots[key] = static_cast<std::uint16_t>(std::min(found, size));
+      size += found == kEmpty;
+    }
+    size_ = size;
+  }
+
   int bits_;
+  bool is_dense_;
   size_t size_ = 0, last_added_ = 0;
   Buffer<std::uint16_t> slots_;
   Buffer<std::uint64_t> keys_;
@@ -80,7 +98,7 @@ class KeyTable {
 template <bool Wide>
 class TileBuilder {
  public:
-  TileBuilder(Lattice& lattice, const KeyCode& code, const Buckets& buckets)
+  TileBuilder(Lattice& lattice, const KeyCode& code, const Buckets& buckets, size_t dense_keys)
       : lattice_(lattice),
         code_(code),
         buckets_(buckets),
@@ -88,7 +106,7 @@ class TileBuilder {
         per_tile_(size_t{1} * lattice.corners * lattice.tiling.largest_tile()),
         features_(1, lattice.features.count(), lattice.tiling.largest_tile()),
         simplices_(lattice.features.count()),
-        table_(std::min<size_t>(kRowsPerBase, per_tile_)),
+        table_(std::min<size_t>(kRowsPerBase, per_tile_), dense_keys),
         chunk_keys_(code.words() * per_chunk_),
         numbers_(per_tile_),
         rows_(std::min<size_t>(kRowsPerBase, per_tile_)) {}
@@ -164,9 +182,13 @@ FoundVertices find(Lattice& lattice, const KeyCode& code, const Buckets& buckets
   found.storage.resize(team.size());
   std::vector<std::optional<TileBuilder<Wide>>> builders(team.size());
   std::vector<size_t> used(team.size()), rows(tiles.size());
+  // As in a volume's Gaussian, whose keys would also crowd together in a hash table.
+  const bool is_dense =
+      !Wide && code.last_key() < kMostSlotsPerPoint * lattice.tiling.size() / team.size();
   std::atomic<size_t> key_bytes{0};
   team.run(tiles.size(), [&](size_t t, int worker) {
-    if (!builders[worker]) builders[worker].emplace(lattice, code, buckets);
+    if (!builders[worker])
+      builders[worker].emplace(lattice, code, buckets, is_dense ? code.last_key() + 1 : 0);
     // Blocks double, since only the large ones are cheap to touch.
     std::vector<Buffer<std::uint64_t>>& blocks = found.storage[worker];
     const size_t room = size_t{1} * tiles[t].padded_size * lattice.corners * code.words();
