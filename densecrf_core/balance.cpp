@@ -88,7 +88,7 @@ void Balance::sample_along(const CellImage& image, int axis, const size_t* point
     return *channels.of<Pixel>(c, to) - *channels.of<Pixel>(c, from);
   };
   const auto differ = [&](size_t one, size_t other) {
-    bool differs = false;
+    int differs = 0;
     for (int c = 0; c < channels.count; ++c) differs |= change(c, one, other) != 0;
     return differs;
   };
@@ -98,7 +98,7 @@ void Balance::sample_along(const CellImage& image, int axis, const size_t* point
   for (size_t i = 0; i < count; ++i) {
     const size_t start = starts[pairs] = places.start_near(points[i]), end = start + length;
     if (!places.takes_part(image.mask, start) || !places.takes_part(image.mask, end)) continue;
-    const bool counts = differ(start, start + step) & differ(end, end + step);
+    const int counts = differ(start, start + step) & differ(end, end + step);
     if (start >= step) noisy_ += counts & differ(start, start - step) & differ(end, end - step);
     pairs += counts;
     ++tried_;

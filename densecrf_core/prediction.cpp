@@ -229,7 +229,7 @@ ScoreArray::Probe::Probe(const ScoreArray& scores, Shape corner, const int (*off
                             size_t{1} * scores.shape_[2], 1};
   for (int a = 0; span && a < 3; ++a) {
     const int *lower = &axes[a]->lower[corner[a]], *upper = &axes[a]->upper[corner[a]];
-    is_one_box_ &= (lower[0] == lower[(*span)[a]]) & (upper[0] == upper[(*span)[a]]);
+    is_one_box_ &= lower[0] == lower[(*span)[a]] && upper[0] == upper[(*span)[a]];
     starts_[a][0][0] = lower[0] * strides[a], starts_[a][1][0] = upper[0] * strides[a];
   }
   for (int a = !is_deep_; a < 3; ++a) {

@@ -69,7 +69,7 @@ std::vector<size_t> Tiling::tiles_in(const Box& box) const {
 }
 
 void Tiling::add_tile(Box box, const std::uint8_t* mask) {
-  const auto [begin, end] = box;
+  const Shape begin = box.begin, end = box.end;
   Tile tile{{}, box, 0, 0, padded_size_};
   tile.runs.reserve(size_t{1} * (end[0] - begin[0]) * (end[1] - begin[1]));
   for (int z = begin[0]; z < end[0]; ++z) {

@@ -75,7 +75,8 @@ def widths(value: ArrayLike, count: int, name: str) -> tuple[float, ...]:
         return (float(value),) * count  # type: ignore[arg-type]
     array = real_array(value, name)
     if array.size not in (1, count):
-        raise InputError(f"must be one number or {count} numbers, not {value!r}", about=name)
+        others = f" or {count} numbers" * (count > 1)
+        raise InputError(f"must be one number{others}, not {value!r}", about=name)
     numbers = tuple(map(float, array.flat))
     if not all(0 < number < math.inf for number in numbers):
         raise InputError(f"must be a finite width above 0, not {value!r}", about=name)

@@ -169,7 +169,7 @@ def default_params(image: ArrayLike, **inputs: Any) -> Params:
 
 
 class Refiner:
-    """Refines any number of predictions for one image. Under fixed widths, they share lattices.
+    """Refines any number of predictions for one image. Under a preset, they share lattices.
 
     It keeps a copy of the image, and the six lattices that it used last. Threads may share it. It
     pickles, without the lattices.
