@@ -281,14 +281,15 @@ DCRF_FLATTEN void CellScores::weigh(size_t cell, int count, const std::vector<in
   Packet best = all(kLowest), reaching = all(0);
   Standing winner = {all(1), all(0)};
   for (int c : near) {
-    const Packet own = logit(c);
     const auto [share, slope] = standing(c);
+    // A column may be near the group and yet not reach the cell. Then it counts as if it were far.
+    const Packet reaches = pcmp_lt(all(0), share), own = pselect(reaches, logit(c), all(kLowest));
     const Packet leads = pcmp_lt(best, own), ties = pcmp_eq(best, own);
     // Taking the least in a tie keeps the result from depending on the labels' order.
     winner.share = pselect(leads, share, pselect(ties, pmin(winner.share, share), winner.share));
     winner.slope = pselect(leads, slope, pselect(ties, pmin(winner.slope, slope), winner.slope));
     best = pmax(best, own);
-    reaching = padd(reaching, pand(pcmp_lt(all(0), share), all(1)));
+    reaching = padd(reaching, pand(reaches, all(1)));
   }
   float labels[kLanes];
   store(labels, reaching);
@@ -296,7 +297,7 @@ DCRF_FLATTEN void CellScores::weigh(size_t cell, int count, const std::vector<in
   for (int c : near) {
     const Packet lead = pmul(psub(best, logit(c)), all(latitude.gain));
     const Standing rival = standing(c);
-    const Packet is_out = pand(pcmp_eq(rival.share, all(0)), pcmp_lt(all(0), lead));
+    const Packet is_out = pcmp_eq(rival.share, all(0));
     const Packet cost = pselect(is_out, all(kCertain), cost_of(latitude, lead, winner, rival));
     store_first(logits[c] + cell, psub(all(0), pmin(cost, all(kCertain))), count);
   }

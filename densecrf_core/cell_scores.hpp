@@ -2,9 +2,8 @@
 // a label's "share": the part of the points around a cell that it wins.
 //
 //  - A label is barred from where it has next to no share. A faint win counts for little, so a
-//  faint
-//    speck cannot grow, and a label that wins nowhere never appears. A point's own winner is never
-//    barred.
+//    faint speck cannot grow, and a label that wins nowhere never appears. A point's own winner is
+//    never barred.
 //  - The lead of a winner with a small share counts several times, so a small thing that the
 //    prediction is sure of outlasts the mending of large ones.
 //  - A lead is eased where the shares of both labels slope, which is near an outline between two

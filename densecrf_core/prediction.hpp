@@ -42,7 +42,7 @@ class ScoreArray {
 
   // Writes out[begin..end) for a row of points. `room` has a plane for a row of samples.
   void read_logits(int label, int z, int y, int begin, int end, float* out, Planes room) const;
-  // About how far the best label leads the second there. This needs three planes.
+  // About how far the best label leads the second there. This needs two planes.
   void read_leads(const std::vector<float>& bias, int z, int y, int begin, int end, float* out,
                   Planes room) const;
   int samples_in_row() const { return shape_[2]; }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <map>
+#include <new>
 #include <set>
 #include <utility>
 

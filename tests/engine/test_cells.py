@@ -111,6 +111,24 @@ def test_the_unary_term_on_cells(shape, grid, steps, kind):
     assert_allclose(found.unary[:, found.is_open.ravel()], expected, atol=2e-3)
 
 
+def test_a_label_out_of_reach_is_barred_even_if_its_bias_makes_it_the_best():
+    labels = np.zeros((60, 60), "u2")
+    labels[30:], labels[24:27, 27:30] = 1, 2
+    latitude = Latitude(1, [4, 4], 9, [0, 0], [6, 6], 0.5)
+
+    def unary(labels):
+        winners = Winners.of_labels(labels, None, [0, 0, 5], (1, 0), None)
+        cells = Cells(labels.shape, (1, 1), np.zeros((1, labels.size), "u1"), None, np.eye(1))
+        found = CellScores(cells, winners, latitude, 1)
+        return np.where(found.is_open, found.unary.reshape(3, *labels.shape), 1)
+
+    found = unary(labels)
+    is_far = (found[2] != 1) & ~ndimage.maximum_filter(labels == 2, 7)
+    assert_array_equal(np.unique(found[2, is_far]), [-2000])
+    # The core works in groups of cells along a row, which must not show.
+    assert_allclose(unary(labels.T), found.transpose(0, 2, 1), atol=2e-3)
+
+
 @pytest.mark.parametrize(("shape", "grid", "steps"), SHAPES)
 def test_a_point_keeps_its_own_scores_and_takes_the_messages_around_it(shape, grid, steps):
     logits, positions, winners = scores_of(shape, grid)
