@@ -67,7 +67,7 @@ def solve_labels(
     form, shape = prediction.form, image.shape
     if plan.is_on_cells:
         rows, confidence = solve_on_cells(prediction, plan, probs=False)
-    elif isinstance(form, ScoreForm) and not plan.params.terms:
+    elif isinstance(form, ScoreForm) and not (plan.params.terms or plan.params.changes_scores):
         rows, confidence = prediction.winners(plan.params).labels.copy(), None
     else:
         rows, confidence, *_ = _infer(image, prediction, plan, "labels", form.unknown_share > 0)

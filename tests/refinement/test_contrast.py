@@ -51,6 +51,11 @@ def test_temperature_and_bias_act_on_the_scores():
         assert_allclose(refine(IMAGE, **scores, params=changed, output="probs"), wanted, atol=1e-3)
 
 
+def test_without_terms_the_labels_of_coarse_scores_are_still_the_likeliest():
+    given = {"probs": softmax(LOGITS[:, ::5, ::5], axis=0), "params": Params(0, temperature=0.3)}
+    assert_array_equal(refine(IMAGE, **given), refine(IMAGE, **given, output="probs").argmax(0))
+
+
 SHAPES = [((1, 1), (2, 2)), ((37, 70), (2, 2)), ((5, 131), (1, 3)), ((7, 9, 20), (2, 3, 4))]
 
 
