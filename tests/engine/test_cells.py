@@ -11,6 +11,7 @@ from synthetic import one_hot
 
 from pydcrf._engine import sample_positions
 from pydcrf._engine.cells import Cells, CellScores, Latitude
+from pydcrf._engine.grid import new_array, release_memory
 from pydcrf._engine.winners import NO_LABEL, RUNGS, Winners
 
 SHAPES = [
@@ -26,9 +27,10 @@ def interpolated(values, positions):
     return np.stack([ndimage.map_coordinates(plane, places, order=1) for plane in values])
 
 
-def scores_of(shape, grid, mask=None):
+def scores_of(shape, grid, mask=None, head_start=0):
     noise = np.random.default_rng(0).normal(0, 12, (LABELS, *grid))
     logits = ndimage.gaussian_filter(noise, (0, *[1.5] * len(grid))).astype("f4")
+    logits[0] += head_start * logits.std()
     positions = [sample_positions(*pair, False) for pair in zip(shape, grid, strict=True)]
     winners = Winners.of_scores(logits, "logits", positions, mask, [0] * LABELS, 2, "logits")
     return logits, positions, winners
@@ -81,11 +83,19 @@ def test_outlines_show_the_slope_the_height_and_where_the_edge_lies(offset):
 
 
 @pytest.mark.parametrize("kind", ["scores", "labels"])
-@pytest.mark.parametrize(("shape", "grid", "steps"), SHAPES)
-def test_the_unary_term_on_cells(shape, grid, steps, kind):
-    logits, _, winners = scores_of(shape, grid if kind == "labels" else shape)
+@pytest.mark.parametrize(
+    ("shape", "grid", "steps", "head_start"),
+    [
+        *((*each, 0) for each in SHAPES),
+        # With few outlines, most cells are passed over.
+        ((150, 203), (50, 60), (1, 1), 4),
+        ((30, 40, 75), (15, 20, 30), (1, 2, 1), 5),
+    ],
+)
+def test_the_unary_term_on_cells(shape, grid, steps, head_start, kind):
+    logits, _, winners = scores_of(shape, grid if kind == "labels" else shape, None, head_start)
     counts = per_cell(one_hot(winners.labels, LABELS), steps)
-    total, gain, rank = counts.sum(0), 0.8, len(shape)
+    total, gain, rank, spread = counts.sum(0), 0.8, len(shape), 7.5 if head_start else 4.5
     if kind == "labels":
         winners = Winners.of_labels(winners.labels, None, [0] * LABELS, (2.5, 0), None)
         logits, weight = 2.5 * counts / total, 1
@@ -93,7 +103,7 @@ def test_the_unary_term_on_cells(shape, grid, steps, kind):
         steps, counts = (1,) * rank, one_hot(winners.labels, LABELS)
         total, (second, best) = counts.sum(0), np.sort(logits, 0)[-2:]
         weight = np.minimum(gain * (best - second), 1) ** 2
-    share, near = shares(counts * weight, total, 4.5), shares(counts, total, 2.5)
+    share, near = shares(counts * weight, total, spread), shares(counts, total, 2.5)
     changes = [ndimage.correlate1d(near, [-1, 0, 1], 1 + a, mode="nearest") for a in range(rank)]
     slope = np.minimum(np.linalg.norm(changes, axis=0) * 2.5 * 16 / 15, 1)
     lead = gain * (logits.max(0) - logits)
@@ -104,7 +114,9 @@ def test_the_unary_term_on_cells(shape, grid, steps, kind):
     cost = np.where(lead == 0, 0, np.where(share == 0, 2000, cost))
 
     cells = Cells(shape, steps, np.zeros((1, winners.labels.size), "u1"), None, np.eye(1))
-    latitude = Latitude(gain, [4.5] * rank, 9, [0] * rank, [2.5] * rank, 1.5)
+    latitude = Latitude(gain, [spread] * rank, 9, [0] * rank, [2.5] * rank, 1.5)
+    release_memory()
+    new_array([2**22]).fill(np.nan)  # Spoils what the core reads without having written it.
     found = CellScores(cells, winners, latitude, 2)
     assert_array_equal(found.is_open, (share > 0).sum(0) > 1)
     expected = -cost[found.labels][:, found.is_open]
