@@ -35,6 +35,16 @@ def garments(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(truth == n, rough == n) for n in ids if np.any(rough == n)]
 
 
+def mean_iou(records: list[dict], truths: list[np.ndarray]) -> float:
+    pairs = zip(records, truths, strict=False)
+    masks = [(decode(each["segmentation"], truth.shape), truth) for each, truth in pairs]
+    return 100 * float(np.mean([(m & t).sum() / (m | t).sum() for m, t in masks]))
+
+
+def count_corners(records: list[dict]) -> str:
+    return f"{sum(len(ring) for each in records for ring in each['segmentation']) // 2:,}"
+
+
 def main(count: int) -> None:
     scenes = [(path, garments(path)) for path in sorted(IMAGES.iterdir())[:8]]
     truths = [truth for _, masks in scenes for truth, _ in masks]
@@ -54,18 +64,12 @@ def main(count: int) -> None:
             command = [sys.executable, "-m", "pydcrf", "refine", IMAGES, given, "-o", out]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             taken, after = time.perf_counter() - start, json.loads(out.read_text())["annotations"]
-        overlaps, corners = [], []
-        for records in before, after:
-            pairs = [(each["segmentation"], t) for each, t in zip(records, truths, strict=False)]
-            masks = [(decode(found, truth.shape), truth) for found, truth in pairs]
-            overlaps.append(
-                f"{100 * np.mean([(m & t).sum() / (m | t).sum() for m, t in masks]):.1f}"
-            )
-            corners.append(
-                0 if like else sum(len(ring) for found, _ in pairs for ring in found) // 2
-            )
+        overlaps = [f"{mean_iou(records, truths):.1f}" for records in (before, after)]
+        corners = (
+            "" if like else " to ".join(count_corners(r[: len(truths)]) for r in (before, after))
+        )
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-        figures = " to ".join(overlaps), "" if like else "{:,} to {:,}".format(*corners)
+        figures = " to ".join(overlaps), corners
         print_row(form, f"{len(before):,}", *figures, f"{taken:.1f} s", f"{peak:.0f} MB")
 
 

@@ -17,7 +17,6 @@ from wrappers import WRAPPERS
 
 from pydcrf import PRESETS
 from pydcrf.cli.bench.cases import (
-    NOTHING_TO_SKIP,
     SETTINGS,
     Case,
     Job,
@@ -48,16 +47,22 @@ def matrix() -> Iterator[Job]:
         yield image_job(image, probs, SETTINGS["pydensecrf"], compat)
 
 
+def nothing_to_skip() -> Iterator[Job]:
+    for rng in map(np.random.default_rng, range(3)):
+        image = rng.integers(0, 256, (375, 500, 3), np.uint8)
+        logits = rng.normal(size=(21, 375, 500))
+        yield image_job(image, probabilities(image, logits=logits), SETTINGS["pydensecrf"])
+
+
 def all_cases() -> list[Case]:
     if not DATA.is_dir():
-        return [*scene_cases("demo", demo_scenes), NOTHING_TO_SKIP]
+        return [*scene_cases("demo", demo_scenes), Case("nothing to skip", nothing_to_skip)]
     main = [case for name in REPORTED for case in scene_cases(name, partial(scenes, name))]
-    others = (large, many_labels, matrix)
+    others = (large, many_labels, matrix, nothing_to_skip)
     return [
         *main,
         *(Case(f.__name__.replace("_", " "), f, "whole wrappers") for f in WRAPPERS),
         *(Case(f.__name__.replace("_", " "), f) for f in others),
-        NOTHING_TO_SKIP,
     ]
 
 

@@ -137,11 +137,27 @@ def class_total(values: Any, axis: int) -> int | None:
     return next((n for n, slack in slacks.items() if n - slack <= low and high <= n + slack), None)
 
 
-def find_layout(image: Any, values: Any, kind: Held, known: Known) -> Layout:
-    """The one layout that fits."""
+def find_layout(image: Any, values: Any, kind: Held, known: Known, name: str = "") -> Layout:
+    """The one layout that fits. Errors call the values `name`, or else by their kind."""
+    layouts = _every_layout(image, values, kind, known, name or kind)
+    layouts = _by_proof(layouts, values, kind, known)
+    layouts = _with_one_channel_axis(layouts, image.shape, values, kind, known)
+    first = layouts[0]
+    may_be_batch = len(first.grid) == 3 and first.channel_axis != 0 and not known.is_volume
+    is_as_long = values.shape[0] == image.shape[0]
+    if may_be_batch and is_as_long and clues.holds_unrelated(image, first.channel_axis):
+        raise _batch_error(image, values)
+    layout = _with_one_class_axis(layouts, values, kind, known)
+    if kind in ("probs", "logits") and math.prod(values.shape) == math.prod(layout.grid):
+        _ask_about_one_map(layout, values, known)
+    return layout
+
+
+def _every_layout(image: Any, values: Any, kind: Held, known: Known, name: str) -> list[Layout]:
+    """At least one, unless the shapes are a batch's or do not fit."""
     shape = values.shape
     if 0 in shape and kind != "masks":
-        raise ValueError(f"{kind} has the shape {shape}; every axis needs at least one element")
+        raise ValueError(f"{name} has the shape {shape}; every axis needs at least one element")
     candidates = channel_axes(image.shape, known.channel_axis)
     if known.channel_axis == "auto" and known.named_channel_axis not in (None, *candidates):
         candidates.append(known.named_channel_axis)
@@ -155,39 +171,20 @@ def find_layout(image: Any, values: Any, kind: Held, known: Known) -> Layout:
     if not layouts:
         spatial = without(image.shape, candidates[0])
         if kind == "labels" and not known.from_files:
-            require_shape(shape, spatial, kind)
+            require_shape(shape, spatial, name)
         raise InputError(
             f"the prediction has the shape {shape}, which does not fit an image of "
             f"{spatial}: it needs those {len(spatial)} axes, and scores may add one for classes",
             "give one prediction for one image",
             Fix("channel_axis", when="if the image is meant otherwise"),
         )
-    layouts = _by_proof(layouts, values, kind, known)
-    layouts = _with_one_channel_axis(layouts, image.shape, values, kind, known)
-    first = layouts[0]
-    may_be_batch = len(first.grid) == 3 and first.channel_axis != 0 and shape[0] == image.shape[0]
-    if may_be_batch and not known.is_volume and clues.holds_unrelated(image, first.channel_axis):
-        raise _batch_error(image, values)
-    layout = _with_one_class_axis(layouts, values, kind, known)
-    if kind in ("probs", "logits") and math.prod(shape) == math.prod(layout.grid):
-        _ask_about_one_map(layout, values, known)
-    return layout
+    return layouts
 
 
 def _layouts(
     channel_axis: int | None, image: Shape, shape: Shape, kind: Held, known: Known
 ) -> Iterator[Layout]:
-    given = None
-    if known.class_axis is not None and kind != "labels":
-        given = _axis(known.class_axis, shape, "class_axis")
-    spare = sorted((axis for axis, n in enumerate(shape) if n == 1), key=lambda axis: axis == given)
-    spare = spare[: max(len(shape) - len(image) - (kind != "labels"), 0)]
-    axes = tuple(axis for axis in range(len(shape)) if axis not in spare)
-    class_axes: Iterable[int | None] = []
-    if len(axes) == len(image) and kind != "masks" and (given is None or known.from_files):
-        class_axes = [None]
-    elif len(axes) == len(image) + 1 and kind != "labels":
-        class_axes = axes if given is None else [given if given in axes else axes[0]]
+    axes, class_axes = _axes_for(len(image), shape, kind, known)
     for class_axis in class_axes:
         grid = tuple([shape[axis] for axis in axes if axis != class_axis])
         # Several planes over one slice are classes, and not depth.
@@ -195,6 +192,23 @@ def _layouts(
         if not is_too_deep and 0 not in grid:
             fit = grid_fit(grid, covered_shape(known.extent, image))
             yield Layout(channel_axis, image, axes, class_axis, grid, fit)
+
+
+def _axes_for(
+    rank: int, shape: Shape, kind: Held, known: Known
+) -> tuple[Shape, Iterable[int | None]]:
+    """The axes that mean something over an image of this rank, and those that may hold classes."""
+    given = None
+    if known.class_axis is not None and kind != "labels":
+        given = _axis(known.class_axis, shape, "class_axis")
+    spare = sorted((axis for axis, n in enumerate(shape) if n == 1), key=lambda axis: axis == given)
+    spare = spare[: max(len(shape) - rank - (kind != "labels"), 0)]
+    axes = tuple(axis for axis in range(len(shape)) if axis not in spare)
+    if len(axes) == rank and kind != "masks" and (given is None or known.from_files):
+        return axes, [None]
+    if len(axes) == rank + 1 and kind != "labels":
+        return axes, axes if given is None else [given if given in axes else axes[0]]
+    return axes, []
 
 
 def _by_proof(layouts: list[Layout], values: Any, kind: Held, known: Known) -> list[Layout]:
@@ -229,26 +243,7 @@ def _with_one_channel_axis(
         return layouts
     # Nothing tells a plane of logits for each slice from one for each class.
     is_open = kind == "logits" and known.from_files and values.ndim == 3
-
-    def merit(each: Layout) -> tuple[Any, ...]:
-        axis, fits = each.channel_axis, each.fit > Fit.NONE
-        is_named = axis is not None and axis == known.named_channel_axis
-        if axis is None:
-            is_sensible = each.is_deep_volume or (fits and each.grid[0] == each.image_shape[0])
-        else:  # A hyperspectral picture may have more bands than rows.
-            most = min(image[0], image[-1]) * (_MOST_BANDS_PER_ROW if len(image) == 3 else 1)
-            is_sensible = is_named or image[axis] <= most or each.image_shape == (image[1],) * 2
-        is_volume = each.is_deep_volume and fits
-        return (
-            is_sensible,
-            is_named and len(each.grid) == 3,
-            each.fit,
-            known.is_one_map and each.class_axis is None,
-            is_volume and not is_open,
-            is_volume or is_named or known.named_channel_axis is None,
-        )
-
-    first, *rivals = _best(layouts, merit)
+    first, *rivals = _best(layouts, lambda each: _channel_merit(each, image, known, is_open))
     is_tied = any(each.channel_axis != first.channel_axis for each in rivals)
     are_planes = len(image) == values.ndim == 3
     if is_tied or (are_planes and _belies_planes(first, layouts, values, known)):
@@ -258,6 +253,26 @@ def _with_one_channel_axis(
             *(_CHANNEL_FIXES[axis and -1] for axis in axes),
         )
     return [each for each in layouts if each.channel_axis == first.channel_axis]
+
+
+def _channel_merit(layout: Layout, image: Shape, known: Known, is_open: bool) -> tuple[Any, ...]:
+    """What speaks for this layout's channel axis, the weightiest first."""
+    axis, fits = layout.channel_axis, layout.fit > Fit.NONE
+    is_named = axis is not None and axis == known.named_channel_axis
+    if axis is None:
+        is_sensible = layout.is_deep_volume or (fits and layout.grid[0] == layout.image_shape[0])
+    else:  # A hyperspectral picture may have more bands than rows.
+        most = min(image[0], image[-1]) * (_MOST_BANDS_PER_ROW if len(image) == 3 else 1)
+        is_sensible = is_named or image[axis] <= most or layout.image_shape == (image[1],) * 2
+    is_volume = layout.is_deep_volume and fits
+    return (
+        is_sensible,
+        is_named and len(layout.grid) == 3,
+        layout.fit,
+        known.is_one_map and layout.class_axis is None,
+        is_volume and not is_open,
+        is_volume or is_named or known.named_channel_axis is None,
+    )
 
 
 def _belies_planes(first: Layout, layouts: list[Layout], values: Any, known: Known) -> bool:
@@ -361,22 +376,27 @@ def _may_be_list(layout: Layout, values: Any, axes: list[int]) -> bool:
 
 
 def _is_shaped_as_batch(image: Any, shape: Shape, layouts: list[Layout], known: Known) -> bool:
-    count, *sides = image.shape
-    if len(sides) == 3:
-        colours = (3, 4) if image.dtype == np.uint8 else (3,)
-        if count > 1 and sides[-1] in colours and not known.are_channels_said:
-            return True
-        if count == 1 != shape[-3:][0] and known.channel_axis != 0 and known.class_axis is None:
-            return True
-    if len(sides) < 2 or len(shape) < 3 or shape[0] != count:
-        return False
-    if known.channel_axis == "auto" and len(sides) == 3 and sides[0] <= _MOST_COLOURS < sides[2]:
+    if image.ndim == 4 and _has_four_axes_of_batch(image, shape, known):
         return True
-    if len(shape) != 4 or known.class_axis is not None or any(len(e.grid) == 2 for e in layouts):
+    if image.ndim < 3 or len(shape) != 4 or shape[0] != image.shape[0]:
+        return False
+    if known.class_axis is not None or any(len(e.grid) == 2 for e in layouts):
         return False
     # A grey scan often has class-last scores, but colour pictures with such are Keras' batch.
-    ends = (0,) if len(sides) == 3 else (0, 3)
+    ends = (0,) if image.ndim == 4 else (0, 3)
     return not any(each.class_axis in ends and each.fit > Fit.NONE for each in layouts)
+
+
+def _has_four_axes_of_batch(image: Any, shape: Shape, known: Known) -> bool:
+    """Whether it is (B, H, W, 3), a batch of one, or (B, C, H, W) with as many predictions."""
+    count, second, _, last = image.shape
+    colours = (3, 4) if image.dtype == np.uint8 else (3,)
+    if count > 1 and last in colours and not known.are_channels_said:
+        return True
+    if count == 1 != shape[-3:][0] and known.channel_axis != 0 and known.class_axis is None:
+        return True
+    is_as_long = len(shape) > 2 and shape[0] == count
+    return is_as_long and known.channel_axis == "auto" and second <= _MOST_COLOURS < last
 
 
 def _batch_error(image: Any, values: Any) -> InputError:

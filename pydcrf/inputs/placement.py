@@ -192,6 +192,7 @@ def require_shape(shape: Shape, image: Shape, name: str) -> None:
         fix = "width and height look swapped, so transpose it"
     elif len(shape) > len(image):
         fix = "give one value per point, without a batch, class or colour axis"
+        fix += ", or use pydcrf.refine_masks for a stack" * (name == "instance_ids")
     else:
         fix = "resize it to the image with nearest-neighbour sampling"
     raise ValueError(f"{name} has the shape {shape}, but the image has {image}; {fix}")

@@ -24,11 +24,15 @@ def find_order(grid: Shape, shape: Shape, may_be_reversed: bool) -> Shape:
         fitting = [same[::-1]]
     elif len(fitting) == 1 and len(grid) == 3 and (is_exact or may_be_reversed):
         return fitting[0]  # A picture, unlike a volume, may as well have been rotated.
+    raise _order_doubt(grid, shape, fitting, may_be_same=not is_exact or grid == shape)
+
+
+def _order_doubt(grid: Shape, shape: Shape, orders: list[Shape], may_be_same: bool) -> Doubt:
     swapped = "width and height look swapped" if len(grid) == 2 else "their axes may run either way"
-    raise Doubt(
+    return Doubt(
         f"its grid is {grid} and the image's {shape}, so {swapped}",
-        *(Fix("axis_order", spell_order(order), "if it is transposed so") for order in fitting),
-        *[Fix("axis_order", "same", "if it is not")] * (not is_exact or grid == shape),
+        *(Fix("axis_order", spell_order(order), "if it is transposed so") for order in orders),
+        *[Fix("axis_order", "same", "if it is not")] * may_be_same,
     )
 
 

@@ -92,37 +92,21 @@ def refine_coco(
     if not Path(images).is_dir():
         raise ValueError(f"{images} is no folder; give the one that holds the COCO file's images")
     if suffix_of(out) != ".json" or Path(out).is_dir():
-        raise ValueError(
-            f"cannot write a COCO file to {out}; give a file's name that ends in .json"
-        )
+        raise ValueError(f"cannot write a COCO file to {out}; give a file name that ends in .json")
     refuse_overwriting([out], filter(None, (annotations, image_list)))
     refuse_read_only(out)
     segmentations.codec()
-    document = _load(annotations)
-    records = (
-        document if isinstance(document, list) else _list_in(document, "annotations", annotations)
-    )
-    if isinstance(document, list) and image_list is None:
-        problem = f"{annotations} is a list of results, which does not name their images"
-        raise InputError(problem, Fix("image_list", when="with the COCO file that does"))
-    listed = _list_in(
-        _load(image_list) if image_list else document, "images", image_list or annotations
-    )
+    document, records, listed = _read(annotations, image_list)
     groups, problems = _by_image(records, listed)
     if records and not (groups or problems):
         raise ValueError(f"no annotation in {annotations} has a segmentation")
     work = (
-        (
-            _image_path(images, entry["file_name"]),
-            entry,
-            [records[n]["segmentation"] for n in rows],
-        )
+        (_image_path(images, entry), entry, [records[n]["segmentation"] for n in rows])
         for entry, rows in groups
     )
-    masks = changed = emptied = 0
-    with closing(
-        map_in_order(partial(_refine_image, setting, given), work, executor, jobs)
-    ) as futures:
+    refined: list[Record | None] = []
+    refine = partial(_refine_image, setting, given)
+    with closing(map_in_order(refine, work, executor, jobs)) as futures:
         counted = with_progress(futures, len(groups), "image", progress)
         for future, (entry, rows) in zip(counted, groups, strict=True):
             if isinstance(results := future.result(), Exception):
@@ -131,21 +115,15 @@ def refine_coco(
             for row, result in zip(rows, results, strict=True):
                 if isinstance(result, Exception):
                     problems.append((_name(records, row), result))
-                    continue
-                masks, changed, emptied = (
-                    masks + 1,
-                    changed + bool(result),
-                    emptied + (result is None),
-                )
-                records[row] |= {
-                    k: value for k, value in (result or {}).items() if k in records[row]
-                }
-    if problems and not masks:
+                else:
+                    refined.append(result)
+                    records[row] |= {k: v for k, v in (result or {}).items() if k in records[row]}
+    if problems and not refined:
         with naming(f"no mask of {annotations} could be refined: {problems[0][0]}"):
             raise problems[0][1]
     with clearing_leftovers([out]), atomic_path(out) as temporary:
         temporary.write_text(json.dumps(document, separators=(",", ":")), "ascii")
-    return CocoOutcome(masks, changed, emptied, problems)
+    return CocoOutcome(len(refined), sum(map(bool, refined)), refined.count(None), problems)
 
 
 def _checked(options: Options) -> Options:
@@ -155,6 +133,18 @@ def _checked(options: Options) -> Options:
         if not (is_usual or field.name in _OPTIONS):
             raise InputError("does not apply to a COCO file", "leave it out", about=field.name)
     return options
+
+
+def _read(annotations: FilePath, image_list: FilePath | None) -> tuple[Any, list[Any], list[Any]]:
+    """The whole document, its annotations, and the images that they refer to."""
+    document = records = _load(annotations)
+    if not isinstance(document, list):
+        records = _list_in(document, "annotations", annotations)
+    elif image_list is None:
+        problem = f"{annotations} is a list of results, which does not name their images"
+        raise InputError(problem, Fix("image_list", when="with the COCO file that does"))
+    listing = _load(image_list) if image_list else document
+    return document, records, _list_in(listing, "images", image_list or annotations)
 
 
 def _load(path: FilePath) -> Any:
@@ -199,8 +189,9 @@ def _by_image(
     return [(next(iter(entries[key].values())), found) for key, found in rows.items()], problems
 
 
-def _image_path(folder: FilePath, name: str) -> Path:
+def _image_path(folder: FilePath, entry: Record) -> Path:
     """The image's file. macOS stores an accent as a character of its own."""
+    name = entry["file_name"]
     spellings = name, normalize("NFC", name), normalize("NFD", name)
     paths = [Path(folder, spelling).absolute() for spelling in spellings]
     return next(filter(os.path.exists, paths), paths[0])
@@ -215,15 +206,8 @@ def _refine_image(
         image, axis = _read_image(path, entry, options)
         shape = without(image.shape, axis)
         said: Record = {"confidence": options.confidence, "value_range": options.value_range}
-        refine = partial(
-            refine_masks,
-            image,
-            params=params,
-            channel_axis=axis,
-            threads=threads,
-            progress=False,
-            **said,
-        )
+        said |= {"params": params, "channel_axis": axis, "threads": threads}
+        refine = partial(refine_masks, image, progress=False, **said)
         return [_refine_mask(refine, each, shape) for each in given]
     except UNREADABLE as error:
         return _bare(error)

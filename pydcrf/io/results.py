@@ -102,7 +102,21 @@ def _in_own_colours(content: Content, raster: Raster) -> Raster:
 
 
 def _with_header(source: Source, raster: Raster, family: Family, is_like_given: bool) -> Raster:
-    """In the prediction's format it has that file's order of axes; in any other, the image's."""
+    raster, files = _in_stored_order(source, raster, family)
+    given, pixels = source.content.raster, raster.pixels
+    header: Any = "probs" if pixels.dtype.kind == "f" else "labels"
+    if family != "array":
+        header = _header_among(files[::-1] if is_like_given else files, family)
+    elif given.family == "array" and (is_like_given or (given.is_nnunets and header == "probs")):
+        kept = (slice(None) if a in source.layout.axes else None for a in range(given.pixels.ndim))
+        pixels, header = pixels[*kept], given.header or "labels"  # With its axes of length 1.
+    places = (each.place for each in files if each.place)
+    place = next((each for each in places if each.is_on_map == (family != "scan")), None)
+    return replace(raster, pixels=pixels, place=place, header=header)
+
+
+def _in_stored_order(source: Source, raster: Raster, family: Family) -> tuple[Raster, list[Raster]]:
+    """The axes in the prediction's order if in its format, and the files that still lie alike."""
     given, order = source.content.raster, source.overlay.order
     pixels, axis, spacing = raster.pixels, raster.band_axis, source.spacing
     files = [source.image, given] if source.overlay.on_the_points else [source.image]
@@ -112,16 +126,11 @@ def _with_header(source: Source, raster: Raster, family: Family, is_like_given: 
         spacing, files = spacing and tuple(spacing[a] for a in back), files[1:]
     if family == given.family and given.turned:
         pixels = np.flip(pixels, given.turned.flipped)
-    places = (each.place for each in files if each.place)
-    place = next((each for each in places if each.is_on_map == (family != "scan")), None)
+    return replace(raster, pixels=pixels, spacing=spacing), files
+
+
+def _header_among(files: list[Raster], family: Family) -> Any:
     headers = [each.header for each in files if each.family == family and each.header]
-    headers = headers[:: -1 if is_like_given else 1]
     if family == "tiff":  # Whichever file knows the size of a pixel passes it on.
         headers.sort(key=lambda header: header.pixel_size is None)
-    header, is_probs = next(iter(headers), None), pixels.dtype.kind == "f"
-    if family == given.family == "array" and (is_like_given or (given.is_nnunets and is_probs)):
-        kept = (slice(None) if a in source.layout.axes else None for a in range(given.pixels.ndim))
-        pixels, header = pixels[*kept], given.header or "labels"  # With its axes of length 1.
-    elif family == "array":
-        header = "probs" if is_probs else "labels"
-    return replace(raster, pixels=pixels, spacing=spacing, place=place, header=header)
+    return next(iter(headers), None)

@@ -68,14 +68,7 @@ def refine_instances(
     confidence = arguments.pop("confidence", None)
     extent, align_corners = arguments.pop("extent", None), arguments.pop("align_corners", False)
     refiner = BorrowingRefiner(image, **arguments)
-    try:
-        layout = refiner.lay_out(ids, "labels", None, extent)
-    except ValueError as error:
-        if not str(error).startswith("labels has the shape"):
-            raise
-        advice = ", or use pydcrf.refine_masks for a stack" * (ids.ndim > 2)
-        raise ValueError(f"instance_ids{str(error).removeprefix('labels')}{advice}") from None
-    ids = ids.reshape(layout.grid)
+    ids = ids.reshape(refiner.lay_out(ids, "labels", None, extent, "instance_ids").grid)
     ids = on_the_image(ids, refiner.shape, extent, align_corners, "instance_ids")
     blank = background_among(distinct(ids), background)
     prediction = refiner.prepare(

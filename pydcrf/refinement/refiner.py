@@ -289,12 +289,14 @@ class Refiner:
         )
         return WholePrediction(image, form, values)
 
-    def lay_out(self, values: Any, kind: Held, class_axis: int | None, extent: Any) -> Layout:
+    def lay_out(
+        self, values: Any, kind: Held, class_axis: int | None, extent: Any, name: str = ""
+    ) -> Layout:
         """How a prediction lies on the image. The first one settles the image's own axes."""
         known = Description(class_axis, extent).known(self._channel_axis, self._spacing)
         if len(self._candidates) == 1:
             known = replace(known, channel_axis=self._candidates[0])
-        layout = find_layout(self._pixels, values, kind, known)
+        layout = find_layout(self._pixels, values, kind, known, name)
         self._candidates = [layout.channel_axis]
         return layout
 

@@ -22,7 +22,7 @@ BITS = np.uint8(rough_classes() == 1)
         ("p.png", COLOURS[rough_classes()], {"kind": "probs"}, "colour labels, not scores"),
         ("p.npy", soft_mask() / 255, {"kind": "labels"}, "holds fractions"),
         ("p.npy", np.full(SHAPE, np.nan), {}, "nothing but no-data"),
-        ("p.npy", np.log((soft_mask() + 1) / 257), {}, "log-probabilities"),
+        ("p.npy", np.log((soft_mask() + 1.0) / 257), {}, "log-probabilities"),
         ("p.npy", soft_mask().astype("i2") - 99, {}, "do not look like classes"),
         (
             "p.png",

@@ -99,13 +99,3 @@ def demo_scenes() -> Iterator[tuple[Array, Array]]:
     for name, image in ("astronaut", data.astronaut()), ("camera", data.camera()):
         with as_file(files("pydcrf") / "data" / f"{name}.npy") as path:
             yield scene_of({"image": image, "logits": np.load(path)})
-
-
-def _noise_jobs() -> Iterator[Job]:
-    for rng in map(np.random.default_rng, range(3)):
-        image = rng.integers(0, 256, (375, 500, 3), np.uint8)
-        logits = rng.normal(size=(21, 375, 500))
-        yield image_job(image, probabilities(image, logits=logits), SETTINGS["pydensecrf"])
-
-
-NOTHING_TO_SKIP = Case("nothing to skip", _noise_jobs)

@@ -43,23 +43,8 @@ def read(path: Path, is_listed: bool) -> Raster:
             scans = path.read_bytes()[picture.fp.tell() :]
             if scans.endswith(bytes(2)) and _END_OF_JPEG not in scans:
                 raise ValueError("it is damaged: its end is all zeros")
-        coding = picture.tile[0][3] if picture.format in ("PNG", "PPM") else None
-        key, palette, white = picture.info.get("transparency"), None, None
-        # Pillow cuts 16-bit colour to 8 bits, and stretches a PGM's ids to its full range.
-        if picture.format == "PNG" and coding in ("RGB;16B", "RGBA;16B", "LA;16B"):
-            import imagecodecs
-
-            pixels = imagecodecs.png_decode(path.read_bytes())[..., : 3 if key else None]
-        elif picture.mode not in ("1", "F") and (isinstance(coding, tuple) or coding == "I;16B"):
-            white = coding[-1] if isinstance(coding, tuple) else None
-            pixels = _unscaled(path, picture, white) if white else np.asarray(picture, np.uint16)
-        elif picture.mode == "P":
-            picture.apply_transparency()
-            palette = full_palette(np.reshape(picture.getpalette("RGBA") or [], (-1, 4)))
-            pixels, key = np.asarray(picture), None
-        else:
-            is_rgb_in_effect = picture.mode in ("CMYK", "YCbCr", "LAB", "PA")
-            pixels = np.asarray(picture.convert("RGB") if is_rgb_in_effect else picture)
+        key = None if picture.mode == "P" else picture.info.get("transparency")
+        pixels, palette, white = _decoded(path, picture)
         raster = Raster(
             # Pillow's true is the byte 255, and NumPy's is 1.
             pixels.view(np.uint8) != 0 if pixels.dtype == bool else pixels,
@@ -72,6 +57,27 @@ def read(path: Path, is_listed: bool) -> Raster:
             orientation=picture.getexif().get(ExifTags.Base.Orientation, 1),
         )
     return replace(raster, channel_axis=2, model="RGB") if pixels.ndim == 3 else raster
+
+
+def _decoded(path: Path, picture: Any) -> tuple[NDArray[Any], NDArray[np.uint8] | None, int | None]:
+    """The pixels as they are stored, with their palette and their value for white, if any."""
+    coding = picture.tile[0][3] if picture.format in ("PNG", "PPM") else None
+    # Pillow cuts 16-bit colour to 8 bits, and stretches a PGM's ids to its full range.
+    if picture.format == "PNG" and coding in ("RGB;16B", "RGBA;16B", "LA;16B"):
+        import imagecodecs
+
+        bands = 3 if picture.info.get("transparency") else None
+        return imagecodecs.png_decode(path.read_bytes())[..., :bands], None, None
+    if picture.mode not in ("1", "F") and (isinstance(coding, tuple) or coding == "I;16B"):
+        white = coding[-1] if isinstance(coding, tuple) else None
+        pixels = _unscaled(path, picture, white) if white else np.asarray(picture, np.uint16)
+        return pixels, None, white
+    if picture.mode == "P":
+        picture.apply_transparency()
+        palette = full_palette(np.reshape(picture.getpalette("RGBA") or [], (-1, 4)))
+        return np.asarray(picture), palette, None
+    is_rgb_in_effect = picture.mode in ("CMYK", "YCbCr", "LAB", "PA")
+    return np.asarray(picture.convert("RGB") if is_rgb_in_effect else picture), None, None
 
 
 def _unscaled(path: Path, picture: Any, white: int) -> NDArray[Any]:
@@ -95,18 +101,11 @@ def encode(raster: Raster, suffix: str) -> bytes:
     """
     pixels = _storable(raster, suffix)
     if pixels.dtype == np.uint16 and pixels.ndim == 3:
-        if suffix != ".png":
-            return (
-                b"P6 %d %d 65535\n" % pixels.shape[1::-1] + pixels[..., :3].astype(">u2").tobytes()
-            )
-        import imagecodecs
-
-        return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1))
+        return _deep_colour(pixels, suffix)
     picture = Image.fromarray(pixels)
     key: Any = raster.key
-    is_marked = raster.nodata is not None and bool(np.any(pixels == raster.nodata))
-    if is_marked:
-        key = (int(raster.nodata or 0),) * len(picture.getbands())
+    if raster.nodata is not None and np.any(pixels == raster.nodata):
+        key = (int(raster.nodata),) * len(picture.getbands())
     if raster.palette is not None and len(raster.palette) == 256 and suffix != ".pgm":
         picture.putpalette(raster.palette[:, :3].tobytes())
         alpha = np.where(np.isin(np.arange(256), key or ()), 0, raster.palette[:, 3])
@@ -121,6 +120,15 @@ def encode(raster: Raster, suffix: str) -> bytes:
     stream = io.BytesIO()
     picture.save(stream, Image.registered_extensions()[suffix], **options)
     return stream.getvalue()
+
+
+def _deep_colour(pixels: NDArray[np.uint16], suffix: str) -> bytes:
+    """A PNG or PPM of 16-bit colours, which Pillow cannot write."""
+    if suffix != ".png":
+        return b"P6 %d %d 65535\n" % pixels.shape[1::-1] + pixels[..., :3].astype(">u2").tobytes()
+    import imagecodecs
+
+    return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1))
 
 
 def _storable(raster: Raster, suffix: str) -> NDArray[Any]:

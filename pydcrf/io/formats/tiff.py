@@ -14,6 +14,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import Lazy, Shape, Window, pointwise, rearranged, windows
+from pydcrf.inputs.axes import ChannelAxis
 from pydcrf.io.formats import geo, sidecars
 from pydcrf.io.formats.arrays import mapped
 from pydcrf.io.formats.raster import Raster, full_palette
@@ -24,6 +25,8 @@ _NODATA = 42113
 # Scale, tie points, transformation, coordinate system, GDAL's own metadata, and sensor model.
 _FOR_GDAL = (33550, 33922, 34264, 34735, 42112, 50844)
 _SLIDE_EXTRAS = re.compile("label|macro|thumbnail|overview", re.IGNORECASE)
+# The names of a picture's axes and of a volume's, with no bands, bands first and bands last.
+_AXES = {None: "YX", 0: "SYX", -1: "YXS"}, {None: "ZYX", 0: "CZYX", -1: "ZYXS"}
 _SEGMENT_SIDE = 512
 _SLAB_BYTES = 2**28
 _BIG_TIFF_BYTES = 2**31
@@ -77,28 +80,20 @@ def _is_for_gdal(file: Any) -> bool:
 
 def _raster(path: Path, file: Any, parts: list[Any]) -> Raster:
     page, pixels = file.pages.first, _pixels(path, parts)
-    axes = parts[0].axes.rjust(pixels.ndim, "Z")
-    axis = next((axes.index(name) for name in "SC" if name in axes), None)
-    # tifffile names the first axis of any plain stack "C", and one of 3 or 4 planes "S".
-    is_default = "C" in axes or (file.is_shaped and not axes.endswith("S"))
-    is_stack = "Z" in axes and (file.is_imagej or file.is_ome)
+    channel_axis, named_axis = _band_axes(file, parts[0].axes.rjust(pixels.ndim, "Z"))
     (sizes, unit), nodata = spacing_of(file), page.tags.valueof(_NODATA)
     model, is_jpeg = _MODELS.get(page.photometric, "bands"), page.compression == 7
     if (model == "bands" and any(page.extrasamples[-1:])) or (model == "YCbCr" and is_jpeg):
         model = "RGB"  # Grey with alpha, as in a PNG; or what the decoder converts.
-    palette = None
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.dtype in (np.uint8, np.uint16):
-        colours = page.colormap.T[: 256**pixels.dtype.itemsize]
-        palette = full_palette(colours >> (8 if colours.max() > 255 else 0), pixels.dtype)
     # A description that names files would point the result to the input's planes.
     keeps = (file.is_imagej or file.is_ome) and "FileName=" not in page.description
     is_packed = page.bitspersample % 8 and pixels.dtype != bool
     return Raster(
         pixels,
         "tiff",
-        "auto" if (is_default if axis is not None else not is_stack) else axis,
-        axis if is_default else None,
-        palette,
+        channel_axis,
+        named_axis,
+        _palette(page, pixels.dtype),
         model,
         white=2**page.bitspersample - 1 if is_packed else None,
         lossy=is_jpeg,
@@ -114,6 +109,23 @@ def _raster(path: Path, file: Any, parts: list[Any]) -> Raster:
             (pixels.shape, pixels.dtype),
         ),
     )
+
+
+def _band_axes(file: Any, axes: str) -> tuple[ChannelAxis, int | None]:
+    """The channel axis if the file is sure of it, and the one that it may have named by default."""
+    axis = next((axes.index(name) for name in "SC" if name in axes), None)
+    if axis is None:
+        return None if "Z" in axes and (file.is_imagej or file.is_ome) else "auto", None
+    # tifffile names the first axis of any plain stack "C", and one of 3 or 4 planes "S".
+    is_default = "C" in axes or (file.is_shaped and not axes.endswith("S"))
+    return ("auto", axis) if is_default else (axis, None)
+
+
+def _palette(page: Any, dtype: np.dtype[Any]) -> NDArray[np.uint8] | None:
+    if page.photometric != tifffile.PHOTOMETRIC.PALETTE or dtype not in (np.uint8, np.uint16):
+        return None
+    colours = page.colormap.T[: 256**dtype.itemsize]
+    return full_palette(colours >> (8 if colours.max() > 255 else 0), dtype)
 
 
 def _parts(file: Any) -> list[Any]:
@@ -188,35 +200,38 @@ def write(path: Path, raster: Raster) -> None:
     """Save a result, deflated, with its spacing. Pixels need not be in memory."""
     (pixels, axis), header = _as_stored(raster), raster.header or TiffHeader()
     is_volume = pixels.ndim - (axis is not None) == 3
-    photometric = "miniswhite" if raster.model == "inverted" else "minisblack"
-    options = {"photometric": photometric, **header.resolution}
-    if axis is not None and pixels.shape[axis] > 1 and (axis or not is_volume):
-        options["planarconfig"] = "contig" if axis else "separate"
-        if raster.model == "RGB" and pixels.shape[axis] > 2:
-            options["photometric"] = "rgb"
-    elif raster.palette is not None:
-        options.update(photometric="palette", colormap=raster.palette[:, :3].T.astype("u2") * 257)
+    options = _colour_options(raster, pixels.shape, axis, is_volume) | header.resolution
     is_ome = header.is_ome or path.stem.lower().endswith(".ome")
     if header.description and header.described == (pixels.shape, pixels.dtype):
         options.update(description=header.description.encode(), metadata=None)
     elif is_volume or header.pixel_size:
-        axes = "ZYX" if axis is None else "ZYXS" if axis else "CZYX"
-        axes = axes if is_volume else axes.replace("CZ", "S").replace("Z", "")
         is_ome |= axis is not None or pixels.dtype not in (np.uint8, np.uint16, np.float32)
         if pixels.dtype in (np.int64, np.uint64) and (raster.spacing or header.pixel_size):
             pixels = pointwise(_narrowed, (pixels, None))
         spacing = raster.spacing if is_volume else header.pixel_size
-        options |= size_options(axes, spacing, header.unit, is_ome)
-    tags = []
+        options |= size_options(_AXES[is_volume][axis and -1], spacing, header.unit, is_ome)
     if raster.nodata is not None:
-        tags.append((_NODATA, "s", 0, f"{raster.nodata:.17g}", True))
+        options["extratags"] = [(_NODATA, "s", 0, f"{raster.nodata:.17g}", True)]
     if not isinstance(pixels, np.ndarray):
         size = math.prod(pixels.shape) * pixels.dtype.itemsize
         options.update(shape=pixels.shape, dtype=pixels.dtype, bigtiff=size > _BIG_TIFF_BYTES)
         options.update({} if is_volume else {"tile": (_SEGMENT_SIDE, _SEGMENT_SIDE)})
         pixels = _planes(pixels, axis == 0) if is_volume else _tiles(pixels, axis == 0)
-    compression = {"compression": "zlib", "compressionargs": {"level": 1}, "maxworkers": 1}
-    tifffile.imwrite(path, pixels, extratags=tags, **compression, **options)
+    tifffile.imwrite(
+        path, pixels, compression="zlib", compressionargs={"level": 1}, maxworkers=1, **options
+    )
+
+
+def _colour_options(
+    raster: Raster, shape: Shape, axis: int | None, is_volume: bool
+) -> dict[str, Any]:
+    grey = "miniswhite" if raster.model == "inverted" else "minisblack"
+    if axis is not None and shape[axis] > 1 and (axis or not is_volume):
+        photometric = "rgb" if raster.model == "RGB" and shape[axis] > 2 else grey
+        return {"photometric": photometric, "planarconfig": "contig" if axis else "separate"}
+    if raster.palette is None:
+        return {"photometric": grey}
+    return {"photometric": "palette", "colormap": raster.palette[:, :3].T.astype("u2") * 257}
 
 
 def _as_stored(raster: Raster) -> tuple[Any, int | None]:
