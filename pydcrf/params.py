@@ -69,7 +69,7 @@ class Params:
         "after" makes each message a weighted mean. By default it is used if there is contrast.
     channels : {"given", "balanced"}, default "given"
         "balanced" replaces the channels by at most four principal components, each scaled to its
-        own noise and contrast so that nearby points usually differ by 6 levels.
+        own noise and contrast so that nearby pixels usually differ by 6 levels.
     temperature : float, default 1
         The logits are divided by it.
     bias : array of shape (L,), optional

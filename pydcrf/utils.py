@@ -1,6 +1,6 @@
 """Unaries and features for `DenseCRF`, as pydensecrf's `utils` makes them.
 
-Every result is a new C-contiguous float32 array, with the N points in C order.
+Every result is a new C-contiguous float32 array, with the N pixels in C order.
 """
 
 import math
@@ -145,7 +145,7 @@ def label_array(labels: ArrayLike, highest: int, name: str = "labels") -> NDArra
 
 
 def create_pairwise_gaussian(sdims: ArrayLike, shape: Sequence[int]) -> Floats:
-    """Features (d, N) that link nearby points of an array: its coordinates over `sdims`.
+    """Features (d, N) that link nearby pixels of an array: its coordinates over `sdims`.
 
     Parameters
     ----------
@@ -168,7 +168,7 @@ def create_pairwise_gaussian(sdims: ArrayLike, shape: Sequence[int]) -> Floats:
 def create_pairwise_bilateral(
     sdims: ArrayLike, schan: ArrayLike, img: ArrayLike, chdim: int | None = -1
 ) -> Floats:
-    """Features (d + C, N) that link nearby, similar points: coordinates, then channels.
+    """Features (d + C, N) that link nearby, similar pixels: coordinates, then channels.
 
     Parameters
     ----------
@@ -196,7 +196,7 @@ def create_pairwise_bilateral(
     else:
         channels = np.moveaxis(image, whole_number(chdim, "chdim", -image.ndim, image.ndim - 1), 0)
     if channels.ndim < 2 or not image.size:
-        raise ValueError(f"img has shape {image.shape}, but needs a spatial axis and some points")
+        raise ValueError(f"img has shape {image.shape}, but needs a spatial axis and some pixels")
     if image.dtype.kind == "f":
         finite_range(image, "img")
     axis_widths = _padded_widths(sdims, channels.ndim - 1, "sdims", "spatial axes")

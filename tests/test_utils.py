@@ -122,7 +122,7 @@ def test_too_few_widths_leave_the_rest_unscaled():
         (create_pairwise_gaussian, (1, (10**5, 10**5)), "refine_tiled"),
         (create_pairwise_bilateral, ((1, 1), (1, 1), IMAGE), "schan has 2 widths.*chdim"),
         (create_pairwise_bilateral, ((1, 1, 1), 1, IMAGE, 2), "sdims has 3 widths"),
-        (create_pairwise_bilateral, (1, 1, IMAGE[:0]), "needs a spatial axis and some points"),
+        (create_pairwise_bilateral, (1, 1, IMAGE[:0]), "needs a spatial axis and some pixels"),
         (create_pairwise_bilateral, (1, np.nan, IMAGE), "schan must be a finite width"),
         (create_pairwise_bilateral, (1, 1e-9, IMAGE), "schan holds 1e-09.*limit"),
         (create_pairwise_bilateral, (1, 1, IMAGE, 3), "chdim must be from -3 to 2"),

@@ -16,7 +16,7 @@ def real_array(value: ArrayLike, name: str) -> NDArray[Any]:
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):
         raise ValueError(
             f"{name} is a masked array, whose hidden values would be used; pass {name}.filled(0), "
-            "and give `refine` the valid points as mask="
+            "and give `refine` the valid pixels as mask="
         )
     if hasattr(value, "detach"):  # A tensor: NumPy takes neither its gradient nor bfloat16.
         value = value.detach()

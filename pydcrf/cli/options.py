@@ -185,7 +185,7 @@ _PREDICTION_OPTIONS = [
         "--mask",
         type=click.Path(exists=True),
         metavar="FILE",
-        help="Only its nonzero points take part. With folders, it may be a folder of masks.",
+        help="Only its nonzero pixels take part. With folders, it may be a folder of masks.",
     ),
     click.option(
         "--key", metavar="NAME", help="The prediction's array in an .npz that holds several."
@@ -208,7 +208,7 @@ _PREDICTION_OPTIONS = [
         type=_Numbers(many=False, auto="auto", none=None),
         default="auto",
         metavar="VALUE|none",
-        help="The prediction's value for points without data.  [default: the file's own]",
+        help="The prediction's value for pixels without data.  [default: the file's own]",
     ),
     click.option(
         "--spacing",

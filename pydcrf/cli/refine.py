@@ -58,7 +58,7 @@ Examples:
 @click.option(
     "--resume",
     is_flag=True,
-    help="Skip the outputs, and the blocks, that were made from the same files and settings.",
+    help="Skip the outputs, and the tiles, that were made from the same files and settings.",
 )
 @jobs_option
 @click.option(
@@ -70,7 +70,7 @@ Examples:
     "--tile",
     type=click.IntRange(1),
     metavar="PIXELS",
-    help="Work on blocks with this side, for .npy, TIFF or Zarr files too large for memory.",
+    help="Work on tiles with this side, for .npy, TIFF or Zarr files too large for memory.",
 )
 def refine(**arguments: Any) -> None:
     """Make PREDICTION follow the edges of IMAGE: two files, or two folders paired by name.

@@ -115,7 +115,7 @@ class RefineJob:
     def _check_tiling(self, writes_zarr: bool) -> None:
         reads_zarr = any(path.is_dir() != is_folder(path) for path in (self.image, self.prediction))
         if self.tile is None and (writes_zarr or reads_zarr):
-            raise click.UsageError("a Zarr array is refined block by block; add --tile 1024")
+            raise click.UsageError("a Zarr array is refined tile by tile; add --tile 1024")
         if self.tile is not None and self.preview is not None:
             raise click.UsageError("--preview needs the whole image in memory; drop it or --tile")
 

@@ -82,7 +82,7 @@ def _count(ignore: int | None, piece: Piece) -> _Count:
         raise InputError(
             f"{piece.name} holds {labels[place]} at index {place}, but ids must be whole numbers",
             Fix("probs", when="for a soft mask"),
-            Fix("ignore", when="with the id that marks unknown points"),
+            Fix("ignore", when="with the id that marks unknown pixels"),
         )
     check_size(1, len(ids) - 1)  # Early, before the ids of every block are gathered.
     inside = labels if piece.mask is None else labels[piece.mask]
@@ -110,7 +110,7 @@ def describe_labels(
     if 0 < points == unknown:
         where = "" if mask is None else " within mask"
         raise ValueError(
-            f"labels{where} are all {ignore}, which is unknown; label at least one point"
+            f"labels{where} are all {ignore}, which is unknown; label at least one pixel"
         )
     if num_labels is not None:
         ids = _every_id(ids, whole_number(num_labels, "num_labels", 1, MAX_LABELS))

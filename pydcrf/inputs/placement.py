@@ -191,7 +191,7 @@ def require_shape(shape: Shape, image: Shape, name: str) -> None:
     if shape in (image[::-1], (*image[:-2], image[-1], image[-2])):
         fix = "width and height look swapped, so transpose it"
     elif len(shape) > len(image):
-        fix = "give one value per point, without a batch, class or colour axis"
+        fix = "give one value per pixel, without a batch, class or colour axis"
         fix += ", or use pydcrf.refine_masks for a stack" * (name == "instance_ids")
     else:
         fix = "resize it to the image with nearest-neighbour sampling"

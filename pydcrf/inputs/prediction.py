@@ -79,7 +79,7 @@ def describe_prediction(
         )
     for name, value in ("ignore", given.ignore), ("confidence", given.confidence):
         if value is not None:
-            instead = [Fix("mask", when="to leave points out")] * (name == "ignore")
+            instead = [Fix("mask", when="to leave pixels out")] * (name == "ignore")
             problem = f"is for hard labels, but the prediction holds {kind}"
             raise InputError(problem, "leave it out", *instead, about=name)
     if layout.grid == shape[::-1] and given.extent is None:

@@ -182,7 +182,7 @@ def _refuse_vacancies(form: ScoreForm, probs: Any, shape: Shape, mask: Any, scan
             "when each is the sigmoid of one object",
             Fix("pydcrf.refine_masks"),
             "add a background channel, such as 1 minus their maximum",
-            Fix("mask", when="to leave those points out"),
+            Fix("mask", when="to leave those pixels out"),
         )
 
 

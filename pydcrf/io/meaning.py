@@ -66,7 +66,7 @@ def refuse_ids_as_masks(content: Content, is_stack: bool) -> None:
         raise InputError(
             f"its masks hold the values {', '.join(f'{level:g}' for level in levels)}, but a hard "
             "mask has only one besides zero",
-            Fix("nodata", int(high), "if that marks unlabelled points"),
+            Fix("nodata", int(high), "if that marks unlabelled pixels"),
             Fix("scale", when="if they are probabilities"),
         )
     raise InputError(
@@ -173,7 +173,7 @@ def _refuse_near_probabilities(sample: Any, low: float, high: float, has_classes
     fixes = [Fix("scale", 1, "to clip them to 0..1"), _AS_LOGITS]
     is_lone = -np.inf < low < 0 <= sample.max() <= 1 and not np.any((low < sample) & (sample < 0))
     if is_lone:
-        fixes.insert(0, Fix("nodata", low, "if that marks points without data"))
+        fixes.insert(0, Fix("nodata", low, "if that marks pixels without data"))
     elif not has_classes and -limit.STRAY_MARGIN < high <= 0:
         raise InputError("it looks like log-probabilities", "save their exponential", _AS_LOGITS)
     elif (

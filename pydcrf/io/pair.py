@@ -44,7 +44,7 @@ class Pair(Source):
         What is known about the files, or the `Reading` that `survey` took of their folder, which
         settles only what these files leave open.
     lazy
-        Whether to leave large arrays on disk, for `refine_tiled` to read block by block.
+        Whether to leave large arrays on disk, for `refine_tiled` to read tile by tile.
 
     Attributes
     ----------
@@ -54,7 +54,7 @@ class Pair(Source):
     reading : Reading
         How the prediction was read.
     missing : array or None
-        The points for which either file has no data.
+        The pixels for which either file has no data.
 
     Examples
     --------
@@ -179,7 +179,7 @@ class Pair(Source):
             f"with its axes in the order {order}": spell_order(order) != "same",
             "placed by the headers": extent and not given.extent,
             "stretched to the image's proportions": is_stretched,
-            "leaving out the points without data": self.missing is not None,
+            "leaving out the pixels without data": self.missing is not None,
         }
         return tuple(note for note, applies in notes.items() if applies)
 
@@ -248,7 +248,7 @@ def _ask_about_lost_class(overlay: Overlay) -> None:
         raise Doubt(
             f"its no-data value, {nodata:g}, leaves only one class",
             Fix("nodata", None, f"if {nodata:g} is a class"),
-            Fix("nodata", int(nodata), "if those points have no data"),
+            Fix("nodata", int(nodata), "if those pixels have no data"),
         )
 
 
@@ -294,7 +294,7 @@ def _refuse_empty_bands(pixels: Any, axis: int, nodata: float | None) -> None:
     )
     if is_empty.any() and not is_empty.all():
         raise InputError(
-            f"band {is_empty.argmax() + 1} of the image has no data at any point",
+            f"band {is_empty.argmax() + 1} of the image has no data at any pixel",
             "save the image without it",
         )
 

@@ -37,7 +37,7 @@ class Options:
     extent
         As in `pydcrf.refine`. It overrides the places that the headers give.
     mask
-        A file whose nonzero points alone take part.
+        A file whose nonzero pixels alone take part.
     key
         The name of the prediction's array in an `.npz`.
     axis_order
@@ -47,7 +47,7 @@ class Options:
     scale
         The stored value that stands for a probability of 1, such as 100 or 255.
     nodata
-        The prediction's value for points without data, or None. By default the file's own.
+        The prediction's value for pixels without data, or None. By default the file's own.
     exif : {"apply", "ignore"}, optional
         Whether the prediction was made on the photograph as displayed, or as stored.
     background

@@ -62,8 +62,8 @@ def fit(
     loss : {"both", "iou", "likelihood", "hamming"}, default "both"
         "both" is soft mIoU plus soft boundary accuracy.
     balance : float, default 0.5
-        The last two losses weigh a point by its class's size to the power of minus this: at 0
-        all points count equally, which suits accuracy, and at 1 all classes do.
+        The last two losses weigh a pixel by its class's size to the power of minus this: at 0
+        all pixels count equally, which suits accuracy, and at 1 all classes do.
     regularization : float, default 2e-3
         How strongly to stay near the start.
     passes : int, default 10

@@ -65,8 +65,8 @@ class Objective:
         self._counts = self.tallies.sum(axis=0)
         if not self.tallies.any():
             raise ValueError(
-                "every point of the truth is void, masked or of a class that is never predicted; "
-                "give truth with labelled points"
+                "every pixel of the truth is void, masked or of a class that is never predicted; "
+                "give truth with labelled pixels"
             )
         if num_classes > 1:
             refuse_lone_background([*np.flatnonzero(self.tallies.any(axis=0)).tolist(), *classes])

@@ -32,7 +32,7 @@ def refine_instances(
 ) -> NDArray[Any]:
     """Refine the outlines of numbered objects, such as cells, without splitting or losing one.
 
-    The foreground is refined as one class, and each of its points goes to the object that it was
+    The foreground is refined as one class, and each of its pixels goes to the object that it was
     in or is nearest to. So the time does not grow with the number of objects, and the border
     between two that touch stays where it was. With no background, as in a panoptic map, it is
     those borders that move.

@@ -90,8 +90,8 @@ def refine(
     spacing : sequence of float, optional
         The size of a voxel along each axis, in array order. Spatial widths are in its units.
     mask : array of shape (H, W) or (D, H, W), optional
-        Only its nonzero points take part. The others come back as they went in, and the image
-        may hold NaN there.
+        Only its nonzero pixels or voxels take part. The others come back as they went in, and
+        the image may hold NaN there.
     threads : int, optional
         By default the cores that this process may use. It never changes the result.
     **changes

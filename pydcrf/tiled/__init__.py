@@ -1,4 +1,4 @@
-"""Images too large for memory, refined block by block on Dask."""
+"""Images too large for memory, refined tile by tile on Dask."""
 
 from typing import TYPE_CHECKING, Any
 

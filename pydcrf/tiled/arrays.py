@@ -55,30 +55,30 @@ def refine_tiled(
     threads: int | None = None,
     **inputs: Any,
 ) -> da.Array:
-    """Refine an image of any size on overlapping blocks.
+    """Refine an image of any size on overlapping tiles.
 
-    It takes every argument of `refine`, and the result is nearly the same. What the blocks must
+    It takes every argument of `refine`, and the result is nearly the same. What the tiles must
     share (value range, classes, where scribbles reach) is found during this call, which may read
-    the inputs block by block.
+    the inputs tile by tile.
 
     Parameters
     ----------
     image, probs, logits, labels, mask
         NumPy, memory-mapped, Zarr or Dask arrays, or paths. For files it also takes the fields
-        of `pydcrf.io.Options`. Points without data get NaN or a value that is no class.
+        of `pydcrf.io.Options`. Pixels without data get NaN or a value that is no class.
     tile : int or sequence of int, optional
-        A block's side, or one per spatial axis. By default 1024 in 2-D and 128 in 3-D.
+        A tile's side, or one per spatial axis. By default 1024 in 2-D and 128 in 3-D.
     overlap : int or sequence of int, optional
-        The margin read around each block. By default 3 times the widest spatial width, or 6
+        The margin read around each tile. By default 3 times the widest spatial width, or 6
         times if some labels are unknown.
     threads : int, optional
-        For each block. Dask runs several blocks at once, so by default a block takes one thread,
-        or its share of the cores if there are fewer blocks than cores.
+        For each tile. Dask runs several tiles at once, so by default a tile takes one thread,
+        or its share of the cores if there are fewer tiles than cores.
 
     Returns
     -------
     dask.array.Array
-        With one chunk per block. Use `.compute()`, `.to_zarr(path)` or `dask.array.store`.
+        With one chunk per tile. Use `.compute()`, `.to_zarr(path)` or `dask.array.store`.
 
     Examples
     --------
@@ -142,7 +142,7 @@ def _block_sides(tile: Sides, shape: Shape) -> Shape:
     blocks = np.ceil(np.divide(shape, sides)).prod()
     if blocks > _MOST_BLOCKS:
         raise InputError(
-            f"of {tile} cuts {shape} into {blocks:,.0f} blocks, more than {_MOST_BLOCKS:,}",
+            f"of {tile} cuts {shape} into {blocks:,.0f} tiles, more than {_MOST_BLOCKS:,}",
             "use a larger tile",
             about="tile",
         )

@@ -40,16 +40,16 @@ def refine_files(
     threads: int | None = None,
     **options: Any,
 ) -> Reading:
-    """Refine a prediction file block by block, as `pydcrf refine --tile` does.
+    """Refine a prediction file tile by tile, as `pydcrf refine --tile` does.
 
     It runs on the current Dask cluster, if there is one.
 
     Parameters
     ----------
     image_path, prediction_path
-        `.npy`, TIFF and Zarr are read in blocks; other formats are read whole.
+        `.npy`, TIFF and Zarr are read in parts; other formats are read whole.
     out_path
-        `.npy`, TIFF and `.zarr` are written in blocks. It appears whole or not at all.
+        `.npy`, TIFF and `.zarr` are written in parts. It appears whole or not at all.
     tile, params
         As in `refine_tiled`.
     kind, **options
@@ -59,7 +59,7 @@ def refine_files(
     output
         As in `pydcrf.io.refine_file`.
     resume
-        Whether to keep the blocks that an interrupted call with the same arguments finished.
+        Whether to keep the tiles that an interrupted call with the same arguments finished.
     threads
         How many of this machine's cores to use.
 

@@ -86,7 +86,7 @@ def _are_stored(blocks: Path, sides: Shape, window: Window) -> bool:
 def _require_stored(blocks: Path, sides: Shape, window: Window) -> None:
     """Zarr reads a block that is gone as zeros."""
     if not _are_stored(blocks, sides, window):
-        raise OSError(errno.ENOENT, "some of its blocks were deleted meanwhile; run again")
+        raise OSError(errno.ENOENT, "some of its tiles were deleted meanwhile; run again")
 
 
 def _load(blocks: Path, sides: Shape, window: Window) -> Any:

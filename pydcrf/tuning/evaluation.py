@@ -39,10 +39,10 @@ class Evaluation:
     before, after : Metrics
     num_samples : int
     intervals : dict of str to (float, float)
-        For "miou", "accuracy" and "boundary_accuracy": the range, in points, that holds the gain
-        in 95% of the sets that can be drawn from these images. Empty for a single image.
+        For "miou", "accuracy" and "boundary_accuracy": the range, in percentage points, that holds
+        the gain in 95% of the sets that can be drawn from these images. Empty for a single image.
     images : tuple of (str, float)
-        Each image's name and its own gain in mIoU, in points, the greatest first.
+        Each image's name and its own gain in mIoU, in percentage points, the greatest first.
     params : Params
         The setting that was used.
     """
@@ -211,7 +211,7 @@ def evaluate(
         As for `refine`.
     show : callable, optional
         It is called for each sample with an object that has its `name`, `given` dict, `truth` and
-        `valid` points, and with its labels before and after.
+        `valid` pixels, and with its labels before and after.
     **changes
         As for `refine`.
 
@@ -219,7 +219,7 @@ def evaluate(
     -------
     Evaluation
         "Before" is the best label of the upsampled scores; for hard labels, it is the labels with
-        each unknown point filled from the nearest known one.
+        each unknown pixel filled from the nearest known one.
 
     Examples
     --------

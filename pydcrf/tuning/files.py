@@ -147,7 +147,7 @@ class Samples(Sequence[dict[str, Any]]):
             if look.is_blurred_mask:
                 raise ValueError(
                     f"{look.path} is a mask with soft edges, but the truth needs one class at each "
-                    "point; threshold it"
+                    "pixel; threshold it"
                 )
         self._by_colour = _are_matched_by_colour(truths, given)
         ignore = reading.options.ignore

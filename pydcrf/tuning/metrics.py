@@ -42,7 +42,7 @@ class _Figures:
 
 @dataclass(frozen=True, eq=False)
 class ClassMetrics(_Figures):
-    """One class's figures, from 0 to 1, and its number of points in the truth."""
+    """One class's figures, from 0 to 1, and its number of pixels in the truth."""
 
     iou: float
     accuracy: float
@@ -54,23 +54,23 @@ class ClassMetrics(_Figures):
 
 @dataclass(frozen=True, eq=False)
 class Metrics(_Figures):
-    """Figures from 0 to 1 over all points of a set of images, void points left out.
+    """Figures from 0 to 1 over all pixels of a set of images, void pixels left out.
 
     Attributes
     ----------
     miou
         Intersection over union, averaged over the classes in the truth.
     accuracy
-        The share of points with the right label.
+        The share of pixels with the right label.
     boundary_accuracy
-        The same, for points whose 11 x 11 (x 11) neighbourhood in the truth holds more than one
+        The same, for pixels whose 11 x 11 (x 11) neighbourhood in the truth holds more than one
         value. NaN if there are none.
     per_class
         By class id, for the classes in the truth.
     dice
         The Dice coefficient, averaged like `miou`.
     boundary_iou
-        The IoU of those points of a class that are near its boundary in the truth and in the
+        The IoU of those pixels of a class that are near its boundary in the truth and in the
         result (Cheng et al. 2021), averaged likewise. Only `evaluate` measures it.
     """
 
@@ -114,13 +114,13 @@ class Counts:
             if len(moved) > 1 and moved.total() > max(right, among / 2, _FEW_POINTS):
                 raise ValueError(
                     f"the truth's id is 1 {side} the prediction's at {moved.total() / among:.0%} "
-                    "of the labelled points, so one counts classes from 0 and the other from 1; "
-                    f"{fix} the truth's class ids, and keep its unlabelled points void"
+                    "of the labelled pixels, so one counts classes from 0 and the other from 1; "
+                    f"{fix} the truth's class ids, and keep its unlabelled pixels void"
                 )
 
     def metrics(self) -> Metrics:
         if not self.points:
-            raise ValueError("every point of the truth is void; give truth with labelled points")
+            raise ValueError("every pixel of the truth is void; give truth with labelled pixels")
         per_class = {label: self._of_class(label) for label in sorted(self.points)}
 
         def mean(name: str) -> float:

@@ -82,7 +82,7 @@ class Sample:
         raise InputError(
             f"truth holds {truth[place]} at index {place}, but the "
             f"{'labels' if is_labels else 'scores'} have the classes 0 to {int(class_ids.max())}",
-            Fix("void", int(truth[place]), "if it marks unlabelled points"),
+            Fix("void", int(truth[place]), "if it marks unlabelled pixels"),
             *["subtract 1 from a truth that counts from 1"] * counts_from_one,
         )
 
@@ -91,7 +91,7 @@ def _check_shape(truth: NDArray[Any], shape: tuple[int, ...]) -> None:
     if truth.shape != shape:
         swapped = "; width and height look swapped" if truth.shape[::-1] == shape else ""
         raise ValueError(
-            f"truth has the shape {truth.shape}, but needs one class id for each point of the "
+            f"truth has the shape {truth.shape}, but needs one class id for each pixel of the "
             f"image, {shape}{swapped}"
         )
 

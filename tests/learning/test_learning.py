@@ -440,7 +440,7 @@ def test_fit_model_names_mistakes():
         (([model, image], [truth, TRAINING[0]["truth"]]), "sample 1.*same way"),
         ((pydcrf.DenseCRF(600, 3), truth), "nothing to learn"),
         (([pydcrf.DenseCRF(600, n) for n in (3, 4)], [truth] * 2), "4 labels.*of the first"),
-        ((model, 0 * truth + 255), "every point of the truth is void"),
+        ((model, 0 * truth + 255), "every pixel of the truth is void"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             fit_model(*arguments)

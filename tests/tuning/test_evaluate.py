@@ -324,5 +324,5 @@ def test_there_must_be_something_to_score():
         pydcrf.evaluate([])
     with pytest.raises(TypeError, match=r"\[sample\]"):
         pydcrf.evaluate(disc_sample(0))
-    with pytest.raises(ValueError, match="every point of the truth is void"):
+    with pytest.raises(ValueError, match="every pixel of the truth is void"):
         pydcrf.evaluate([{**disc_sample(0), "truth": np.full((72, 96), 255)}])
