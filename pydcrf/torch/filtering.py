@@ -43,7 +43,7 @@ def bilateral_filter(
     normalize : bool, default True
         Whether to give weighted means, or else the weighted sums.
     spacing : sequence of float, optional
-        The distance between points along each axis, in array order.
+        The distance between pixels or voxels along each axis, in array order.
     threads : int, optional
         As for `CrfRnn`.
 

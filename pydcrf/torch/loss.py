@@ -33,7 +33,7 @@ class DenseCRFLoss(torch.nn.Module):
         Every spatial axis is first shrunk by this: of the images and the mask by nearest
         neighbour, and of the probabilities linearly.
     spacing : sequence of float, optional
-        The distance between points along each axis, in array order.
+        The distance between pixels or voxels along each axis, in array order.
     threads : int, optional
         As for `CrfRnn`.
 
