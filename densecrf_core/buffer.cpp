@@ -87,7 +87,6 @@ class Pool {
     if (idle_.bytes() > most_idle_) unmap(idle_.bytes() - most_idle_);
     if (is_watching_ || is_forking_ || idle_.bytes() <= kTrifle) return;
     try {
-      if (watcher_.joinable()) watcher_.join();
       watcher_ = std::thread(&Pool::watch, this);
       is_watching_ = true;
     } catch (const std::exception&) {
@@ -135,6 +134,7 @@ class Pool {
       unmap(unused_);
     }
     is_watching_ = false;
+    if (watcher_.joinable()) watcher_.detach();  // Or else a fork is waiting for it.
   }
 
   // A fork finds no thread, no half-made change and no idle pages, which it would have to share.

@@ -117,7 +117,7 @@ void CellScores::fill(Planes logits, std::uint8_t* open, Runtime runtime) {
         discount_faint_wins(*scores, {z, y, begin}, end, counts.from_point(cells.index(z, y, 0)),
                             scratch[worker]);
         std::uint8_t* is_left = present.row(columns(), z, y);
-        std::fill(is_left + begin / kGroup, is_left + (end - 1) / kGroup + 1, true);
+        std::fill(is_left + begin / kFlagCells, is_left + (end - 1) / kFlagCells + 1, true);
       });
     });
   }
@@ -144,16 +144,16 @@ void CellScores::fill(Planes logits, std::uint8_t* open, Runtime runtime) {
     }
     std::vector<int> near;
     near.reserve(columns());
-    for (int group = 0, x = 0; x < across; ++group, x += kGroup) {
+    for (int group = 0, x = 0; x < across; ++group, x += kFlagCells) {
       if (!is_contested[group]) continue;
-      const int count = std::min(kGroup, across - x);
+      const int count = std::min(kFlagCells, across - x);
       near.clear();
       for (int c = 0; c < columns(); ++c) {
         if (reached.row(c, z, y)[group]) {
           near.push_back(c);
         } else {
-          count == kGroup ? Row<kGroup>::all(-kCertain).store(row[c] + x)
-                          : static_cast<void>(std::fill_n(row[c] + x, count, -kCertain));
+          count == kFlagCells ? Row<kFlagCells>::all(-kCertain).store(row[c] + x)
+                              : static_cast<void>(std::fill_n(row[c] + x, count, -kCertain));
         }
       }
       for (int i = 0; i < count; i += kLanes)
@@ -173,7 +173,7 @@ void CellScores::count_winners(int z, int y, Planes counts, GroupFlags& present)
       sums[low] -= static_cast<float>(begin - low * step);
       sums[high] -= static_cast<float>(step - (end - high * step));
       std::uint8_t* is_present = present.row(column, z, y);
-      std::fill(is_present + low / kGroup, is_present + high / kGroup + 1, true);
+      std::fill(is_present + low / kFlagCells, is_present + high / kFlagCells + 1, true);
     });
   });
 }

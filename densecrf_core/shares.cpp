@@ -66,7 +66,7 @@ GroupFlags GroupFlags::grown(const Radii& radii) const {
        flags += size_) {
     for (int axis : {0, 1, 2}) {
       int reach = reach_of(radii[axis], shape_[axis]);
-      if (axis == 2) reach = std::min((reach + kGroup - 1) / kGroup, across_ - 1);
+      if (axis == 2) reach = std::min((reach + kFlagCells - 1) / kFlagCells, across_ - 1);
       for (int done = 0, more; (more = std::min(reach - done, done + 1)) > 0; done += more) {
         const auto add = [count = size_ - more * strides[axis]](const std::uint8_t* __restrict from,
                                                                 std::uint8_t* __restrict to) {

@@ -4,17 +4,20 @@
 #include <array>
 
 #include "cells.hpp"
+#include "simd.hpp"
 
 namespace dcrf {
 
 using Radii = std::array<float, 3>;  // In cells, along z, y and x.
+
+constexpr int kFlagCells = std::max(8, simd::kLanes);
 
 // A flag for each group of cells along each row, in several planes.
 class GroupFlags {
  public:
   GroupFlags(const Cells& cells, int planes, bool value = false)
       : shape_(cells.shape),
-        across_((shape_[2] - 1) / kGroup + 1),
+        across_((shape_[2] - 1) / kFlagCells + 1),
         size_(size_t{1} * shape_[0] * shape_[1] * across_),
         flags_(planes * size_, value) {}
 
@@ -33,7 +36,7 @@ class GroupFlags {
       if (!(one[group] & other[group])) continue;
       const int first = group;
       while (group < across_ && (one[group] & other[group])) ++group;
-      visit(first * kGroup, group == across_ ? shape_[2] : group * kGroup);
+      visit(first * kFlagCells, group == across_ ? shape_[2] : group * kFlagCells);
     }
   }
 
