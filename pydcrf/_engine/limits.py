@@ -15,7 +15,7 @@ MAX_FEATURE_VALUE = 2**20
 MAX_COST = 1e12
 MAX_TOLERANCE = 1000
 
-TILING_ADVICE = "use pydcrf.refine_tiled, which works on one block at a time"
+TILING_ADVICE = "use pydcrf.refine_tiled, which works on one tile at a time"
 
 
 def check_size(points: int, labels: int = 1) -> None:
