@@ -1,17 +1,15 @@
 #include "outlines.hpp"
 
+#include "nesting.hpp"
 #include "ranks.hpp"
 
 namespace dcrf {
 namespace {
 
-constexpr int kMostBands = 4;
 constexpr int kPlacesPerTask = 64;
 constexpr int kPlacesPerSlope = 3;
 // Padding has exact outlines and no noise, and must not outvote the picture within it.
 constexpr float kFlatWeight = 0.02f;
-// Differences below this share of the usual one across an outline count for little.
-constexpr float kFaint = 0.1f;
 // What lasts a single slice of a volume is speckle too, as when a video's labels flicker.
 // Membranes between small cells give up to this much of it.
 constexpr double kTrueSheets = 0.2;
@@ -212,6 +210,23 @@ class Tracer {
     sums.long_change += weight * over_many;
   }
 
+  Profile profile(const Crossing& crossing, const Colour& scale, float weight) const {
+    const int first = prediction_.winners[crossing.index(0, 0)];
+    const int second = prediction_.winners[crossing.index(1, 0)];
+    // Without the colour that they share, sums of many keep their small differences.
+    const Colour origin = colour(crossing.point);
+    Profile found;
+    found.labels = std::minmax(first, second), found.weight = weight;
+    for (int side : {0, 1}) {
+      const int last = depth(crossing, side, Profile::kSide) - 1;
+      for (int k = 0; k < Profile::kSide; ++k) {
+        found.colours.col(Profile::column(side ^ (first > second), k)) =
+            (colour(crossing.index(side, std::min(k, last))) - origin) * scale;
+      }
+    }
+    return found;
+  }
+
   Lead measure_lead(const Crossing& crossing) const {
     using namespace simd;
     const ScoreArray& scores = *prediction_.scores;
@@ -326,6 +341,7 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
   const double slope_share = static_cast<double>(most) / found.crossings / kPlacesPerSlope;
   const size_t tasks = (crossings.size() + kPlacesPerTask - 1) / kPlacesPerTask;
   std::vector<Sums> sums(tasks);
+  std::vector<std::vector<Profile>> profiles(tasks);
   Team team(runtime, prediction.points());
   team.run(tasks, [&](size_t task, int) {
     const size_t end = std::min(crossings.size(), (task + 1) * kPlacesPerTask);
@@ -333,9 +349,11 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
       const float weight = tracer.add_contrasts(crossings[i], scale, sums[task]);
       if (lot_of(found.points[i], crossings[i].axis) >= slope_share) continue;
       tracer.add_changes(crossings[i], scale, weight, sums[task]);
+      profiles[task].push_back(tracer.profile(crossings[i], scale, weight));
       if (prediction.scores) leads[i] = tracer.measure_lead(crossings[i]);
     }
   });
+  found.nesting = mean_nesting(profiles);
   std::vector<float> slopes, heights;
   for (const Lead& lead : leads) {
     if (!(lead.slope > 0)) continue;

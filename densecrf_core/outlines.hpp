@@ -30,6 +30,8 @@ struct Outlines {
   double short_change = 0, long_change = 0;
   // The share of the places at a lone point with more outlines nearby, as noise makes them.
   double speckle = 0;
+  // From 0 to 1: how plainly the outlines lie on one edge, with a second one a few points away.
+  double nesting = 0;
 };
 
 // Looks at about `most` places, along the axes for which `axes` is not zero.

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import tifffile
 from scipy.special import expit
-from targets import missed
 
 import pydcrf
 
@@ -55,8 +54,7 @@ def test_the_code_runs(page, tmp_path):
     assert run.returncode == 0, run.stderr[-3000:]
 
 
-# The inner region, which is one point too wide, grows to the edge of the outer one.
-@pytest.mark.parametrize("kind", ["classes", missed("regions")])
+@pytest.mark.parametrize("kind", ["classes", "regions"])
 def test_the_commands_for_nnunet_mend_a_ball_and_its_core(tmp_path, monkeypatch, kind):
     nibabel = pytest.importorskip("nibabel", reason="needs the nifti extra")
     monkeypatch.chdir(tmp_path)

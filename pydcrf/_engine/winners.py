@@ -30,6 +30,7 @@ class Outlines(NamedTuple):
     contrasts: list[float]
     edge_width: float  # of the image's edges there, from 1 to 8 points
     speckle: float
+    nesting: float
 
 
 class Winners:

@@ -29,6 +29,9 @@ _LENGTH_BY_RISE, _LENGTH_BY_GAP = 2.6, 0.1
 _PLAIN_MISFIT = 4.0
 # The length if every outline is noise.
 _NOISE_LENGTH = 12.0
+# The greatest length for outlines that lie on an edge with another close by. With more they would
+# move to the other. It takes hold between these two values of `Outlines.nesting`.
+_NESTED_LENGTH, _SOME_NESTING, _PLAIN_NESTING = 2.5, 0.1, 0.3
 
 
 class Measures(NamedTuple):
@@ -64,13 +67,14 @@ def measure(
     if outlines and not isinstance(form, LabelForm):
         lead, ramp = _margin_and_ramp(outlines) or (lead, ramp)
     misfit, speckle, edge_width = _against_the_image(outlines) if outlines else (0, 0, 0)
-    lengths = 1, ramp, misfit, _LENGTH_BY_GAP * gap, _NOISE_LENGTH * math.sqrt(speckle)
-    length = sum(each**4 for each in lengths) ** 0.25  # The greatest, without a corner.
+    doubt = _greatest(1, ramp, misfit)
+    doubt -= _nesting(outlines) * max(doubt - _NESTED_LENGTH, 0)
+    length = _greatest(doubt, _LENGTH_BY_GAP * gap, _NOISE_LENGTH * math.sqrt(speckle))
     places = [(window, each.points) for window, each in found]
     return Measures(
         lead,
         length,
-        1 - ramp / length,
+        max(1 - ramp / length, 0),
         speckle,
         edge_width,
         form.unknown_share,
@@ -81,6 +85,18 @@ def measure(
 
 def _mean(values: Iterable[float], weights: Sequence[float]) -> float:
     return sum(map(operator.mul, values, weights)) / sum(weights)
+
+
+def _greatest(*lengths: float) -> float:
+    """The greatest, without a corner."""
+    return math.pow(sum(each**4 for each in lengths), 0.25)
+
+
+def _nesting(outlines: list[Outlines]) -> float:
+    """From 0 to 1: how sure it is that they lie on one of two close edges."""
+    weights = [each.crossings for each in outlines]
+    nesting = _mean((each.nesting for each in outlines), weights) if outlines else 0
+    return min(max(nesting - _SOME_NESTING, 0) / (_PLAIN_NESTING - _SOME_NESTING), 1)
 
 
 def _margin_and_ramp(outlines: list[Outlines]) -> tuple[float, float] | None:

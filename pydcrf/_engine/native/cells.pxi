@@ -45,7 +45,7 @@ cdef extern from "outlines.hpp" namespace "dcrf" nogil:
         vector[size_t] points
         double slope, height, sloping
         Contrasts contrasts
-        double short_change, long_change, speckle
+        double short_change, long_change, speckle, nesting
     Outlines trace_outlines(
         const CorePrediction&, const Channels&, cpp.Shape, size_t, cpp.Runtime
     ) except +raise_in_python
@@ -285,6 +285,7 @@ cdef class Prediction:
             contrasts,
             found.long_change / found.short_change if found.short_change else 1,
             found.speckle,
+            found.nesting,
         )
 
     def solve(self, CellImage image, latitude, model, uint16_t[::1] labels, marginals, confidence,
