@@ -22,8 +22,7 @@ image = memoryview(bytes(255 * bright for bright in truth)).cast("B", (1, POINTS
 logits = array("f", [0] * POINTS + [1 if point % SIDE >= 60 else -1 for point in range(POINTS)])
 
 tiling = core.Tiling((1, SIDE, SIDE), None)
-bounds = [(0, SIDE / 20), (0, SIDE / 20), (0, 25.5)]
-lattice = core.Lattice(tiling, 2, (0, 0, 0), image, [20, 20, 10], bounds, 3, 2)
+lattice = core.Lattice(tiling, 2, (0, 0, 0), image, [20, 20, 10], 3, 2)
 values = memoryview(logits).cast("B").cast("f", (2, 1, SIDE, SIDE))
 scores = core.array_scores(tiling, values, "logits", None, True, 2)
 labels = array("H", [9] * POINTS)
