@@ -1,21 +1,19 @@
 #include "cell_field.hpp"
 
-#include <optional>
+#include <deque>
 
 #include "mean_field.hpp"
 
 namespace dcrf {
 namespace {
 
-constexpr size_t kSmallBand = 1 << 14;
-
 Features features_of(const CellTerm& term, const CellRequest& request, ConstPlanes colours) {
   Features features;
   features.axes = request.axes, features.origin = request.origin;
   features.widths.assign(term.widths.rbegin(), term.widths.rbegin() + request.axes);
   if (!term.has_colour) return features;
-  features.widths.insert(features.widths.end(), request.colour_widths.begin(),
-                         request.colour_widths.end());
+  features.widths.insert(features.widths.end(), request.model.colour_widths.begin(),
+                         request.model.colour_widths.end());
   features.channels = colours.data;
   features.channel_stride = static_cast<std::ptrdiff_t>(colours.stride), features.point_stride = 1;
   return features;
@@ -34,43 +32,33 @@ std::vector<float> for_columns(const std::vector<float>& mu, const CellScores& s
   return own;
 }
 
-void infer_on_band(const Tiling& band, const CellScores& scores, const CellRequest& request,
-                   ConstPlanes colours, ConstPlanes unary, Planes logits, Runtime runtime) {
-  // A small lattice is built faster by one thread, so the bilateral one has its own.
-  const bool is_small = band.size() < kSmallBand;
-  std::vector<std::optional<Lattice>> lattices(request.terms.size());
-  std::optional<Scores> own;
-  Team({is_small ? std::min(runtime.threads, 2) : 1, nullptr}, band.size())
-      .run(2, [&](size_t task, int) {
-        const Runtime inner = is_small ? Runtime() : runtime;
-        for (size_t i = 0; i < lattices.size(); ++i) {
-          if (request.terms[i].has_colour != (task == 0)) continue;
-          lattices[i].emplace(band, features_of(request.terms[i], request, colours),
-                              request.normalization, inner);
-        }
-        if (task == 0) return;
-        own.emplace(band, scores.columns(),
-                    array_source(unary.data, scores.cells.shape, ScoreKind::kLogits, {}), false,
-                    inner);
-      });
+void infer_on_lattices(const CellScores& scores, const CellRequest& request,
+                       const std::uint8_t* open, const Compatibilities& mus, ConstPlanes colours,
+                       ConstPlanes unary, Planes logits, Runtime runtime) {
+  const Tiling band(scores.cells.shape, open);
+  std::deque<Lattice> lattices;
   std::vector<Term> terms;
-  for (size_t i = 0; i < lattices.size(); ++i) {
-    terms.push_back({&*lattices[i], for_columns(request.terms[i].mu, scores)});
+  for (const CellTerm& term : request.model.terms) {
+    lattices.emplace_back(band, features_of(term, request, colours), request.normalization,
+                          runtime);
+    terms.push_back({&lattices.back(), mus[terms.size()]});
   }
+  const Scores own(band, scores.columns(),
+                   array_source(unary.data, scores.cells.shape, ScoreKind::kLogits, {}), false,
+                   runtime);
   InferenceRequest inference;
-  inference.iterations = terms.empty() ? 0 : request.iterations;
-  inference.logits = logits, inference.may_shift = true;
-  infer(*own, terms, inference, runtime);
+  inference.iterations = terms.empty() ? 0 : request.model.iterations, inference.logits = logits;
+  infer(own, terms, inference, runtime);
 }
 
-void write_confidence(const Tiling& band, ConstPlanes logits, int columns, float* confidence) {
-  for (const Tile& tile : band.tiles()) {
-    tile.for_each_point([&](size_t, size_t cell) {
-      float best = kLowest, total = 0;
-      for (int c = 0; c < columns; ++c) best = std::max(best, logits[c][cell]);
-      for (int c = 0; c < columns; ++c) total += std::exp(logits[c][cell] - best);
-      confidence[cell] = 1 / total;
-    });
+void write_confidence(const std::uint8_t* open, ConstPlanes logits, int columns,
+                      float* confidence) {
+  for (size_t cell = 0; cell < logits.stride; ++cell) {
+    if (!open[cell]) continue;
+    float best = kLowest, total = 0;
+    for (int c = 0; c < columns; ++c) best = std::max(best, logits[c][cell]);
+    for (int c = 0; c < columns; ++c) total += std::exp(logits[c][cell] - best);
+    confidence[cell] = 1 / total;
   }
 }
 
@@ -87,17 +75,26 @@ size_t solve_on_cells(const CellImage& image, const Prediction& prediction,
   const Buffer<std::uint8_t> open(cells.size);
   scores.fill(unary, open.data(), runtime);
 
-  const Tiling band(cells.shape, open.data());
-  if (band.size() > 0) {
+  const size_t count = std::accumulate(open.begin(), open.end(), size_t{0});
+  if (count > 0) {
     pool_cells(image, open.data(), colours.data, runtime);
-    infer_on_band(band, scores, request, colours, unary, logits, runtime);
-    if (request.confidence) write_confidence(band, logits, columns, request.confidence);
+    Compatibilities mus;
+    bool mix = false;
+    for (const CellTerm& term : request.model.terms)
+      mix |= mus.emplace_back(for_columns(term.mu, scores)).size() > size_t{1} * columns;
+    if (request.model.neighbours > 0) {
+      NeighbourField(request.model, cells.shape, open.data(), colours, unary, columns, mix, runtime)
+          .infer(unary, mus, logits, nullptr, runtime);
+    } else {
+      infer_on_lattices(scores, request, open.data(), mus, colours, unary, logits, runtime);
+    }
+    if (request.confidence) write_confidence(open.data(), logits, columns, request.confidence);
   }
   return_to_points(image, scores,
                    {colours.data, request.tolerances.data(), request.smoothing, open.data(), unary,
                     logits, request.labels, request.marginals},
                    runtime);
-  return band.size() * columns;
+  return count * columns;
 }
 
 }  // namespace dcrf

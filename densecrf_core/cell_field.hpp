@@ -2,23 +2,19 @@
 #pragma once
 
 #include "lattice.hpp"
+#include "neighbour_field.hpp"
 #include "way_back.hpp"
 
 namespace dcrf {
 
-struct CellTerm {
-  Radii widths;  // Of the last `axes` only.
-  bool has_colour;
-  std::vector<float> mu;  // One number for all labels, or else as in Term.
-};
-
 struct CellRequest {
   Latitude latitude;
-  std::vector<CellTerm> terms;
-  int axes = 2, iterations = 0;
+  CellModel model;
+
+  // For lattices.
+  int axes = 2;
   Shape origin = {};  // In cells.
   Normalization normalization = Normalization::kSymmetric;
-  std::vector<float> colour_widths;
 
   // As in WayBack.
   std::vector<float> tolerances;

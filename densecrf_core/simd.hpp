@@ -60,6 +60,13 @@ EIGEN_ALWAYS_INLINE void store(float* to, const P& value) {
 }
 EIGEN_ALWAYS_INLINE Packet all(float value) { return pset1<Packet>(value); }
 
+// A packet in memory, at any alignment.
+struct Lanes {
+  float values[kLanes];
+  EIGEN_ALWAYS_INLINE Packet get() const { return load(values); }
+  EIGEN_ALWAYS_INLINE void set(const Packet& packet) { store(values, packet); }
+};
+
 // A packet of value(0), value(1) and so on.
 template <class Value>
 EIGEN_ALWAYS_INLINE Packet each_lane(const Value& value) {

@@ -10,12 +10,6 @@ using Eigen::internal::por;
 
 constexpr int kMostNeighbours = 27;
 
-struct Lanes {
-  float values[kLanes];
-  Packet get() const { return load(values); }
-  void set(const Packet& packet) { store(values, packet); }
-};
-
 // Finds each open cell's best label, and leaves only the messages in the logits.
 Buffer<std::uint16_t> find_verdicts(const CellScores& scores, const WayBack& request, Team& team) {
   const Cells& cells = scores.cells;

@@ -27,7 +27,7 @@ _VERSION = 3
 _WIDTH_LIMITS = (1e-30, 1e30)
 TEMPERATURE_LIMITS = (1e-37, 1e38)
 LARGEST_CELL = 64
-_MOST_STRENGTH = 10
+_MOST_STRENGTH, _MOST_NEIGHBOURS = 10, 4096
 # Older files and pickles may have this set, and then hold the default.
 _DEFAULT_MARK = "adaptive"
 _LENGTHS = ("gaussian_sxy", "bilateral_sxy", "spread", "label_slack", "cell_size")
@@ -66,7 +66,7 @@ class Params:
         a label gains only by being commoner among similar neighbours than among all neighbours,
         so large regions don't swallow thin ones.
     normalization : {"symmetric", "after"}, optional
-        "after" makes each message a weighted mean. By default it is used if there is contrast.
+        "after" makes each message a weighted mean. It is the default with contrast or neighbours.
     channels : {"given", "balanced"}, default "given"
         "balanced" replaces the channels by at most four principal components, each scaled to its
         own noise and contrast so that nearby pixels usually differ by 6 levels.
@@ -91,6 +91,9 @@ class Params:
         For speed, mean field runs on cells with this many pixels along each axis.
     smoothing : float, default 0
         The width, in cells, over which a pixel takes the result of the cells around it.
+    neighbours : int, default 0
+        Above 0, each term listens to about so many cells at most, and needs no lattice. That is
+        faster for widths of a few cells. It has no effect under "symmetric".
     relative : tuple of str, default ()
         The fields that are in the prediction's own units: lengths as multiples of how far its
         edges may be off, and logits as if it were scaled to a usual lead of 4.
@@ -129,6 +132,7 @@ class Params:
     spread: float = 0.0
     slack_weight: float | None = None
     fill: float = 0.0
+    neighbours: int = 0
     relative: tuple[str, ...] = ()
     strength: float = 1.0
 
@@ -180,7 +184,7 @@ class Params:
     def normalizes_after(self) -> bool:
         """Whether each message is a weighted mean."""
         return self.normalization == "after" or bool(
-            self.bilateral_contrast and not self.normalization
+            (self.bilateral_contrast or self.neighbours) and not self.normalization
         )
 
     @property
@@ -350,6 +354,7 @@ _CHECKS: dict[str, _Check] = {
     "cell_size": partial(whole_number, minimum=1, maximum=LARGEST_CELL),
     **dict.fromkeys(["smoothing", "label_slack", "spread"], partial(_within, 0, 1e30)),
     "slack_weight": _optional(partial(_within, 0, MAX_COST)),
+    "neighbours": partial(whole_number, maximum=_MOST_NEIGHBOURS),
     "flood": _switch,
     "fill": partial(_within, 0, 1),
     "relative": _names,
@@ -384,6 +389,7 @@ DEFAULT = Params(
     spread=1.6,
     label_slack=0.95,
     slack_weight=3.8,
+    neighbours=64,
     relative=_MAY_BE_RELATIVE,
 )
 """What `refine` does unless it is told otherwise. `default_params` gives it in pixels."""

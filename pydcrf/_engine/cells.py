@@ -76,6 +76,7 @@ class CellModel(NamedTuple):
 
     terms: Sequence[tuple[Sequence[float], bool, Sequence[float]]]
     iterations: int
+    neighbours: int
     normalization: NormalizationType
     origin: Sequence[int]
     colour_widths: Sequence[float]

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pydcrf._base.cached import cached
 from pydcrf._base.checks import as_float32
-from pydcrf._engine.grid import Floats, Grid, lift, new_array
+from pydcrf._engine.cells import CellModel, CellScores
+from pydcrf._engine.grid import Floats, Grid, flags, lift, new_array
 from pydcrf._engine.limits import MAX_FEATURES
 from pydcrf._engine.native import core
 from pydcrf._engine.threads import thread_count
@@ -20,6 +21,34 @@ Places = Sequence[NDArray[np.float64]]
 def raise_labels(logits: Floats, labels: NDArray[np.uint16], threads: int | None = None) -> None:
     """Make `labels` the argmax of `logits` (L, N), by a slight lead."""
     core.raise_labels(logits, labels.ravel(), thread_count(threads))
+
+
+class NeighbourField:
+    """Mean field on the open cells of `scores`; see `densecrf_core/neighbour_field.hpp`.
+
+    Its arrays are (columns, cells), and `mus` (terms, columns) take the place of the model's.
+    """
+
+    def __init__(self, scores: CellScores, model: CellModel, labels: int) -> None:
+        cells, self._threads = scores.cells, thread_count(scores.cells.threads)
+        self._native = core.NeighbourField(
+            *(model, labels, cells.shape, flags(scores.is_open)),
+            *(cells.features, scores.unary, self._threads),
+        )
+
+    def infer(self, unary: Floats, mus: Floats, record: bool) -> tuple[Floats, Floats | None]:
+        """The last logits, and with `record` the history. Closed cells keep their `unary`."""
+        logits = new_array(unary.shape)
+        logits[:] = unary
+        history = new_array([self._native.history_size]) if record else None
+        self._native.infer(unary, mus, logits, history, self._threads)
+        return logits, history
+
+    def backward(self, mus: Floats, history: Floats, gradient: Floats) -> NDArray[np.float64]:
+        """Turn the last logits' `gradient` into the unary term's, and give that for `mus`."""
+        for_mus = np.empty(mus.shape)
+        self._native.backward(mus, history, gradient, for_mus, self._threads)
+        return for_mus
 
 
 class Resampling:

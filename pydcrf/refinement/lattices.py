@@ -100,8 +100,7 @@ class PreparedImage:
     def kernel(self, term: TermName, plan: Plan, layer: Layer) -> Kernel:
         """A term's lattice, which depends on its widths alone."""
         colour_widths = self.colour_widths(plan) if term == "bilateral" else None
-        is_kept = layer in list(self._layers.values())
-        return (self._kernel if is_kept else self._kernel.__wrapped__)(
+        return self._kernel(
             layer,
             self.corner(plan),
             plan.widths(self.form, term),

@@ -1,20 +1,18 @@
 """Mean field on cells, for the labels and in the places that are in question."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._engine import Grid, Term
 from pydcrf._engine.cells import CellModel, CellScores, Latitude, solve_cells
 from pydcrf._engine.kernel import unresolved
 from pydcrf._engine.winners import Winners
 from pydcrf.inputs.labels import USUAL_CONFIDENCE, LabelForm, margin
 from pydcrf.params import Params
 from pydcrf.refinement.boxes import Box
-from pydcrf.refinement.lattices import FEATURES_NAME, Layer, PreparedImage
+from pydcrf.refinement.lattices import FEATURES_NAME, PreparedImage
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 
@@ -62,15 +60,20 @@ def cell_scores(prediction: Prediction, plan: Plan) -> CellScores:
     return CellScores(image.cells(plan), winners, _latitude(prediction, plan), image.threads)
 
 
-def cell_terms(prediction: Prediction, plan: Plan, scores: CellScores) -> tuple[Grid, list[Term]]:
-    """The open cells, and the pairwise terms between them for the columns of `scores`."""
-    image, labels = prediction.image, scores.labels
-    band = Layer(Grid(scores.is_open.shape, scores.is_open), scores.cells.features)
+def cell_model(image: PreparedImage, plan: Plan) -> CellModel:
+    """Mean field and the way back under a plan."""
+    form, params, colour_widths = image.form, plan.params, image.colour_widths(plan)
     terms = [
-        Term(kernel, cost[np.ix_(*[labels] * cost.ndim)])
-        for kernel, cost in image.terms(plan, prediction.num_labels, band)
+        (plan.widths(form, term), term == "bilateral", cost)
+        for term, cost in zip(params.terms, _costs(params), strict=True)
     ]
-    return band.grid, terms
+    least = min(plan.steps[axis] * form.spacing[axis] for axis in form.fine_axes)
+    return CellModel(
+        *(terms, params.iterations, params.neighbours * params.normalizes_after),
+        *(plan.normalization, image.corner(plan), colour_widths),
+        plan.in_cells(form, params.smoothing * least),
+        [_TOLERANCE_IN_WIDTHS * each for each in colour_widths],
+    )
 
 
 def solve_on_cells(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:
@@ -129,26 +132,10 @@ def _contested_box(boxes: NDArray[np.intp], image: PreparedImage, plan: Plan) ->
 
 def _solve(prediction: Prediction, plan: Plan, probs: bool) -> tuple[NDArray[Any], Any]:
     image, params = prediction.image, plan.params
-    smoothing, tolerances = way_back(image, plan)
-    terms = [
-        (plan.widths(image.form, term), term == "bilateral", cost)
-        for term, cost in zip(params.terms, _costs(params), strict=True)
-    ]
-    model = CellModel(
-        *(terms, params.iterations, plan.normalization, image.corner(plan)),
-        *(image.colour_widths(plan), smoothing, tolerances),
-    )
+    model = cell_model(image, plan)
     may_be_even = bool(prediction.form.unknown_share) and plan.guess is None and not params.spread
     winners, latitude = prediction.winners(params, plan.guess), _latitude(prediction, plan)
     try:
         return solve_cells(image.cells(plan), winners, latitude, model, probs, may_be_even)[:2]
     except OverflowError as problem:
         raise unresolved(FEATURES_NAME, problem) from None
-
-
-def way_back(image: PreparedImage, plan: Plan) -> tuple[Sequence[float], list[float]]:
-    """The widths and tolerances of `CellScores.return_to_points`."""
-    form = image.form
-    least = min(plan.steps[axis] * form.spacing[axis] for axis in form.fine_axes)
-    tolerances = [_TOLERANCE_IN_WIDTHS * each for each in image.colour_widths(plan)]
-    return plan.in_cells(form, plan.params.smoothing * least), tolerances

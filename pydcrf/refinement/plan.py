@@ -29,7 +29,7 @@ class Plan(NamedTuple):
         """Whether it needs more than the classic model on the points."""
         params = self.params
         is_shaped = params.smoothing or params.spread or self.ease or max(self.steps) > 1
-        return self.guess is not None or bool(params.terms and is_shaped)
+        return self.guess is not None or bool(params.terms and (is_shaped or params.neighbours))
 
     @property
     def pools(self) -> bool:

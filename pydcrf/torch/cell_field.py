@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf import _engine
-from pydcrf._engine import Floats, Scores, Term
-from pydcrf._engine.training import Resampling
-from pydcrf.refinement.on_cells import cell_scores, cell_terms, way_back
+from pydcrf._engine import Floats
+from pydcrf._engine.training import NeighbourField, Resampling
+from pydcrf.refinement.on_cells import cell_model, cell_scores
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
 
@@ -22,7 +21,7 @@ _LEAST_LEAD = 1e-4
 
 
 class CellField:
-    """One image's cells and lattices, and how its prediction's layout changes the unary term.
+    """One image's cells and their neighbours, and how its prediction's layout changes the unary term.
 
     `logits` (L, ...) are the prediction's under the plan's temperature and bias. `upsampling` takes
     them to the pixels.
@@ -38,10 +37,11 @@ class CellField:
     ) -> None:
         # Given a bias, the core keeps a column for each label rather than sharing some.
         bias = plan.params.bias or (0.0,) * len(logits)
-        self._plan = plan = plan._replace(params=replace(plan.params, bias=bias))
+        plan = plan._replace(params=replace(plan.params, bias=bias))
         self._image, self._scores = prediction.image, cell_scores(prediction, plan)
         self._is_open = is_open = self._scores.is_open.ravel()
-        self._grid, self._terms = cell_terms(prediction, plan, self._scores)
+        self._model = cell_model(self._image, plan)
+        self._field = NeighbourField(self._scores, self._model, len(logits))
         pairs = list(zip(upsampling.places, plan.steps, strict=True))
         self.to_cells = Resampling(upsampling.shape, [_means(*pair) for pair in pairs])
         places = [(np.arange(len(along)) + 0.5) / step - 0.5 for along, step in pairs]
@@ -71,48 +71,34 @@ class CellField:
 
         `weights` (terms, L) are how strongly each label attracts itself.
         """
-        present, threads = self._present, self._image.threads
+        present = self._present
         scores -= scores.take(self._at_winners)
         behind = scores[present]
         unary = self._stiffness * behind
         held = np.subtract(unary, behind, out=behind)
         unary -= self._bars
-        result = _engine.infer(
-            Scores.from_array(self._grid, unary, "logits", threads=threads),
-            *(self._weighted(weights), self._plan.params.iterations, "logits"),
-            history=record,
-            threads=threads,
-        )
-        messages = np.subtract(result.values, unary, out=unary)
-        messages *= self._is_open
+        last, history = self._field.infer(unary, -weights[:, present], record)
+        messages = np.subtract(last, unary, out=unary)
         scores *= self._usual - 1
         scores[present] = np.add(held, messages, out=held)
         # Where a single label reaches, every neighbour has it, and so every mean is 1.
         scores.ravel()[self._at_closed] += weights.sum(0)[self._closed_winners]
-        return self._labels(result.values), result.history
+        model = self._model
+        return self._scores.return_to_points(last, model.smoothing, model.tolerances, False), history
 
     def backward(self, grad: Floats, weights: Floats, history: Floats) -> Floats:
         """Turn the change's gradient into that for the scores, and give that for the weights."""
         pulls = np.bincount(self._closed_winners, grad.take(self._at_closed), len(grad))
         present, own = self._present, grad[self._present]
-        given, terms = own * self._is_open, self._weighted(weights)
-        found = _engine.backward(self._grid, terms, history, given, threads=self._image.threads)
-        through = np.subtract(found.scores, given, out=given)
-        through += own
+        through = own.copy()
+        for_mus = self._field.backward(-weights[:, present], history, through)
         through *= self._stiffness
         grad *= self._usual - 1
         grad[present] = np.subtract(through, own, out=own)
         grad.ravel()[self._at_winners] -= grad.sum(0)
         for_weights = np.tile(pulls.astype(np.float32), (len(weights), 1))
-        for_weights[:, present] -= [each.diagonal() for each in found.compatibilities]
+        for_weights[:, present] -= for_mus
         return for_weights
-
-    def _weighted(self, weights: Floats) -> list[Term]:
-        pairs = zip(self._terms, weights[:, self._present], strict=True)
-        return [Term(term.kernel, -each) for term, each in pairs]
-
-    def _labels(self, last: Floats) -> NDArray[Any]:
-        return self._scores.return_to_points(last, *way_back(self._image, self._plan), False)
 
 
 def _means(values: NDArray[np.float64], step: int) -> NDArray[np.float64]:

@@ -90,13 +90,28 @@ cdef extern from "cell_field.hpp" namespace "dcrf" nogil:
         Radii widths
         bint has_colour
         vector[float] mu
+    cdef cppclass CellModel:
+        vector[CellTerm] terms
+        vector[float] colour_widths
+        int iterations, neighbours
+    cdef cppclass CoreNeighbourField "dcrf::NeighbourField":
+        CoreNeighbourField(
+            const CellModel&, cpp.Shape, const uint8_t*, cpp.ConstPlanes, cpp.ConstPlanes, int,
+            bint, cpp.Runtime) except +raise_in_python
+        void infer(
+            cpp.ConstPlanes, const vector[vector[float]]&, cpp.Planes, float*, cpp.Runtime
+        ) except +raise_in_python
+        size_t history_size()
+        void backward(
+            const vector[vector[float]]&, const float*, cpp.Planes, double*, cpp.Runtime
+        ) except +raise_in_python
     cdef cppclass CellRequest:
         Latitude latitude
-        vector[CellTerm] terms
-        int axes, iterations
+        CellModel model
+        int axes
         cpp.Shape origin
         cpp.Normalization normalization
-        vector[float] colour_widths, tolerances
+        vector[float] tolerances
         Radii smoothing
         uint16_t* labels
         cpp.Planes marginals
@@ -134,6 +149,18 @@ cdef Latitude as_latitude(given) except *:
     return latitude
 
 
+cdef CellModel as_model(given, size_t labels) except *:
+    cdef CellModel model
+    model.iterations, model.neighbours = given.iterations, given.neighbours
+    model.colour_widths = given.colour_widths
+    model.terms.resize(len(given.terms))
+    for i, (widths, has_colour, mu) in enumerate(given.terms):
+        require(len(mu) in (1, labels, labels * labels))
+        model.terms[i].widths, model.terms[i].has_colour = as_radii(widths), has_colour
+        model.terms[i].mu = mu
+    return model
+
+
 cdef const uint8_t* flags_of(const uint8_t[::1] flags, Py_ssize_t points) except? NULL:
     if flags is None:
         return NULL
@@ -166,6 +193,12 @@ cdef cpp.Planes as_planes(float[:, ::1] array, Py_ssize_t rows, Py_ssize_t point
         require(array.shape[0] == rows and array.shape[1] == points)
         planes.data = &array[0, 0]
     return planes
+
+
+cdef cpp.ConstPlanes constant(cpp.Planes planes) noexcept:
+    cdef cpp.ConstPlanes same
+    same.data, same.stride = planes.data, planes.stride
+    return same
 
 
 cdef class CellImage:
@@ -294,14 +327,8 @@ cdef class Prediction:
         cdef size_t count = self.core.bias.size(), values
         require(image.shape == self.shape and labels.shape[0] == image.points)
         request.latitude, request.axes = as_latitude(latitude), len(self.shape)
-        request.iterations, request.normalization = model.iterations, model.normalization
-        request.origin = as_shape(model.origin, 0)
-        request.terms.resize(len(model.terms))
-        for i, (widths, has_colour, mu) in enumerate(model.terms):
-            require(len(mu) in (1, count, count * count))
-            request.terms[i].widths, request.terms[i].has_colour = as_radii(widths), has_colour
-            request.terms[i].mu = mu
-        request.colour_widths, request.tolerances = model.colour_widths, model.tolerances
+        request.model, request.normalization = as_model(model, count), model.normalization
+        request.origin, request.tolerances = as_shape(model.origin, 0), model.tolerances
         require(0 < len(model.colour_widths) == len(model.tolerances) == image.core.feature_count)
         request.smoothing, request.labels = as_radii(model.smoothing), &labels[0]
         request.marginals = as_planes(marginals, count, image.points)
@@ -348,7 +375,7 @@ cdef class CellScores:
         request.features = as_planes(features, image.core.feature_count, image.cells).data
         request.tolerances, request.widths = &tolerances[0], as_radii(widths)
         request.open, request.logits = flags_of(is_open, image.cells), self.planes(logits)
-        request.unary.data, request.unary.stride = self.planes(unary).data, image.cells
+        request.unary = constant(self.planes(unary))
         request.labels = &labels[0]
         request.marginals = as_planes(marginals, self.prediction.core.bias.size(), image.points)
         cdef cpp.Runtime granted = runtime(threads)

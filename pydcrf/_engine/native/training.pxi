@@ -31,6 +31,56 @@ cdef extern from "raising.hpp" nogil:
         cpp.Planes, int, const uint16_t*, size_t, cpp.Runtime) except +raise_in_python
 
 
+cdef class NeighbourField:
+    cdef unique_ptr[CoreNeighbourField] core
+    cdef Py_ssize_t terms, columns, cells
+
+    def __init__(self, given, size_t labels, shape, is_open, features, unary, int threads):
+        cdef CellModel model = as_model(given, labels)
+        cdef cpp.Shape zyx = as_shape(shape)
+        self.terms, self.columns = model.terms.size(), len(unary)
+        self.cells = <Py_ssize_t>zyx[0] * zyx[1] * zyx[2]
+        cdef const uint8_t* flags = flags_of(is_open, self.cells)
+        cdef cpp.Planes colours = as_planes(features, model.colour_widths.size(), self.cells)
+        cdef cpp.ConstPlanes mean_colours = constant(colours), start = constant(self.planes(unary))
+        cdef cpp.Runtime granted = runtime(threads)
+        with nogil:
+            self.core.reset(new CoreNeighbourField(
+                model, zyx, flags, mean_colours, start, self.columns, False, granted))
+
+    @property
+    def history_size(self):
+        return self.core.get().history_size()
+
+    cdef cpp.Planes planes(self, array) except *:
+        return as_planes(array, self.columns, self.cells)
+
+    cdef vector[vector[float]] diagonals(self, mus, float[::1] history) except *:
+        require(mus.shape == (self.terms, self.columns))
+        require(history is None or history.shape[0] == self.history_size)
+        return mus.tolist()
+
+    def infer(self, unary, mus, logits, float[::1] history, int threads):
+        cdef vector[vector[float]] costs = self.diagonals(mus, history)
+        cdef cpp.ConstPlanes start = constant(self.planes(unary))
+        cdef cpp.Planes last = self.planes(logits)
+        cdef float* past = NULL
+        if history is not None:
+            past = &history[0]
+        cdef cpp.Runtime granted = runtime(threads)
+        with nogil:
+            self.core.get().infer(start, costs, last, past, granted)
+
+    def backward(self, mus, float[::1] history not None, gradient, double[:, ::1] for_mus,
+                 int threads):
+        cdef vector[vector[float]] costs = self.diagonals(mus, history)
+        cdef cpp.Planes carried = self.planes(gradient)
+        require(for_mus.shape[0] == self.terms and for_mus.shape[1] == self.columns)
+        cdef cpp.Runtime granted = runtime(threads)
+        with nogil:
+            self.core.get().backward(costs, &history[0], carried, &for_mus[0, 0], granted)
+
+
 cdef class Resampling:
     cdef unique_ptr[CoreResampling] core
 
