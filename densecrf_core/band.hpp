@@ -2,8 +2,6 @@
 // holds zeros wherever no packet wrote, so a neighbour is read with no look at where it lies.
 #pragma once
 
-#include <cstring>
-
 #include "prediction.hpp"
 
 namespace dcrf {
@@ -21,19 +19,17 @@ class Band {
     std::vector<Shape> corners;
     for (int z = 0; z < shape[0]; ++z) {
       for (int y = 0; y < shape[1]; ++y) {
-        const std::uint8_t *row = open + (size_t{1} * z * shape[1] + y) * shape[2], *at = row;
-        for (int x = 0; x < shape[2]; x += simd::kLanes) {
-          if (!row[x] && !(at = static_cast<decltype(at)>(std::memchr(row + x, 1, shape[2] - x))))
-            break;
-          x = row[x] ? x : static_cast<int>(at - row);
+        const size_t start = (size_t{1} * z * shape[1] + y) * shape[2];
+        cover_ones(open + start, shape[2], simd::kLanes, [&](int x) {
+          const int count = std::min(simd::kLanes, shape[2] - x);
           corners.push_back({z, y, x});
-          box.include({{z, y, x}, {z + 1, y + 1, x + simd::kLanes}});
-          strips_.push_back({static_cast<size_t>(row + x - open), 0,
-                             std::min(simd::kLanes, shape[2] - x)});
-        }
+          box.include({{z, y, x}, {z + 1, y + 1, x + count}});
+          strips_.push_back({start + x, 0, count});
+        });
       }
     }
     if (strips_.empty()) return;
+    reach[2] += simd::kLanes;
     // One margin lies before each row, slice and plane, and serves the one before it too.
     const auto side = [&](int a) { return size_t{1} * reach[a] + box.end[a] - box.begin[a]; };
     strides_ = {side(1) * side(2), side(2), 1};

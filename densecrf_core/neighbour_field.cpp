@@ -8,6 +8,8 @@ using namespace simd;
 
 // A neighbour's colour counts by (1 - d^2 / 8)^4, which is close to a Gaussian and much quicker.
 constexpr float kPerColourReach = 0.35355339f;
+// A sum is taken in two parts, to hide its latency.
+constexpr int kParts = 2;
 
 std::vector<NeighbourField::Stencil> NeighbourField::stencils_of(const CellModel& model,
                                                                  Shape shape) {
@@ -46,6 +48,8 @@ NeighbourField::NeighbourField(const CellModel& model, Shape shape, const std::u
   for (Stencil& stencil : stencils_) {
     for (const Neighbour& one : stencil.neighbours)
       stencil.steps.push_back(band_.step(one.offset)), stencil.weights.push_back(one.weight);
+    const size_t padded = (stencil.steps.size() + kParts - 1) / kParts * kParts;
+    stencil.steps.resize(padded), stencil.weights.resize(padded);
     if (stencil.coloured >= 0) stencil.likeness = Buffer<float>(stencil.steps.size() * points());
   }
   const int features = static_cast<int>(model.colour_widths.size());
@@ -94,13 +98,11 @@ DCRF_FLATTEN void NeighbourField::weigh_neighbours(size_t strip, ConstPlanes pla
     const std::ptrdiff_t* steps = stencil.steps.data();
     const float* weights = stencil.weights.data();
     const size_t count = stencil.steps.size();
-    Packet plain = all(1e-30f), coloured = plain;
-    for (size_t n = 0; stencil.coloured < 0 && n < count; ++n)
-      plain = pmadd(all(weights[n]), load(here[0] + steps[n]), plain);
-    Packet own[3];
+    float* likeness = stencil.likeness_of(strip);
+    Packet plain = all(1e-30f), coloured = plain, own[3];
+    if (!likeness) plain = padd(plain, sum<1>(stencil, strip, {planes[0]})[0].plain);
     repeat(features, [&](int f) { own[std::min(f, 2)] = load(here[1 + f]); });
-    float* likeness = stencil.likeness.data() + (stencil.coloured >= 0) * strip * count * kLanes;
-    for (size_t n = 0; stencil.coloured >= 0 && n < count; ++n) {
+    for (size_t n = 0; likeness && n < count; ++n) {
       const ConstPlanes there{here.data + steps[n], here.stride};
       Packet distance = all(-1);
       repeat(features, [&](int f) {
@@ -114,37 +116,40 @@ DCRF_FLATTEN void NeighbourField::weigh_neighbours(size_t strip, ConstPlanes pla
       plain = padd(plain, weight), coloured = padd(coloured, both);
     }
     if (stencil.plain >= 0) store(per_total(strip, stencil.plain), pdiv(load(here[0]), plain));
-    if (stencil.coloured >= 0)
+    if (likeness)
       store(per_total(strip, stencil.coloured), pdiv(load(here[0]), coloured));
   }
 }
 
-// Over a strip's neighbours in each of N planes. Two sums of each kind hide their latency.
+// Over a strip's neighbours in each of N planes.
 template <int N>
 EIGEN_ALWAYS_INLINE std::array<NeighbourField::Sums, N> NeighbourField::sum(
     const Stencil& stencil, size_t strip, std::array<const float*, N> planes) const {
   const std::ptrdiff_t* steps = stencil.steps.data();
-  const float* weights = stencil.weights.data();
+  const float *weights = stencil.weights.data(), *likeness = stencil.likeness_of(strip);
   const size_t count = stencil.steps.size();
-  const float* likeness = stencil.likeness.data() + (stencil.coloured >= 0) * strip * count * kLanes;
-  std::array<Sums, N> even, odd;
-  unrolled<N>([&](int i) { even[i] = odd[i] = {all(0), all(0)}, planes[i] += band_[strip].place; });
-  const auto add_up = [&](auto has_colour) {
-    const auto add = [&](size_t n, std::array<Sums, N>& sums) {
-      unrolled<N>([&](int i) {
-        const Packet value = load(planes[i] + steps[n]);
-        sums[i].plain = pmadd(all(weights[n]), value, sums[i].plain);
-        if (has_colour) sums[i].coloured = pmadd(load(likeness + n * kLanes), value, sums[i].coloured);
-      });
-    };
-    for (size_t n = 1; n < count; n += 2) add(n - 1, even), add(n, odd);
-    add(count - 1, even);  // With the cell itself, they are an odd number.
-  };
-  stencil.coloured >= 0 ? add_up(std::true_type()) : add_up(std::false_type());
+  std::array<Sums, N> parts[kParts];
   unrolled<N>([&](int i) {
-    even[i] = {padd(even[i].coloured, odd[i].coloured), padd(even[i].plain, odd[i].plain)};
+    planes[i] += band_[strip].place;
+    unrolled<kParts>([&](int part) { parts[part][i] = {all(0), all(0)}; });
   });
-  return even;
+  const auto add_up = [&](auto has_colour) {
+    for (size_t first = 0; first < count; first += kParts) {
+      unrolled<kParts * N>([&](int k) {
+        const size_t n = first + k / N;
+        const Packet value = load_once(planes[k % N] + steps[n]);
+        Sums& sums = parts[k / N][k % N];
+        sums.plain = pmadd(all(weights[n]), value, sums.plain);
+        if (has_colour) sums.coloured = pmadd(load(likeness + n * kLanes), value, sums.coloured);
+      });
+    }
+  };
+  likeness ? add_up(std::true_type()) : add_up(std::false_type());
+  unrolled<N>([&](int i) {
+    const auto [one, other] = std::pair(parts[0][i], parts[1][i]);
+    parts[0][i] = {padd(one.coloured, other.coloured), padd(one.plain, other.plain)};
+  });
+  return parts[0];
 }
 
 // Sets the messages to each member. Of two columns, `q` has only the second less the first.

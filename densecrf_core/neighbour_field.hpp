@@ -52,6 +52,10 @@ class NeighbourField {
     std::vector<std::ptrdiff_t> steps = {};
     std::vector<float> weights = {};
     Buffer<float> likeness = {};  // [strip][neighbour][lane]: the weights with colour.
+
+    float* likeness_of(size_t strip) const {
+      return coloured < 0 ? nullptr : &likeness[strip * steps.size() * simd::kLanes];
+    }
   };
   struct Sums {
     simd::Packet coloured, plain;

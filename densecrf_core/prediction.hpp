@@ -108,6 +108,19 @@ void for_each_run(const std::uint16_t* row, int length, const Visit& visit) {
   }
 }
 
+// Calls visit(x) for stretches of `side` places that together cover a row's ones. Each starts on one.
+template <class Visit>
+void cover_ones(const std::uint8_t* row, int length, int side, const Visit& visit) {
+  for (std::ptrdiff_t x = 0; x < length; x += side) {
+    if (!row[x]) {
+      const void* next = std::memchr(row + x, 1, length - x);
+      if (!next) return;
+      x = static_cast<const std::uint8_t*>(next) - row;
+    }
+    visit(static_cast<int>(x));
+  }
+}
+
 // Calls row(z, y, worker) for each row of a grid.
 template <class Row>
 void for_each_row(Team& team, Shape shape, const Row& row) {

@@ -54,6 +54,14 @@ template <class P = Packet>
 EIGEN_ALWAYS_INLINE P load(const float* from) {
   return Eigen::internal::ploadu<P>(from);
 }
+// For a packet with several uses. GCC would load it for each, which is slow across cache lines.
+EIGEN_ALWAYS_INLINE Packet load_once(const float* from) {
+  Packet value = load(from);
+#if defined(__GNUC__) && defined(__AVX2__)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
 template <class P>
 EIGEN_ALWAYS_INLINE void store(float* to, const P& value) {
   Eigen::internal::pstoreu(to, value);

@@ -10,17 +10,19 @@ using Eigen::internal::por;
 
 constexpr int kMostNeighbours = 27;
 
+// The cells of a row that are looked over at once.
+constexpr int kStretch = 16;
+
 // Finds each open cell's best label, and leaves only the messages in the logits.
-Buffer<std::uint16_t> find_verdicts(const CellScores& scores, const WayBack& request, Team& team) {
+void find_verdicts(const CellScores& scores, const WayBack& request, std::uint16_t* verdicts,
+                   Team& team) {
   const Cells& cells = scores.cells;
-  Buffer<std::uint16_t> verdicts(cells.size);
   for_each_row(team, cells.shape, [&](int z, int y, int) {
-    const size_t start = cells.index(z, y, 0), end = start + cells.shape[2];
-    for (size_t cell = start; cell < end; cell += kLanes) {
-      const int count = static_cast<int>(std::min<size_t>(kLanes, end - cell));
-      const std::uint8_t* open = request.open + cell;
-      std::fill_n(&verdicts[cell], count, kNoLabel);
-      if (std::find(open, open + count, 1) == open + count) continue;
+    const size_t start = cells.index(z, y, 0);
+    std::fill_n(verdicts + start, cells.shape[2], kNoLabel);
+    cover_ones(request.open + start, cells.shape[2], kLanes, [&](int x) {
+      const size_t cell = start + x;
+      const int count = std::min(kLanes, cells.shape[2] - x);
       Packet best = all(-std::numeric_limits<float>::infinity()), leader = all(0);
       for (int c = 0; c < scores.columns(); ++c) {
         const Packet own = load_first(request.logits[c] + cell, count);
@@ -32,13 +34,11 @@ Buffer<std::uint16_t> find_verdicts(const CellScores& scores, const WayBack& req
       Lanes columns;
       columns.set(leader);
       for (int i = 0; i < count; ++i) {
-        const int column = static_cast<int>(columns.values[i]);
-        if (open[i])
-          verdicts[cell + i] = static_cast<std::uint16_t>(scores.label_at(column, cell + i));
+        const int label = scores.label_at(static_cast<int>(columns.values[i]), cell + i);
+        verdicts[cell + i] = static_cast<std::uint16_t>(label | (request.open[cell + i] - 1));
       }
-    }
+    });
   });
-  return verdicts;
 }
 
 // Decides the points of one cell at a time, a packet of them at once.
@@ -55,6 +55,7 @@ class Decider {
         features_(image.feature_count),
         rivals_(scores.columns() + kMostNeighbours + kLanes) {
     for (int axis : {0, 1, 2}) reach_[axis] = request.widths[axis] > 0 && cells_.shape[axis] > 1;
+    for (int i = 0; i < kStretch; ++i) corners_[i] = static_cast<std::int16_t>(i * cells_.steps[2]);
     for (int f = 0; f < image.feature_count; ++f)
       per_tolerance_.push_back(1 / request.tolerances[f]);
   }
@@ -69,19 +70,21 @@ class Decider {
         });
       });
     }
-    const int across = cells_.shape[2];
     const std::uint8_t* open = request_.open + start;
-    if (!std::memchr(open, 1, across)) return;
-    if (!request_.marginals) find_contested(z, y);
-    const std::uint8_t* due = request_.marginals ? open : contested_.data();
-    for (const std::uint8_t* at = due; at < due + across; ++at) {
-      if (!*at && !(at = static_cast<const std::uint8_t*>(std::memchr(at, 1, due + across - at))))
-        break;
-      decide_cell({z, y, static_cast<int>(at - due)});
-    }
+    cover_ones(open, cells_.shape[2], kStretch, [&](int x) {
+      const int count = std::min(kStretch, cells_.shape[2] - x);
+      Marks contested;
+      contested.fill(1);
+      if (!request_.marginals) contested = find_contested({z, y, x}, count);
+      int due[kStretch], held = 0;
+      for (int i = 0; i < count; ++i) due[held] = x + i, held += open[x + i] & contested[i];
+      for (int i = 0; i < held; ++i) decide_cell({z, y, due[i]});
+    });
   }
 
  private:
+  using Marks = std::array<std::uint16_t, kStretch>;
+
   struct Rival {
     int label;
     Lanes may_win, logit, share, slope, message;
@@ -133,32 +136,36 @@ class Decider {
   }
 
   // A cell is settled if its points' winners and the verdicts around it are all the same.
-  void find_contested(int z, int y) {
-    const int across = cells_.shape[2], step = cells_.steps[2], width = cells_.points[2];
-    const std::uint16_t* own = verdicts_ + cells_.index(z, y, 0);
-    contested_.assign(across, 0);
-    std::uint8_t* __restrict differs = contested_.data();
-    each_near(0, z, [&](int k) {
-      each_near(1, y, [&](int j) {
-        const std::uint16_t* other = verdicts_ + cells_.index(k, j, 0);
+  DCRF_FLATTEN Marks find_contested(Shape first, int count) const {
+    const auto read = [&](int z, int y, int side) {
+      Marks verdicts;
+      std::memcpy(&verdicts, verdicts_ + cells_.index(z, y, first[2]) + side, sizeof(Marks));
+      return verdicts;
+    };
+    const Marks own = read(first[0], first[1], 0);
+    Marks differs = {};
+    // At the end of a row this also looks at the next, which only costs a needless decision.
+    each_near(0, first[0], [&](int k) {
+      each_near(1, first[1], [&](int j) {
         for (int side = -reach_[2]; side <= reach_[2]; ++side) {
-          for (int x = side < 0; x < across - (side > 0); ++x) {
-            differs[x] |= (own[x] != other[x + side]) & (other[x + side] != kNoLabel);
-          }
+          const Marks other = read(k, j, side);
+          for (int i = 0; i < kStretch; ++i) differs[i] |= (own[i] != other[i]) & (other[i] != kNoLabel);
         }
       });
     });
-    cells_.each_line(z, y, [&](int, int, size_t first) {
-      const std::uint16_t* row = prediction_.winners + first;
+    const int step = cells_.steps[2], left = first[2] * step;
+    const int width = std::min(count * step, cells_.points[2] - left);
+    cells_.each_line(first[0], first[1], [&](int, int, size_t start) {
+      const std::uint16_t* row = prediction_.winners + start + left;
       for (int begin = 0, end; begin < width; begin = end) {
         end = next_difference(row, row + 1, begin, width - 1) + 1;
+        const auto from = static_cast<std::int16_t>(begin - step), to = static_cast<std::int16_t>(end);
         const std::uint16_t label = row[begin];
-        for (int x = begin / step, last = (end - 1) / step; x <= last; ++x) {
-          differs[x] |= own[x] != label;
-        }
+        for (int i = 0; i < kStretch; ++i)
+          differs[i] |= (own[i] != label) & (corners_[i] > from) & (corners_[i] < to);
       }
     });
-    for (int x = 0; x < across; ++x) differs[x] &= own[x] != kNoLabel;
+    return differs;
   }
 
   DCRF_FLATTEN void decide_cell(Shape place) {
@@ -365,7 +372,7 @@ class Decider {
   const std::uint16_t* verdicts_;
   Shape reach_;
   std::vector<float> per_tolerance_;
-  std::vector<std::uint8_t> contested_;
+  std::int16_t corners_[kStretch];  // The first point of each cell in a stretch.
   Layout layouts_[8];  // By the axes along which the cell is cut short.
 
   // The cell, and the open ones around it.
@@ -385,11 +392,15 @@ class Decider {
 void return_to_points(const CellImage& image, const CellScores& scores, const WayBack& request,
                       Runtime runtime) {
   Team team(runtime, scores.prediction.points());
-  const Buffer<std::uint16_t> verdicts = find_verdicts(scores, request, team);
+  // With a margin, since stretches are read whole.
+  const Buffer<std::uint16_t> storage(1 + scores.cells.size + kStretch);
+  std::uint16_t* verdicts = storage.data() + 1;
+  storage[0] = kNoLabel, std::fill_n(verdicts + scores.cells.size, kStretch, kNoLabel);
+  find_verdicts(scores, request, verdicts, team);
   std::vector<std::unique_ptr<Decider>> deciders(team.size());
   for_each_row(team, scores.cells.shape, [&](int z, int y, int worker) {
     if (!deciders[worker]) {
-      deciders[worker] = std::make_unique<Decider>(image, scores, request, verdicts.data());
+      deciders[worker] = std::make_unique<Decider>(image, scores, request, verdicts);
     }
     deciders[worker]->decide_row(z, y);
     team.checkpoint(worker);

@@ -5,9 +5,8 @@ shapes pick one. If they tie, or the texture speaks against their pick, the erro
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import compress
 from operator import truediv
 from typing import Any, Literal, NamedTuple
@@ -43,8 +42,7 @@ _CHANNEL_FIXES = {
 }
 
 
-@dataclass(frozen=True)
-class Known:
+class Known(NamedTuple):
     """What is known about the axes before their numbers are looked at."""
 
     channel_axis: ChannelAxis = "auto"
@@ -161,11 +159,13 @@ def _every_layout(image: Any, values: Any, kind: Held, known: Known, name: str) 
     candidates = channel_axes(image.shape, known.channel_axis)
     if known.channel_axis == "auto" and known.named_channel_axis not in (None, *candidates):
         candidates.append(known.named_channel_axis)
-    layouts = [
-        layout
-        for axis in candidates
-        for layout in _layouts(axis, without(image.shape, axis), shape, kind, known)
-    ]
+    is_given = known.class_axis is not None and kind != "labels"
+    given = _axis(known.class_axis, shape, "class_axis") if is_given else None
+    layouts = []
+    for axis in candidates:
+        spatial = without(image.shape, axis)
+        covered = covered_shape(known.extent, spatial)
+        layouts += _layouts(axis, spatial, covered, shape, kind, given, known.from_files)
     if not known.is_volume and _is_shaped_as_batch(image, shape, layouts, known):
         raise _batch_error(image, values)
     if not layouts:
@@ -181,30 +181,35 @@ def _every_layout(image: Any, values: Any, kind: Held, known: Known, name: str) 
     return layouts
 
 
+@lru_cache(64)
 def _layouts(
-    channel_axis: int | None, image: Shape, shape: Shape, kind: Held, known: Known
-) -> Iterator[Layout]:
-    axes, class_axes = _axes_for(len(image), shape, kind, known)
-    for class_axis in class_axes:
-        grid = tuple([shape[axis] for axis in axes if axis != class_axis])
-        # Several planes over one slice are classes, and not depth.
-        is_too_deep = kind != "labels" and len(image) == 3 and 1 in image and 1 not in grid
-        if not is_too_deep and 0 not in grid:
-            fit = grid_fit(grid, covered_shape(known.extent, image))
-            yield Layout(channel_axis, image, axes, class_axis, grid, fit)
+    channel_axis: int | None,
+    image: Shape,
+    covered: Shape,
+    shape: Shape,
+    kind: Held,
+    given: int | None,
+    from_files: bool,
+) -> tuple[Layout, ...]:
+    axes, class_axes = _axes_for(len(image), shape, kind, given, from_files)
+    grids = {own: tuple(shape[axis] for axis in axes if axis != own) for own in class_axes}
+    # Several planes over one slice are classes, and not depth.
+    is_one_slice = kind != "labels" and len(image) == 3 and 1 in image
+    return tuple(
+        Layout(channel_axis, image, axes, class_axis, grid, grid_fit(grid, covered))
+        for class_axis, grid in grids.items()
+        if 0 not in grid and (1 in grid or not is_one_slice)
+    )
 
 
 def _axes_for(
-    rank: int, shape: Shape, kind: Held, known: Known
+    rank: int, shape: Shape, kind: Held, given: int | None, from_files: bool
 ) -> tuple[Shape, Iterable[int | None]]:
     """The axes that mean something over an image of this rank, and those that may hold classes."""
-    given = None
-    if known.class_axis is not None and kind != "labels":
-        given = _axis(known.class_axis, shape, "class_axis")
     spare = sorted((axis for axis, n in enumerate(shape) if n == 1), key=lambda axis: axis == given)
     spare = spare[: max(len(shape) - rank - (kind != "labels"), 0)]
     axes = tuple(axis for axis in range(len(shape)) if axis not in spare)
-    if len(axes) == rank and kind != "masks" and (given is None or known.from_files):
+    if len(axes) == rank and kind != "masks" and (given is None or from_files):
         return axes, [None]
     if len(axes) == rank + 1 and kind != "labels":
         return axes, axes if given is None else [given if given in axes else axes[0]]
@@ -218,9 +223,12 @@ def _by_proof(layouts: list[Layout], values: Any, kind: Held, known: Known) -> l
     if len(layouts) == 1 or (best[0].fit is Fit.EXACT and len(best) == 1):
         return best
 
-    @cache
+    totals: dict[int | None, bool] = {None: False}
+
     def sums(axis: int | None) -> bool:
-        return kind == "probs" and axis is not None and bool(class_total(values, axis))
+        if axis not in totals:
+            totals[axis] = kind == "probs" and bool(class_total(values, axis or 0))
+        return totals[axis]
 
     if len(best) == 1 and sums(best[0].class_axis):
         return [each for each in layouts if each.class_axis == best[0].class_axis]

@@ -1,6 +1,7 @@
 """How an image is read: its axes, its spacing, and its channels on a scale of 0..255."""
 
 from dataclasses import dataclass
+from operator import truediv
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class ImageForm:
         """A term's spatial widths in points, in array order."""
         name = "gaussian_sxy" if term == "gaussian" else "bilateral_sxy"
         xyz = widths(getattr(params, name), len(self.shape), name)
-        return tuple(width / step for width, step in zip(xyz[::-1], self.spacing, strict=True))
+        return tuple(map(truediv, xyz[::-1], self.spacing))
 
 
 def describe_image(

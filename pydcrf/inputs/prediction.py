@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import rearranged
@@ -39,8 +38,7 @@ def only_prediction(
     return kind, convert(value, kind)
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     """The arguments of `refine` that describe a prediction."""
 
     class_axis: int | None = None

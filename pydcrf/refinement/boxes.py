@@ -1,9 +1,9 @@
 """Boxes within an image, for refining one part of it by itself."""
 
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,7 @@ from pydcrf._base.lazy import Shape, Window
 from pydcrf.inputs.placement import Positions
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple):
     """The points from `start` up to `stop`, in the whole image's coordinates."""
 
     start: Shape
@@ -29,7 +28,7 @@ class Box:
 
     @property
     def size(self) -> int:
-        return math.prod(stop - start for start, stop in zip(self.start, self.stop, strict=True))
+        return math.prod(map(operator.sub, self.stop, self.start))
 
     def grown(self, margins: Sequence[int], shape: Shape, steps: Any = 1) -> "Box":
         """This box with a margin, out to multiples of `steps`, as far as `shape` has room."""

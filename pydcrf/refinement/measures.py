@@ -89,7 +89,7 @@ def _mean(values: Iterable[float], weights: Sequence[float]) -> float:
 
 def _greatest(*lengths: float) -> float:
     """The greatest, without a corner."""
-    return math.pow(sum(each**4 for each in lengths), 0.25)
+    return math.sqrt(math.hypot(*map(operator.mul, lengths, lengths)))
 
 
 def _nesting(outlines: list[Outlines]) -> float:

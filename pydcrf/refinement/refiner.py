@@ -3,7 +3,6 @@
 from __future__ import annotations  # `help` would spell out NumPy's types.
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
@@ -295,7 +294,7 @@ class Refiner:
         """How a prediction lies on the image. The first one settles the image's own axes."""
         known = Description(class_axis, extent).known(self._channel_axis, self._spacing)
         if len(self._candidates) == 1:
-            known = replace(known, channel_axis=self._candidates[0])
+            known = known._replace(channel_axis=self._candidates[0])
         layout = find_layout(self._pixels, values, kind, known, name)
         self._candidates = [layout.channel_axis]
         return layout

@@ -3,6 +3,11 @@
 from pydcrf._engine.native.densecrf_core cimport raise_in_python
 
 
+cdef extern from "turns.hpp" namespace "dcrf" nogil:
+    void end_turn()
+    void await_turn()
+
+
 cdef extern from "outlines.hpp" namespace "dcrf" nogil:
     cdef cppclass Box:
         cpp.Shape begin, end
@@ -249,8 +254,10 @@ cdef class Balance:
         require(image.core.channels.count == self.channels)
         require(not is_last or covariance.shape[0] == covariance.shape[1] == self.channels)
         with nogil:
+            end_turn()
             self.core.get().sample(image.core, along, <const size_t*>&points[0], points.shape[0])
             is_noisy = is_last and self.core.get().find_covariance(&covariance[0, 0])
+            await_turn()
         return is_noisy
 
     def find_matrix(self, const double[::1] variances, const double[:, ::1] axes, double edge_width,
@@ -290,7 +297,9 @@ cdef class Prediction:
         require(self.core.scores != NULL)
         cdef cpp.Runtime granted = runtime(threads)
         with nogil:
+            end_turn()
             self.core.scores.find_winners(self.core.bias, self.core.mask, &self.winners[0], granted)
+            await_turn()
 
     def territories(self):
         cdef vector[Box] boxes
@@ -307,7 +316,9 @@ cdef class Prediction:
         cdef cpp.Runtime granted = runtime(threads)
         cdef Outlines found
         with nogil:
+            end_turn()
             found = trace_outlines(self.core, channels, traced, most, granted)
+            await_turn()
         contrasts = [found.contrasts[rung] for rung in range(kRungs)]
         return (
             found.crossings,
@@ -335,7 +346,9 @@ cdef class Prediction:
         request.confidence = as_planes(confidence, 1, image.cells).data
         cdef cpp.Runtime granted = runtime(threads)
         with nogil:
+            end_turn()
             values = solve_on_cells(image.core, self.core, request, granted)
+            await_turn()
         return values
 
 
