@@ -32,6 +32,17 @@ std::vector<float> for_columns(const std::vector<float>& mu, const CellScores& s
   return own;
 }
 
+// Neighbours have the limit of a lattice, which pooled features can pass only at tiny widths.
+void check_widths(const CellRequest& request, Shape shape, const std::uint8_t* open,
+                  ConstPlanes colours) {
+  for (const CellTerm& term : request.model.terms) {
+    Features features = features_of(term, request, colours);
+    if (*std::min_element(features.widths.begin(), features.widths.end()) > 0.1f) continue;
+    Team alone({}, 0);
+    features.find_bounds(Tiling(shape, open), alone);
+  }
+}
+
 void infer_on_lattices(const CellScores& scores, const CellRequest& request,
                        const std::uint8_t* open, const Compatibilities& mus, ConstPlanes colours,
                        ConstPlanes unary, Planes logits, Runtime runtime) {
@@ -83,6 +94,7 @@ size_t solve_on_cells(const CellImage& image, const Prediction& prediction,
     for (const CellTerm& term : request.model.terms)
       mix |= mus.emplace_back(for_columns(term.mu, scores)).size() > size_t{1} * columns;
     if (request.model.neighbours > 0) {
+      check_widths(request, cells.shape, open.data(), colours);
       NeighbourField(request.model, cells.shape, open.data(), colours, unary, columns, mix, runtime)
           .infer(unary, mus, logits, nullptr, runtime);
     } else {

@@ -116,8 +116,7 @@ DCRF_FLATTEN void NeighbourField::weigh_neighbours(size_t strip, ConstPlanes pla
       plain = padd(plain, weight), coloured = padd(coloured, both);
     }
     if (stencil.plain >= 0) store(per_total(strip, stencil.plain), pdiv(load(here[0]), plain));
-    if (likeness)
-      store(per_total(strip, stencil.coloured), pdiv(load(here[0]), coloured));
+    if (likeness) store(per_total(strip, stencil.coloured), pdiv(load(here[0]), coloured));
   }
 }
 

@@ -108,7 +108,8 @@ void for_each_run(const std::uint16_t* row, int length, const Visit& visit) {
   }
 }
 
-// Calls visit(x) for stretches of `side` places that together cover a row's ones. Each starts on one.
+// Calls visit(x) for stretches of `side` places that together cover a row's ones. Each starts on
+// one.
 template <class Visit>
 void cover_ones(const std::uint8_t* row, int length, int side, const Visit& visit) {
   for (std::ptrdiff_t x = 0; x < length; x += side) {

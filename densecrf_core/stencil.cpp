@@ -17,7 +17,8 @@ constexpr Ball kBalls[] = {{1, 0, 0}, {1, 0.86, 0.8}, {0.785, 1.4142, 0.5}, {0.5
 
 double squared_widths(Shape offset, const Radii& widths) {
   double sum = 0;
-  for (int a : {0, 1, 2}) sum += offset[a] ? 1.0 * offset[a] * offset[a] / widths[a] / widths[a] : 0;
+  for (int a : {0, 1, 2})
+    sum += offset[a] ? 1.0 * offset[a] * offset[a] / widths[a] / widths[a] : 0;
   return sum;
 }
 
@@ -34,13 +35,27 @@ std::vector<Neighbour> all_within(const Radii& widths, Shape reach) {
   return found;
 }
 
-// Directions that fill one quadrant or octant evenly, however many are taken (Roberts 2018).
-std::array<double, 3> direction(int number, size_t axes) {
-  const auto turns = [&](double step) { return std::fmod(0.5 + number * step, 1.0); };
-  const double angle = kQuarterTurn * turns(axes == 2 ? 0.6180339887 : 0.5698402910);
-  const double along = axes == 3 ? turns(0.7548776662) : 0, rest = std::sqrt(1 - along * along);
-  if (axes == 1) return {1, 0, 0};
-  return {rest * std::cos(angle), rest * std::sin(angle), along};
+using Point = std::array<double, 3>;
+
+// Points of a Gaussian in one quadrant or octant, whose directions fill it evenly (Roberts 2018).
+std::vector<Point> draw_points(int count, size_t axes, double covered) {
+  std::vector<Point> points;
+  Point squares = {};
+  for (int number = 0; number < count; ++number) {
+    const auto turns = [&](double step) { return std::fmod(0.5 + number * step, 1.0); };
+    const double angle = axes == 1 ? 0 : kQuarterTurn * turns(axes == 2 ? 0.618034 : 0.569840);
+    const double up = axes == 3 ? turns(0.754878) : 0, level = std::sqrt(1 - up * up);
+    const double part = covered * (number + 0.5) / count;
+    const double radius = kBalls[axes].scale * std::pow(-std::log(1 - part), kBalls[axes].power);
+    Point& point = points.emplace_back(Point{level * std::cos(angle), level * std::sin(angle), up});
+    for (int i : {0, 1, 2}) point[i] *= radius, squares[i] += point[i] * point[i];
+  }
+  // So few would otherwise spread further along one axis.
+  const double mean = (squares[0] + squares[1] + squares[2]) / 3;
+  for (Point& point : points) {
+    for (int i = 0; axes == 3 && i < 3; ++i) point[i] *= std::sqrt(mean / squares[i]);
+  }
+  return points;
 }
 
 std::vector<Neighbour> sample(const Radii& widths, Shape shape, const std::vector<int>& axes,
@@ -52,18 +67,15 @@ std::vector<Neighbour> sample(const Radii& widths, Shape shape, const std::vecto
   Radii drawn = widths;  // Few places are drawn beyond a short axis.
   for (int a : axes) each *= kGaussianArea * (drawn[a] = std::min(widths[a], 0.5f * shape[a]));
   std::vector<Neighbour> found = {{{}, 1}};
-  for (int number = 0; number < count; ++number) {
-    const double part = covered * (number + 0.5) / count;
-    const double radius = ball.scale * std::pow(-std::log(1 - part), ball.power);
-    std::array<double, 3> way = direction(number, axes.size());
+  for (Point way : draw_points(count, axes.size(), covered)) {
     for (int copy = 0; copy < copies; ++copy) {
       // In a plane the copies are quarter turns, which mirrors would crowd along the axes.
-      way = axes.size() == 2 ? std::array{-way[1], way[0], 0.0} : way;
+      way = axes.size() == 2 ? Point{-way[1], way[0], 0.0} : way;
       Shape offset = {};
       bool is_inside = true;
       for (size_t i = 0; i < axes.size(); ++i) {
         const int a = axes[i], sign = axes.size() != 2 && (copy >> i & 1) ? -1 : 1;
-        offset[a] = sign * static_cast<int>(std::lround(way[i] * radius * drawn[a]));
+        offset[a] = sign * static_cast<int>(std::lround(way[i] * drawn[a]));
         is_inside &= std::abs(offset[a]) < shape[a];
       }
       if (!is_inside || offset == Shape{}) continue;

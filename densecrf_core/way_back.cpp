@@ -149,7 +149,8 @@ class Decider {
       each_near(1, first[1], [&](int j) {
         for (int side = -reach_[2]; side <= reach_[2]; ++side) {
           const Marks other = read(k, j, side);
-          for (int i = 0; i < kStretch; ++i) differs[i] |= (own[i] != other[i]) & (other[i] != kNoLabel);
+          for (int i = 0; i < kStretch; ++i)
+            differs[i] |= (own[i] != other[i]) & (other[i] != kNoLabel);
         }
       });
     });
@@ -159,7 +160,8 @@ class Decider {
       const std::uint16_t* row = prediction_.winners + start + left;
       for (int begin = 0, end; begin < width; begin = end) {
         end = next_difference(row, row + 1, begin, width - 1) + 1;
-        const auto from = static_cast<std::int16_t>(begin - step), to = static_cast<std::int16_t>(end);
+        const auto from = static_cast<std::int16_t>(begin - step),
+                   to = static_cast<std::int16_t>(end);
         const std::uint16_t label = row[begin];
         for (int i = 0; i < kStretch; ++i)
           differs[i] |= (own[i] != label) & (corners_[i] > from) & (corners_[i] < to);
@@ -373,7 +375,7 @@ class Decider {
   Shape reach_;
   std::vector<float> per_tolerance_;
   std::int16_t corners_[kStretch];  // The first point of each cell in a stretch.
-  Layout layouts_[8];  // By the axes along which the cell is cut short.
+  Layout layouts_[8];               // By the axes along which the cell is cut short.
 
   // The cell, and the open ones around it.
   size_t cell_ = 0, first_ = 0, around_[kMostNeighbours];

@@ -376,20 +376,20 @@ PRESETS: Mapping[str, Params] = MappingProxyType(
 
 DEFAULT = Params(
     iterations=4,
-    gaussian_sxy=0.125,
-    gaussian_weight=3.2,
-    bilateral_sxy=0.95,
-    bilateral_srgb=6.5,
-    bilateral_weight=7.8,
+    gaussian_sxy=0.15,
+    gaussian_weight=3,
+    bilateral_sxy=1,
+    bilateral_srgb=7.3,
+    bilateral_weight=8.4,
     bilateral_contrast=1.08,
     normalization="after",
     channels="balanced",
     smoothing=1.2,
     fill=1,
     spread=1.6,
-    label_slack=0.95,
+    label_slack=0.85,
     slack_weight=3.8,
-    neighbours=64,
+    neighbours=80,
     relative=_MAY_BE_RELATIVE,
 )
 """What `refine` does unless it is told otherwise. `default_params` gives it in pixels."""

@@ -30,6 +30,7 @@ LATER_FIELDS = {
     "normalization": "after",
     "channels": "balanced",
     "cell_size": 2,
+    "neighbours": 24,
     "smoothing": 1.5,
     "flood": True,
     "label_slack": 4,

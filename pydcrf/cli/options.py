@@ -83,6 +83,7 @@ _FIELDS: dict[str, tuple[Any, str, str]] = {
     ),
     "cell_size": (int, "N", "Work on cells with this side. 1 is the slowest and the finest."),
     "smoothing": (float, "CELLS", "Width of the last step, which cleans outlines. 0 turns it off."),
+    "neighbours": (int, "N", "How many cells each cell listens to. 0 uses lattices instead."),
     "spread": (float, "PIXELS", "How far a label may spread from where it wins. 0 is no limit."),
     "label_slack": (float, "PIXELS", "How far the prediction's outlines may be off."),
     "fill": (

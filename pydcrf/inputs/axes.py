@@ -161,7 +161,7 @@ def _every_layout(image: Any, values: Any, kind: Held, known: Known, name: str) 
         candidates.append(known.named_channel_axis)
     is_given = known.class_axis is not None and kind != "labels"
     given = _axis(known.class_axis, shape, "class_axis") if is_given else None
-    layouts = []
+    layouts: list[Layout] = []
     for axis in candidates:
         spatial = without(image.shape, axis)
         covered = covered_shape(known.extent, spatial)

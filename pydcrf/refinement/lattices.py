@@ -52,12 +52,9 @@ class PreparedImage:
         self.channels = scaled_channels(pixels, form, mask)
         self.windowed = form.windowed(self.channels)
         self.whole = WholeImage(pixels, form, mask, self.windowed)  # Unless this is a block.
-        self._layers: dict[object, Layer] = {}
-
-    @cached
-    def _kernel(self) -> Callable[..., Kernel]:
         # No lock, which a fork could leave held: at worst two threads build the same lattice.
-        return lru_cache(_KEPT_LATTICES)(partial(_build_kernel, self.threads))
+        self._kernel = lru_cache(_KEPT_LATTICES)(partial(_build_kernel, threads))
+        self._layers: dict[object, Layer] = {}
 
     @cached
     def balance(self) -> Callable[[Shape], NDArray[np.float32]]:

@@ -21,7 +21,7 @@ _LEAST_LEAD = 1e-4
 
 
 class CellField:
-    """One image's cells and their neighbours, and how its prediction's layout changes the unary term.
+    """One image's cells, and how its prediction's layout changes the unary term.
 
     `logits` (L, ...) are the prediction's under the plan's temperature and bias. `upsampling` takes
     them to the pixels.
@@ -84,7 +84,9 @@ class CellField:
         # Where a single label reaches, every neighbour has it, and so every mean is 1.
         scores.ravel()[self._at_closed] += weights.sum(0)[self._closed_winners]
         model = self._model
-        return self._scores.return_to_points(last, model.smoothing, model.tolerances, False), history
+        return self._scores.return_to_points(
+            last, model.smoothing, model.tolerances, False
+        ), history
 
     def backward(self, grad: Floats, weights: Floats, history: Floats) -> Floats:
         """Turn the change's gradient into that for the scores, and give that for the weights."""

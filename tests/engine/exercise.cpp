@@ -80,12 +80,27 @@ Floats through_cells(const Shape& shape, const std::uint8_t* mask, const Floats&
                         decided.data(),  {results.data(), points}};
   return_to_points(image, scores, request, runtime);
   CellRequest whole;
-  whole.latitude = latitude, whole.axes = 3, whole.iterations = 2, whole.smoothing = {1, 1, 1};
-  whole.terms = {{{1, 1, 1}, false, {-1}}, {{3, 3, 3}, true, {-1}}};
-  whole.colour_widths = whole.tolerances = tolerances;
+  whole.latitude = latitude, whole.axes = 3, whole.smoothing = {1, 1, 1};
+  whole.tolerances = tolerances;
+  whole.model = {{{{1, 1, 1}, false, {-1}}, {{3, 3, 3}, true, {-2}}, {{3, 3, 3}, false, {1}}},
+                 tolerances,
+                 2,
+                 seed % 4 == 1 ? 0 : 40};
   results.resize(2 * labels * points);
   whole.labels = decided.data(), whole.marginals = {&results[labels * points], points};
   solve_on_cells(image, prediction, whole, runtime);
+
+  whole.model.neighbours = 24;
+  const NeighbourField field(whole.model, scores.cells.shape, open.data(), {features.data(), cells},
+                             {unary.data(), cells}, scores.columns(), false, runtime);
+  const Compatibilities mus(3, Floats(scores.columns(), -1));
+  Floats history(field.history_size()), gradient(unary.size(), 1);
+  std::vector<double> for_mus(3 * scores.columns());
+  field.infer({unary.data(), cells}, mus, {logits.data(), cells}, history.data(), runtime);
+  std::fill_n(gradient.begin(), gradient.size() / 2, 3.0f);
+  field.backward(mus, history.data(), {gradient.data(), cells}, for_mus.data(), runtime);
+  results.insert(results.end(), gradient.begin(), gradient.end());
+  results.insert(results.end(), for_mus.begin(), for_mus.end());
 
   Balance balance(1);
   double variance = 0, axis = 1;

@@ -135,13 +135,14 @@ def test_the_gradient_matches_finite_differences(options, arguments):
         noise = torch.randn(leaf.shape, generator=draws)
         step = gradient / gradient.norm() + 0.5 * noise / noise.norm()
         step *= 2e-3 / step.abs().max()
+        losses, start = [], leaf.detach().clone()
         with torch.no_grad():
-            leaf += step
-            above = loss()
-            leaf -= 2 * step
-            below = loss()
-            leaf += step
-        assert (above - below).item() / 2 == pytest.approx((gradient * step).sum().item(), rel=5e-3)
+            for share in 1, -1, 0.5, -0.5, 0:
+                leaf.copy_(start + share * step)
+                losses.append(loss().item())
+        # A difference of the fourth order, since mean field curves sharply where a label flips.
+        change = np.dot([-1, 1, 8, -8, 0], losses) / 6
+        assert change == pytest.approx((gradient * step).sum().item(), rel=5e-3)
 
 
 def test_a_class_that_wins_nowhere_is_learned():
