@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,17 @@ def look_up(table: NDArray[Any], keys: NDArray[np.uint16]) -> NDArray[Any]:
     found = new_array(keys.shape, table.dtype.type)
     core.look_up(table.ravel().view("u1"), table.itemsize, keys.ravel(), found.ravel().view("u1"))
     return found
+
+
+def without_halves(values: NDArray[Any]) -> NDArray[Any]:
+    """Float16 as float32, several times as fast as NumPy converts it. Other dtypes stay."""
+    return look_up(_every_half(), values.view(np.uint16)) if values.dtype == np.float16 else values
+
+
+@cache
+def _every_half() -> Floats:
+    with np.errstate(invalid="ignore"):
+        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def flags(mask: NDArray[np.bool_] | None) -> Any:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from pydcrf._base.checks import as_float32, first_place
 from pydcrf._base.errors import Fix, InputError
 from pydcrf._base.lazy import Shape, without
 from pydcrf._engine import Grid, Scores, check_size
-from pydcrf._engine.grid import look_up, new_array
+from pydcrf._engine.grid import new_array, without_halves
 from pydcrf.inputs.placement import Extent, Positions, covered_shape, positions
 from pydcrf.inputs.runs import are_bits_with_strays
 from pydcrf.inputs.survey import Piece, Scan
@@ -27,12 +27,6 @@ VACANT_SUM = 0.2
 MOST_VACANT_SHARE, MOST_VACANT_POINTS = 0.05, 32
 # Loose enough for probabilities that were stored in 16 bits.
 _SUM_TOLERANCE = 0.01
-
-
-@cache
-def _every_half() -> NDArray[np.float32]:
-    with np.errstate(invalid="ignore"):
-        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -61,8 +55,7 @@ class ScoreForm:
         """`values` as float32 (L, ...), without a copy if they already are."""
         moved = values[None] if self.class_axis is None else values
         moved = np.moveaxis(moved, self.class_axis, 0) if self.class_axis else moved
-        if moved.dtype == np.float16:  # NumPy converts these several times as slowly.
-            moved = look_up(_every_half(), moved.view(np.uint16))
+        moved = without_halves(moved)
         floats = (
             np.divide(moved, 255, dtype="f4", order="C") if self.over_255 else as_float32(moved)
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pydcrf._base.lazy import pointwise, read_window
+from pydcrf._engine.grid import without_halves
 from pydcrf.inputs.runs import distinct
 from pydcrf.inputs.survey import Piece, T
 from pydcrf.io.formats.raster import Raster
@@ -111,8 +112,7 @@ def take_census(array: Any, nodata: float | None) -> Census:
     sample = np.zeros((1,) * array.ndim, array.dtype)
     if nodata is not None and array.dtype == np.float16:
         nodata = float(np.float16(np.clip(nodata, -65_504, 65_504)))
-    for piece in pieces(array):
-        piece = piece.astype(np.float32) if piece.dtype == np.float16 else piece  # For speed.
+    for piece in map(without_halves, pieces(array)):
         least = piece.min()
         has_nan |= bool(np.isnan(least))
         if nodata is not None or np.isnan(least):

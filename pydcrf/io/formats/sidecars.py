@@ -16,8 +16,8 @@ def _world_endings(suffix: str) -> set[str]:
 
 
 def _existing(stem: str, endings: set[str]) -> list[Path]:
-    paths = (Path(stem + spelled) for ending in endings for spelled in (ending, ending.upper()))
-    return sorted(path for path in paths if os.path.isfile(path))  # noqa: PTH113 (never raises)
+    names = (stem + spelled for ending in endings for spelled in (ending, ending.upper()))
+    return sorted(map(Path, filter(os.path.isfile, names)))
 
 
 def describing(path: FilePath) -> list[Path]:
