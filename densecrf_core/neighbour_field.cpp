@@ -8,8 +8,24 @@ using namespace simd;
 
 // A neighbour's colour counts by (1 - d^2 / 8)^4, which is close to a Gaussian and much quicker.
 constexpr float kPerColourReach = 0.35355339f;
-// A sum is taken in two parts, to hide its latency.
-constexpr int kParts = 2;
+
+// Neighbours go in pairs. That hides the latency of their sum, and lets two weights with colour
+// share a word, since those are most of the memory. The lower adds only rounding to the upper.
+constexpr int kPair = 2;
+constexpr float kGreatestLevel = 32766;
+using Words = Eigen::internal::unpacket_traits<Packet>::integer_packet;
+
+static EIGEN_ALWAYS_INLINE Packet packed(const Packet& upper, const Packet& lower) {
+  using namespace Eigen::internal;
+  return preinterpret<Packet>(
+      padd(plogical_shift_left<16>(pcast<Packet, Words>(upper)), pcast<Packet, Words>(lower)));
+}
+
+static EIGEN_ALWAYS_INLINE Packet unpacked(const Packet& pair, bool lower) {
+  using namespace Eigen::internal;
+  const Words words = preinterpret<Words>(pair);
+  return pcast<Words, Packet>(lower ? plogical_shift_left<16>(words) : words);
+}
 
 std::vector<NeighbourField::Stencil> NeighbourField::stencils_of(const CellModel& model,
                                                                  Shape shape) {
@@ -48,9 +64,11 @@ NeighbourField::NeighbourField(const CellModel& model, Shape shape, const std::u
   for (Stencil& stencil : stencils_) {
     for (const Neighbour& one : stencil.neighbours)
       stencil.steps.push_back(band_.step(one.offset)), stencil.weights.push_back(one.weight);
-    const size_t padded = (stencil.steps.size() + kParts - 1) / kParts * kParts;
+    const size_t padded = (stencil.steps.size() + kPair - 1) / kPair * kPair;
+    const float greatest = *std::max_element(stencil.weights.begin(), stencil.weights.end());
+    for (float& weight : stencil.weights) weight *= kGreatestLevel / greatest;
     stencil.steps.resize(padded), stencil.weights.resize(padded);
-    if (stencil.coloured >= 0) stencil.likeness = Buffer<float>(stencil.steps.size() * points());
+    if (stencil.coloured >= 0) stencil.likeness = Buffer<float>(padded / kPair * points());
   }
   const int features = static_cast<int>(model.colour_widths.size());
   Buffer<float> storage;
@@ -102,7 +120,7 @@ DCRF_FLATTEN void NeighbourField::weigh_neighbours(size_t strip, ConstPlanes pla
     Packet plain = all(1e-30f), coloured = plain, own[3];
     if (!likeness) plain = padd(plain, sum<1>(stencil, strip, {planes[0]})[0].plain);
     repeat(features, [&](int f) { own[std::min(f, 2)] = load(here[1 + f]); });
-    for (size_t n = 0; likeness && n < count; ++n) {
+    const auto level = [&](size_t n) {
       const ConstPlanes there{here.data + steps[n], here.stride};
       Packet distance = all(-1);
       repeat(features, [&](int f) {
@@ -111,9 +129,13 @@ DCRF_FLATTEN void NeighbourField::weigh_neighbours(size_t strip, ConstPlanes pla
       });
       const Packet near = pmin(distance, all(0)), squared = pmul(near, near);
       const Packet weight = pmul(all(weights[n]), load(there[0]));
-      const Packet both = pmul(pmul(squared, squared), weight);
-      store(likeness + n * kLanes, both);
-      plain = padd(plain, weight), coloured = padd(coloured, both);
+      plain = padd(plain, weight);
+      return pmadd(pmul(squared, squared), weight, all(0.5f));
+    };
+    for (size_t n = 0; likeness && n < count; n += kPair) {
+      const Packet upper = level(n), pair = packed(upper, level(n + 1));
+      store(likeness + n / kPair * kLanes, pair);
+      coloured = padd(coloured, padd(unpacked(pair, false), unpacked(pair, true)));
     }
     if (stencil.plain >= 0) store(per_total(strip, stencil.plain), pdiv(load(here[0]), plain));
     if (likeness) store(per_total(strip, stencil.coloured), pdiv(load(here[0]), coloured));
@@ -127,19 +149,20 @@ EIGEN_ALWAYS_INLINE std::array<NeighbourField::Sums, N> NeighbourField::sum(
   const std::ptrdiff_t* steps = stencil.steps.data();
   const float *weights = stencil.weights.data(), *likeness = stencil.likeness_of(strip);
   const size_t count = stencil.steps.size();
-  std::array<Sums, N> parts[kParts];
+  std::array<Sums, N> parts[kPair];
   unrolled<N>([&](int i) {
     planes[i] += band_[strip].place;
-    unrolled<kParts>([&](int part) { parts[part][i] = {all(0), all(0)}; });
+    unrolled<kPair>([&](int part) { parts[part][i] = {all(0), all(0)}; });
   });
   const auto add_up = [&](auto has_colour) {
-    for (size_t first = 0; first < count; first += kParts) {
-      unrolled<kParts * N>([&](int k) {
+    for (size_t first = 0; first < count; first += kPair) {
+      const Packet pair = has_colour ? load(likeness + first / kPair * kLanes) : all(0);
+      unrolled<kPair * N>([&](int k) {
         const size_t n = first + k / N;
         const Packet value = load_once(planes[k % N] + steps[n]);
         Sums& sums = parts[k / N][k % N];
         sums.plain = pmadd(all(weights[n]), value, sums.plain);
-        if (has_colour) sums.coloured = pmadd(load(likeness + n * kLanes), value, sums.coloured);
+        if (has_colour) sums.coloured = pmadd(unpacked(pair, k / N), value, sums.coloured);
       });
     }
   };

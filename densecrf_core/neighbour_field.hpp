@@ -51,10 +51,10 @@ class NeighbourField {
     int coloured = -1, plain = -1;  // Those terms.
     std::vector<std::ptrdiff_t> steps = {};
     std::vector<float> weights = {};
-    Buffer<float> likeness = {};  // [strip][neighbour][lane]: the weights with colour.
+    Buffer<float> likeness = {};  // [strip][pair][lane]: the weights with colour.
 
     float* likeness_of(size_t strip) const {
-      return coloured < 0 ? nullptr : &likeness[strip * steps.size() * simd::kLanes];
+      return coloured < 0 ? nullptr : &likeness[strip * steps.size() / 2 * simd::kLanes];
     }
   };
   struct Sums {

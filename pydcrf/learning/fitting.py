@@ -193,8 +193,8 @@ class _Stages:
         pairs = zip(problem.unknowns, found, strict=True)
         halfway = [(unknown.start + last) / 2 for unknown, last in pairs]
         settings = [_rounded(problem.params(values)) for values in (found, halfway)]
-        # It was learned with no limit to the spread, and a rare class may do better without one.
-        return settings + [replace(each, spread=0) for each in settings if each.spread]
+        # It was learned on lattices with no limit to the spread, which a rare class may need.
+        return settings + [replace(one, spread=0, neighbours=0) for one in settings if one.spread]
 
 
 def _rounded(params: Params) -> Params:

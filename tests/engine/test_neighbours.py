@@ -13,7 +13,7 @@ from pydcrf._engine.cells import CellModel
 from pydcrf._engine.grid import new_array, release_memory
 from pydcrf._engine.training import NeighbourField
 
-COLOUR_WIDTH, BARRED = 5.0, -2000
+COLOUR_WIDTH, BARRED, LEVELS = 5.0, -2000, 32766
 
 
 def field_of(is_open, colours, unary, terms, iterations=1, most=40, threads=2):
@@ -70,7 +70,9 @@ def filters(is_open, colours, terms):
     for widths, has_colour in terms:
         weights = stencil(widths, [4 * n + 1 for n in is_open.shape])
         weights = weights[tuple(offsets + np.reshape(weights.shape, (-1, 1, 1)) // 2)]
-        weights = weights * is_open.ravel() * (1 - has_colour * distances / 8).clip(0) ** 4
+        weights = weights / weights.max() * is_open.ravel()
+        if has_colour:
+            weights = np.rint(LEVELS * weights * (1 - distances / 8).clip(0) ** 4)
         yield weights / (weights.sum(1, keepdims=True) + 1e-30)
 
 
