@@ -37,7 +37,7 @@ std::vector<Neighbour> all_within(const Radii& widths, Shape reach) {
 
 using Point = std::array<double, 3>;
 
-// Points of a Gaussian in one quadrant or octant, whose directions fill it evenly (Roberts 2018).
+// Points of a Gaussian in one quadrant or octant, whose directions fill it evenly.
 std::vector<Point> draw_points(int count, size_t axes, double covered) {
   std::vector<Point> points;
   Point squares = {};
