@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from scipy.special import softmax
+from synthetic import make_scene
 
 import pydcrf
 from pydcrf._engine.cells import CellModel
@@ -161,3 +162,18 @@ def test_the_symmetric_normalization_keeps_its_lattices():
         for count in (0, 40)
     )
     assert_allclose(one, other, atol=2e-3)
+
+
+def test_a_width_beyond_the_array_weighs_all_cells_alike():
+    unary = np.zeros((3, 200), "f4")
+    unary[0] = np.where(np.arange(200) < 100, -100, 100)
+    field = field_of(np.ones((1, 200), bool), 0 * unary[:1], unary, [((1, 1e4), False)], most=200)
+    means = field.infer(unary, np.float32([[-1, 0, 0]]), False)[0][0] - unary[0]
+    assert_allclose(means, 0.5, atol=0.08)
+
+
+def test_a_matrix_that_is_nearly_potts_gives_its_result_where_labels_are_barred():
+    image, _, logits = make_scene((90, 110), 5, blob=8)
+    given = {"logits": ndimage.gaussian_filter(logits, (0, 4, 4)), "output": "probs"}
+    found = pydcrf.refine(image, **given, bilateral_compatibility=1e-7 - np.eye(5))
+    assert_allclose(found, pydcrf.refine(image, **given), atol=1e-3)
