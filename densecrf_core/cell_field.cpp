@@ -58,7 +58,8 @@ void infer_on_lattices(const CellScores& scores, const CellRequest& request,
                    array_source(unary.data, scores.cells.shape, ScoreKind::kLogits, {}), false,
                    runtime);
   InferenceRequest inference;
-  inference.iterations = terms.empty() ? 0 : request.model.iterations, inference.logits = logits;
+  inference.iterations = terms.empty() ? 0 : request.model.iterations;
+  inference.logits = logits, inference.may_shift = true;
   infer(own, terms, inference, runtime);
 }
 

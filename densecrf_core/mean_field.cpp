@@ -10,6 +10,8 @@
 namespace dcrf {
 namespace {
 
+bool is_potts(const Term& term) { return term.mu.size() == 2 && term.mu[0] == term.mu[1]; }
+
 class FullField {
  public:
   FullField(const Scores& scores, const std::vector<Term>& terms, const InferenceRequest& request,
@@ -21,7 +23,9 @@ class FullField {
         team_(team),
         labels_(scores.labels()),
         gains_(gains_of(terms, labels_)),
-        bank_(lattices_of(terms), labels_, team),
+        floors_(request.may_shift && labels_ == 2 &&
+                std::all_of(terms.begin(), terms.end(), is_potts)),
+        bank_(lattices_of(terms), labels_ - floors_, team),
         tile_planes_(team.size(), labels_, scores.tiling().largest_tile()),
         chunk_planes_(team.size(), labels_, kChunk) {}
 
@@ -50,7 +54,8 @@ class FullField {
     if (request_.history) {
       tile.scatter(q, labels_, request_.history.from_row(size_t{1} * iteration_ * labels_));
     }
-    bank_.splat(t, q);
+    for (int p = 0; floors_ && p < tile.padded_size; ++p) q[1][p] -= q[0][p];
+    bank_.splat(t, q.from_row(floors_));
   }
 
   void compute_marginals(size_t t, Planes q, int worker) {
@@ -65,7 +70,7 @@ class FullField {
     for (int label = 0; label < labels_; ++label) scores_.read(tile, label, q[label]);
     for (int p = 0; p < tile.padded_size; p += kChunk) {
       const Planes logits = q.from_point(p), message = chunk_planes_[worker];
-      slice(tile, Batch::chunk(p), diagonal, logits);
+      slice(tile, Batch::chunk(p), diagonal, logits.from_row(floors_));
       for (size_t i = 0; i < terms_.size(); ++i) {
         if (matrix[i].empty()) continue;
         slice(tile, Batch::chunk(p), matrix[i], message, Direction::kForward, false);
@@ -91,6 +96,7 @@ class FullField {
   Team& team_;
   int labels_, iteration_ = 0;
   std::vector<std::vector<float>> gains_;
+  bool floors_;  // Of two labels, only the second's excess over the first is filtered.
   FilterBank bank_;
   WorkerPlanes tile_planes_, chunk_planes_;
 };

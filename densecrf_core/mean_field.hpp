@@ -16,6 +16,8 @@ struct InferenceRequest {
   // How much error skipping may cause, as a multiple of the usual. Zero skips nothing.
   float tolerance = 1;
 
+  bool may_shift = false;  // Whether one number may be added to all of a point's logits.
+
   // Outputs. Those left null are not computed.
   Planes marginals, logits;
   std::uint16_t* labels = nullptr;

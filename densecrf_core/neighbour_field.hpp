@@ -1,6 +1,6 @@
 // Mean field in which each open cell listens to a list of neighbours, rather than to a lattice.
-// Where kernels are a few cells wide, a lattice has more vertices than there are cells, and building
-// it takes about as long as all of this.
+// Where kernels are a few cells wide, a lattice has more vertices than there are cells, and
+// building it takes about as long as all of this.
 //
 // Each message is a weighted mean over the open neighbours. A label gets none where it is barred.
 #pragma once

@@ -92,8 +92,8 @@ class Params:
     smoothing : float, default 0
         The width, in cells, over which a pixel takes the result of the cells around it.
     neighbours : int, default 0
-        Above 0, each term listens to about so many cells at most, and needs no lattice. That is
-        faster for widths of a few cells. It has no effect under "symmetric".
+        Above 0, each cell listens to about so many others, which is faster than a lattice. Wide
+        kernels, for which they would be too few, and "symmetric" use lattices all the same.
     relative : tuple of str, default ()
         The fields that are in the prediction's own units: lengths as multiples of how far its
         edges may be off, and logits as if it were scaled to a usual lead of 4.

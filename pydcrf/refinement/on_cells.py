@@ -1,6 +1,7 @@
 """Mean field on cells, for the labels and in the places that are in question."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from pydcrf.refinement.prediction import Prediction
 _APART = 1.5
 # On the way back to the points, a difference of this many colour widths halves a cell's weight.
 _TOLERANCE_IN_WIDTHS = 1.3
+# A thinner sample of neighbours leaves specks, and at such widths a lattice is as fast.
+_CELLS_FOR_A_NEIGHBOUR = 8
 # A smaller box saves more than it costs to cut out, unless the image has so few cells.
 _MOST_BOX_SHARE, _FEW_CELLS = 0.6, 2**17
 # A job of more cells times labels is done in blocks, which bounds its memory and passes over those
@@ -60,6 +63,11 @@ def cell_scores(prediction: Prediction, plan: Plan) -> CellScores:
     return CellScores(image.cells(plan), winners, _latitude(prediction, plan), image.threads)
 
 
+def _mass(widths: Sequence[float]) -> float:
+    """About the sum of a Gaussian's weights over the cells."""
+    return math.prod([max(2.5 * width, 1) for width in widths])
+
+
 def cell_model(image: PreparedImage, plan: Plan) -> CellModel:
     """Mean field and the way back under a plan."""
     form, params, colour_widths = image.form, plan.params, image.colour_widths(plan)
@@ -67,9 +75,11 @@ def cell_model(image: PreparedImage, plan: Plan) -> CellModel:
         (plan.widths(form, term), term == "bilateral", cost)
         for term, cost in zip(params.terms, _costs(params), strict=True)
     ]
+    mass = max((_mass(widths) for widths, _, _ in terms), default=1)
+    is_narrow = params.normalizes_after and mass <= _CELLS_FOR_A_NEIGHBOUR * params.neighbours
     least = min(plan.steps[axis] * form.spacing[axis] for axis in form.fine_axes)
     return CellModel(
-        *(terms, params.iterations, params.neighbours * params.normalizes_after),
+        *(terms, params.iterations, params.neighbours if is_narrow else 0),
         *(plan.normalization, image.corner(plan), colour_widths),
         plan.in_cells(form, params.smoothing * least),
         [_TOLERANCE_IN_WIDTHS * each for each in colour_widths],

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pydcrf._engine import Floats
+from pydcrf import _engine
+from pydcrf._engine import Floats, Grid, Scores, Term
+from pydcrf._engine.cells import CellScores
 from pydcrf._engine.training import NeighbourField, Resampling
+from pydcrf.refinement.lattices import Layer, PreparedImage
 from pydcrf.refinement.on_cells import cell_model, cell_scores
 from pydcrf.refinement.plan import Plan
 from pydcrf.refinement.prediction import Prediction
@@ -18,6 +21,30 @@ from pydcrf.refinement.prediction import Prediction
 # A lead counts at most this many times. What a label loses beyond that is for being out of reach.
 _MOST_STIFFNESS = 4.0
 _LEAST_LEAD = 1e-4
+
+
+class _LatticeField:
+    """As `NeighbourField`, for kernels that are too wide for that."""
+
+    def __init__(self, scores: CellScores, image: PreparedImage, plan: Plan) -> None:
+        self._is_open, self._iterations = scores.is_open.ravel(), plan.params.iterations
+        band = Layer(Grid(scores.is_open.shape, scores.is_open), scores.cells.features)
+        self._grid, self._threads = band.grid, image.threads
+        self._kernels = [image.kernel(term, plan, band) for term in plan.params.terms]
+
+    def infer(self, unary: Floats, mus: Floats, record: bool) -> tuple[Floats, Floats | None]:
+        scores = Scores.from_array(self._grid, unary, "logits", threads=self._threads)
+        terms = list(map(Term, self._kernels, mus))
+        result = _engine.infer(
+            scores, terms, self._iterations, "logits", history=record, threads=self._threads
+        )
+        return np.where(self._is_open, result.values, unary), result.history
+
+    def backward(self, mus: Floats, history: Floats, gradient: Floats) -> NDArray[np.float64]:
+        terms = list(map(Term, self._kernels, mus))
+        found = _engine.backward(self._grid, terms, history, gradient, threads=self._threads)
+        np.copyto(gradient, found.scores, where=self._is_open)
+        return np.array([each.diagonal() for each in found.compatibilities])
 
 
 class CellField:
@@ -41,7 +68,11 @@ class CellField:
         self._image, self._scores = prediction.image, cell_scores(prediction, plan)
         self._is_open = is_open = self._scores.is_open.ravel()
         self._model = cell_model(self._image, plan)
-        self._field = NeighbourField(self._scores, self._model, len(logits))
+        self._field = (
+            NeighbourField(self._scores, self._model, len(logits))
+            if self._model.neighbours
+            else _LatticeField(self._scores, self._image, plan)
+        )
         pairs = list(zip(upsampling.places, plan.steps, strict=True))
         self.to_cells = Resampling(upsampling.shape, [_means(*pair) for pair in pairs])
         places = [(np.arange(len(along)) + 0.5) / step - 0.5 for along, step in pairs]

@@ -108,7 +108,7 @@ class DenseCRF(torch.nn.Module):
             changes["bias"] = own["bias"].tolist()
         return replace(self._start(), **changes)
 
-    @torch.compiler.disable  # The cells and their neighbours depend on the values.
+    @torch.compiler.disable  # The cells and their filters depend on the values.
     def forward(self, images: Tensor, logits: Tensor) -> Tensor:
         """Refine `logits` (B, L, h, w) along the edges of `images` (B, C, H, W), to (B, L, H, W).
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import ndimage
+from skimage.measure import label
 from skimage.segmentation import expand_labels, find_boundaries
 from spies import solved_cells
 from synthetic import disc_samples, make_scene, one_hot
@@ -385,3 +386,13 @@ def test_a_rectangle_that_is_shifted_along_one_side_comes_back(shift, axis):
     image = np.random.default_rng(0).normal(200 - 150.0 * truth, 5).astype(np.uint8)
     found = pydcrf.refine(image, labels=np.roll(truth, shift, axis))
     np.testing.assert_array_equal(found, truth)
+
+
+@pytest.mark.parametrize("strength", [1, 2, 3, 10])
+def test_a_wide_reach_leaves_no_more_specks_than_lattices(sets, strength):
+    def pieces(**changes):
+        given = map(sets.inputs, sets.load("acdc"))
+        found = (pydcrf.refine(**each, strength=strength, **changes) for each in given)
+        return sum(label(each + 1, connectivity=1).max() for each in found)
+
+    assert pieces() < 1.1 * pieces(neighbours=0)
