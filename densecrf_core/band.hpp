@@ -17,6 +17,7 @@ class Band {
   Band(Shape shape, const std::uint8_t* open, Shape reach) {
     Box box{shape, {}};
     std::vector<Shape> corners;
+    corners.reserve(kUsualStrips), strips_.reserve(kUsualStrips);
     for (int z = 0; z < shape[0]; ++z) {
       for (int y = 0; y < shape[1]; ++y) {
         const size_t start = (size_t{1} * z * shape[1] + y) * shape[2];
@@ -68,7 +69,7 @@ class Band {
   }
 
  private:
-  static constexpr size_t kStripsInTask = 256 / simd::kLanes;
+  static constexpr size_t kStripsInTask = 256 / simd::kLanes, kUsualStrips = 2048;
 
   std::vector<Strip> strips_;
   std::array<size_t, 3> strides_ = {};

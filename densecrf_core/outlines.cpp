@@ -311,9 +311,12 @@ std::vector<Crossing> draw_crossings(const Tracer& tracer, size_t most, size_t& 
 }
 
 // What makes each band count alike, and the usual difference across an outline one.
-Colour band_scales(const Tracer& tracer, const std::vector<Crossing>& crossings) {
+Colour band_scales(const Tracer& tracer, const std::vector<Crossing>& crossings, double share) {
   Colour sums = Colour::Zero();
+  float count = 1e-9f;
   for (const Crossing& crossing : crossings) {
+    if (lot_of(crossing.point, crossing.axis) >= share) continue;
+    ++count;
     const auto inside = [&](int side) {
       const int rung = tracer.depth(crossing, side, kUsualRung + 1) - 1;
       return tracer.colour(crossing.index(side, rung));
@@ -321,7 +324,7 @@ Colour band_scales(const Tracer& tracer, const std::vector<Crossing>& crossings)
     sums += (inside(0) - inside(1)).abs();
   }
   // Where the outlines miss every edge of a drawing, one level of 255 is the usual difference.
-  const Colour usual = sums / static_cast<float>(crossings.size());
+  const Colour usual = sums / count;
   if (!(usual > 0).any()) return Colour::Ones();
   return (usual > 0).select((usual * static_cast<float>((usual > 0).count())).inverse(), 0);
 }
@@ -337,8 +340,8 @@ Outlines trace_outlines(const Prediction& prediction, const Channels& channels, 
   for (const Crossing& crossing : crossings) found.points.push_back(crossing.point);
   std::vector<Lead> leads(crossings.size());
 
-  const Colour scale = band_scales(tracer, crossings);
   const double slope_share = static_cast<double>(most) / found.crossings / kPlacesPerSlope;
+  const Colour scale = band_scales(tracer, crossings, slope_share);
   const size_t tasks = (crossings.size() + kPlacesPerTask - 1) / kPlacesPerTask;
   std::vector<Sums> sums(tasks);
   std::vector<std::vector<Profile>> profiles(tasks);

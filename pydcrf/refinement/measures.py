@@ -14,7 +14,7 @@ from pydcrf.inputs.prediction import PredictionForm
 from pydcrf.refinement.bands import Places
 from pydcrf.refinement.boxes import Box
 
-PLACES = 1200
+PLACES = 1000
 _BOX_POINTS, _MOST_BOXES = 2**22, 8
 # Hard labels make up their mind between two points.
 _LEAST_RAMP = 0.5
