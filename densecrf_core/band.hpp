@@ -24,13 +24,12 @@ class Band {
         cover_ones(open + start, shape[2], simd::kLanes, [&](int x) {
           const int count = std::min(simd::kLanes, shape[2] - x);
           corners.push_back({z, y, x});
-          box.include({{z, y, x}, {z + 1, y + 1, x + count}});
+          box.include({{z, y, x}, {z + 1, y + 1, x + simd::kLanes}});  // Strips are stored whole.
           strips_.push_back({start + x, 0, count});
         });
       }
     }
     if (strips_.empty()) return;
-    reach[2] += simd::kLanes;
     // One margin lies before each row, slice and plane, and serves the one before it too.
     const auto side = [&](int a) { return size_t{1} * reach[a] + box.end[a] - box.begin[a]; };
     strides_ = {side(1) * side(2), side(2), 1};
