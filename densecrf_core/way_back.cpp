@@ -149,8 +149,10 @@ class Decider {
       each_near(1, first[1], [&](int j) {
         for (int side = -reach_[2]; side <= reach_[2]; ++side) {
           const Marks other = read(k, j, side);
-          for (int i = 0; i < kStretch; ++i)
-            differs[i] |= (own[i] != other[i]) & (other[i] != kNoLabel);
+          for (int i = 0; i < kStretch; ++i) {
+            const std::uint16_t mine = own[i], theirs = other[i];
+            differs[i] |= (mine != theirs) & (theirs != kNoLabel);
+          }
         }
       });
     });
