@@ -15,7 +15,7 @@ from pydcrf.inputs.scores import MOST_VACANT_POINTS, MOST_VACANT_SHARE, VACANT_S
 from pydcrf.inputs.survey import Piece, Scan
 
 _VACANT_LOGIT = math.log(VACANT_SUM / (1 - VACANT_SUM))
-_FEW_VALUES = 2**16  # Up to here, windows would cost more than they save.
+_FEW_POINTS, _FEW_VALUES = 2**11, 2**16  # Up to either, windows would cost more than they save.
 
 
 def ask_about_objects(logits: Any, layout: Layout, scan: Scan, as_classes: Fix) -> None:
@@ -25,10 +25,14 @@ def ask_about_objects(logits: Any, layout: Layout, scan: Scan, as_classes: Fix) 
         return
     logits = rearranged(logits, layout.axes)
     # The usual classes leave no point vacant, which saves reading them all.
-    is_small = math.prod(given) <= _FEW_VALUES
+    is_small = math.prod(layout.grid) <= _FEW_POINTS or math.prod(given) <= _FEW_VALUES
     seen = np.asarray(logits[()])[None] if is_small else glimpses_of(logits, 12, axis)
     best = seen.max(axis + 1)
-    if best.min() > 0 or not ((best < _VACANT_LOGIT).any() or (seen == 0).all(axis + 1).any()):
+    if best.min() > 0:
+        return
+    # Where windows show only some of the maps at zero, all may be elsewhere.
+    zeros = (seen == 0).all(axis + 1) if is_small else best == 0
+    if not ((best < _VACANT_LOGIT).any() or zeros.any()):
         return
     surveys = scan(partial(_survey, axis), logits, "logits", axis, None)
     negative, zero, has_own_zeros, peaks = zip(*surveys, strict=True)
