@@ -230,12 +230,12 @@ void NeighbourField::infer(ConstPlanes unary, const Compatibilities& mus, Planes
     const Member* member = members(strip);
     const int count = member_counts_[strip], lanes = band_[strip].count;
     if (iteration > 0) listen(strip, last, mus, values);
-    Packet best = all(-kCertain / 2), total = all(1e-30f);
+    Packet best = all(kLowest), total = all(1e-30f);
     for (int m = 0; m < count; ++m) {
       const Packet own = load_first(unary[member[m].column] + cell, lanes);
       values[m].set(pselect(pcmp_lt(all(0), member[m].is_free.get()),
                             iteration > 0 ? padd(own, values[m].get()) : own, all(kLowest)));
-      best = m ? pmax(best, values[m].get()) : values[m].get();
+      best = pmax(best, values[m].get());
     }
     if (iteration == iterations_) {
       for (int c = 0, m = 0; c < columns_; ++c) {

@@ -68,7 +68,7 @@ class NeighbourField {
   template <int N>
   std::array<Sums, N> sum(const Stencil& stencil, size_t strip,
                           std::array<const float*, N> planes) const;
-  void listen(size_t strip, ConstPlanes q, const Compatibilities& mus, simd::Lanes* logits) const;
+  void listen(size_t strip, ConstPlanes q, const Compatibilities& mus, simd::Lanes* messages) const;
   void step_back(size_t strip, ConstPlanes given, const Compatibilities& mus, const float* q,
                  simd::Lanes* gradient, double* mu_gradients) const;
 

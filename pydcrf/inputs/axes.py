@@ -6,7 +6,7 @@ shapes pick one. If they tie, or the texture speaks against their pick, the erro
 
 import math
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import compress
 from operator import truediv
 from typing import Any, Literal, NamedTuple
@@ -223,12 +223,9 @@ def _by_proof(layouts: list[Layout], values: Any, kind: Held, known: Known) -> l
     if len(layouts) == 1 or (best[0].fit is Fit.EXACT and len(best) == 1):
         return best
 
-    totals: dict[int | None, bool] = {None: False}
-
+    @cache
     def sums(axis: int | None) -> bool:
-        if axis not in totals:
-            totals[axis] = kind == "probs" and bool(class_total(values, axis or 0))
-        return totals[axis]
+        return kind == "probs" and axis is not None and bool(class_total(values, axis))
 
     if len(best) == 1 and sums(best[0].class_axis):
         return [each for each in layouts if each.class_axis == best[0].class_axis]

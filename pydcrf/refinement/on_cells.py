@@ -21,7 +21,7 @@ from pydcrf.refinement.prediction import Prediction
 _APART = 1.5
 # On the way back to the points, a difference of this many colour widths halves a cell's weight.
 _TOLERANCE_IN_WIDTHS = 1.3
-# A thinner sample of neighbours leaves specks, and at such widths a lattice is as fast.
+# A thinner sample of neighbours leaves specks, so wider kernels use lattices.
 _CELLS_FOR_A_NEIGHBOUR = 8
 # A smaller box saves more than it costs to cut out, unless the image has so few cells.
 _MOST_BOX_SHARE, _FEW_CELLS = 0.6, 2**17

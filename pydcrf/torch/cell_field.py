@@ -65,13 +65,13 @@ class CellField:
         # Given a bias, the core keeps a column for each label rather than sharing some.
         bias = plan.params.bias or (0.0,) * len(logits)
         plan = plan._replace(params=replace(plan.params, bias=bias))
-        self._image, self._scores = prediction.image, cell_scores(prediction, plan)
+        image, self._scores = prediction.image, cell_scores(prediction, plan)
         self._is_open = is_open = self._scores.is_open.ravel()
-        self._model = cell_model(self._image, plan)
+        self._model = cell_model(image, plan)
         self._field = (
             NeighbourField(self._scores, self._model, len(logits))
             if self._model.neighbours
-            else _LatticeField(self._scores, self._image, plan)
+            else _LatticeField(self._scores, image, plan)
         )
         pairs = list(zip(upsampling.places, plan.steps, strict=True))
         self.to_cells = Resampling(upsampling.shape, [_means(*pair) for pair in pairs])
@@ -79,7 +79,7 @@ class CellField:
         self.to_pixels = Resampling(self._scores.is_open.shape, places)
 
         self._present = present = np.array(self._scores.labels)
-        leads = self.to_cells(logits[present], threads=self._image.threads)
+        leads = self.to_cells(logits[present], threads=image.threads)
         np.subtract(leads.max(0), leads, out=leads)
         # The lowest label that is not behind. An argmax down columns takes several times as long.
         winners = (~((leads == 0) * ~present[:, None].astype(np.uint16)).max(0)).astype(np.intp)
@@ -114,10 +114,8 @@ class CellField:
         scores[present] = np.add(held, messages, out=held)
         # Where a single label reaches, every neighbour has it, and so every mean is 1.
         scores.ravel()[self._at_closed] += weights.sum(0)[self._closed_winners]
-        model = self._model
-        return self._scores.return_to_points(
-            last, model.smoothing, model.tolerances, False
-        ), history
+        way_back = self._model.smoothing, self._model.tolerances
+        return self._scores.return_to_points(last, *way_back, probs=False), history
 
     def backward(self, grad: Floats, weights: Floats, history: Floats) -> Floats:
         """Turn the change's gradient into that for the scores, and give that for the weights."""
